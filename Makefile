@@ -1,0 +1,54 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: run test test-shared lint stubs pins bench clean
+
+run: .venv/runtime
+	$(BIN)/python examples/demo.py
+
+test: .tools/installed
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Checks on users' manifests, real traces and recorded decisions, which are not in this repository.
+test-shared: .tools/installed
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m shared
+
+lint: .tools/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	.tools/bin/buf lint
+	.tools/bin/buf format --diff --exit-code
+	$(BIN)/python scripts/generate_stubs.py --check
+
+stubs: .venv/dev
+	$(BIN)/python scripts/generate_stubs.py
+
+pins: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header \
+		--no-annotate --output-file constraints.txt pyproject.toml
+
+bench: .venv/runtime
+	for benchmark in benchmarks/*.py; do $(BIN)/python $$benchmark || exit; done
+
+clean:
+	rm -rf .venv .tools dist
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+
+.venv/runtime: pyproject.toml constraints.txt | $(BIN)/uv
+	$(UV_INSTALL) --editable .
+	touch $@
+
+.venv/dev: .venv/runtime
+	$(UV_INSTALL) --editable '.[dev]'
+	touch $@
+
+.tools/installed: scripts/install_tools.py .venv/dev
+	$(BIN)/python scripts/install_tools.py .tools
+	touch $@

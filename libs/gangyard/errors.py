@@ -1,0 +1,33 @@
+"""Errors that reach users. Each has one gRPC status code, and prints without a traceback."""
+
+
+class GangyardError(Exception):
+    """The base of every error that Gangyard raises on purpose."""
+
+
+class InvalidInputError(GangyardError):
+    """The request is wrong in itself, and nothing was changed (INVALID_ARGUMENT)."""
+
+
+class NotFoundError(GangyardError):
+    """The named object does not exist (NOT_FOUND)."""
+
+
+class AlreadyExistsError(GangyardError):
+    """The name is taken by something different (ALREADY_EXISTS)."""
+
+
+class PreconditionError(GangyardError):
+    """The object's state does not allow the request (FAILED_PRECONDITION)."""
+
+
+class ResyncError(GangyardError):
+    """The caller's view is too old to continue from; it must start afresh (OUT_OF_RANGE)."""
+
+
+class UnavailableError(GangyardError):
+    """A service can't be reached or is not ready. The call may be repeated (UNAVAILABLE)."""
+
+
+class InvariantError(AssertionError):
+    """A core's bookkeeping disagrees with a recount: a bug."""

@@ -1,0 +1,1 @@
+"""The one model that the cores know. Values are immutable; times are Unix milliseconds."""

@@ -1,0 +1,128 @@
+"""The quota tree and the objects around it."""
+
+from enum import StrEnum
+
+from gangyard.model.selectors import Selector, Taint, Toleration
+from gangyard.model.value import Value
+
+
+class Flavor(Value, frozen=True):
+    """A kind of node. A deferred flavor is admitted on quota alone, for an autoscaler to fill."""
+
+    name: str
+    node_labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    tree: str = ""
+    deferred: bool = False
+
+
+class Quota(Value, frozen=True):
+    """A limit of None is no limit."""
+
+    nominal: int
+    borrowing_limit: int | None = None
+    lending_limit: int | None = None
+
+
+class FlavorQuotas(Value, frozen=True):
+    flavor: str
+    quotas: dict[str, Quota]
+
+
+class ResourceGroup(Value, frozen=True):
+    """Resources that a pod set takes from one flavor, and the flavors in order of preference."""
+
+    resources: tuple[str, ...]
+    flavors: tuple[FlavorQuotas, ...]
+
+
+class Queueing(StrEnum):
+    BEST_EFFORT = "BestEffortFIFO"
+    STRICT = "StrictFIFO"
+
+
+class StopPolicy(StrEnum):
+    NONE = "None"
+    HOLD = "Hold"
+    DRAIN = "HoldAndDrain"
+
+
+class VictimRule(StrEnum):
+    NEVER = "Never"
+    LOWER_PRIORITY = "LowerPriority"
+    LOWER_OR_NEWER = "LowerOrNewerEqualPriority"
+    ANY = "Any"
+
+
+class PreemptionPolicy(Value, frozen=True):
+    within_queue: VictimRule = VictimRule.NEVER
+    reclaim: VictimRule = VictimRule.NEVER
+    while_borrowing: bool = False
+    while_borrowing_max_priority: int | None = None
+
+
+class Fungibility(Value, frozen=True):
+    """When the search through a group's flavors goes on, and what it prefers at the end."""
+
+    next_before_borrowing: bool = False
+    next_before_preempting: bool = True
+    prefer_preemption: bool = False
+
+
+class CheckRule(Value, frozen=True):
+    """An admission check that a queue asks for: on these flavors or, without any, on all."""
+
+    name: str
+    flavors: tuple[str, ...] = ()
+
+
+class ClusterQueue(Value, frozen=True):
+    """A leaf of the quota tree. Without a namespace selector it admits nobody."""
+
+    name: str
+    groups: tuple[ResourceGroup, ...] = ()
+    parent: str = ""
+    namespaces: Selector | None = None
+    queueing: Queueing = Queueing.BEST_EFFORT
+    stop: StopPolicy = StopPolicy.NONE
+    preemption: PreemptionPolicy = PreemptionPolicy()
+    fungibility: Fungibility = Fungibility()
+    weight: float = 1.0
+    order_by_usage: bool = False
+    checks: tuple[CheckRule, ...] = ()
+    terminating: bool = False
+
+
+class Cohort(Value, frozen=True):
+    """An inner node of the quota tree. One that is only named exists too, with no quota."""
+
+    name: str
+    groups: tuple[ResourceGroup, ...] = ()
+    parent: str = ""
+    weight: float = 1.0
+
+
+class LocalQueue(Value, frozen=True):
+    namespace: str
+    name: str
+    cluster_queue: str
+    stop: StopPolicy = StopPolicy.NONE
+    weight: float = 1.0
+
+
+class Namespace(Value, frozen=True):
+    name: str
+    labels: dict[str, str] = {}
+
+
+class AdmissionCheck(Value, frozen=True):
+    """`provisions` says that it brings up nodes, so what it guards is admitted on quota alone."""
+
+    name: str
+    controller: str
+    active: bool = False
+    provisions: bool = False
+
+
+Policy = Flavor | ClusterQueue | Cohort | LocalQueue | Namespace | AdmissionCheck

@@ -1,0 +1,121 @@
+"""Why a workload waits. The same values decide which events are worth a retry."""
+
+from enum import StrEnum
+
+from gangyard.model.resources import Resources, describe_resources, format_amount
+from gangyard.model.value import Value
+
+
+class Obstacle(StrEnum):
+    NOT_EVALUATED = "NotEvaluated"
+    QUEUE_MISSING = "QueueMissing"
+    QUEUE_INACTIVE = "QueueInactive"
+    QUEUE_STOPPED = "QueueStopped"
+    NAMESPACE_NOT_ALLOWED = "NamespaceNotAllowed"
+    UNSUPPORTED = "Unsupported"
+    DEACTIVATED = "Deactivated"
+    BACKOFF = "Backoff"
+    BEHIND = "Behind"
+    RESOURCE_NOT_COVERED = "ResourceNotCovered"
+    FLAVOR_MISMATCH = "FlavorMismatch"
+    QUOTA = "Quota"
+    ROOM = "Room"
+    VICTIMS = "Victims"
+    ADMISSION_CHECKS = "AdmissionChecks"
+    PODS_READY = "PodsReady"
+
+
+class Blocked(Value, frozen=True):
+    """An obstacle that is not a shortage. The message says what would remove it."""
+
+    kind: Obstacle
+    message: str
+
+    def explain(self) -> str:
+        return self.message
+
+
+class QuotaShort(Value, frozen=True):
+    """`needed` includes what earlier pod sets take. `maximum` is the most in an idle cohort."""
+
+    cluster_queue: str
+    flavor: str
+    resource: str
+    needed: int
+    available: int
+    used: int
+    nominal: int
+    maximum: int
+
+    @property
+    def kind(self) -> Obstacle:
+        return Obstacle.QUOTA
+
+    def explain(self) -> str:
+        def amount(value: int) -> str:
+            return format_amount(self.resource, value)
+
+        need = f"Needs {amount(self.needed)} {self.resource} of flavor {self.flavor}"
+        borrowable = amount(max(0, self.maximum - self.nominal))
+        reach = f"{amount(self.maximum)} ({amount(self.nominal)} nominal, {borrowable} to borrow)"
+        if self.needed > self.maximum:
+            return (
+                f"{need}, but ClusterQueue {self.cluster_queue} can reach only {reach}. It can't "
+                f"start until that quota grows by {amount(self.needed - self.maximum)}."
+            )
+        return (
+            f"{need}; ClusterQueue {self.cluster_queue} has {amount(self.available)} available. "
+            f"It uses {amount(self.used)} and can reach {reach}. "
+            f"{amount(self.needed - self.available)} more must come free."
+        )
+
+
+class NoRoom(Value, frozen=True):
+    """Placement's account of the pod set that did not fit.
+
+    `fitting` counts the pods that have room, in the best domain if `tier` is required, and
+    `fitting_if_idle` those that would with nothing else running. `excluded` counts the other nodes
+    by cause. `crowded` says that the set fits alone, but not beside the gang's other sets.
+    `problem` names a constraint that can't be evaluated, such as an unknown tier.
+    """
+
+    pod_set: str
+    requests: Resources
+    needed: int
+    fitting: int
+    fitting_if_idle: int
+    matching_nodes: int
+    revision: int
+    excluded: dict[str, int] = {}
+    scarce_resource: str = ""
+    tier: str = ""
+    crowded: bool = False
+    problem: str = ""
+    flavors: tuple[str, ...] = ()  # Admission adds these.
+
+    @property
+    def kind(self) -> Obstacle:
+        return Obstacle.ROOM
+
+    def explain(self) -> str:
+        flavors = f" on flavor {' + '.join(self.flavors)}" if self.flavors else ""
+        if self.problem:
+            return f"Pod set {self.pod_set} can't be placed{flavors}: {self.problem}."
+        where = f" inside one {self.tier}" if self.tier else ""
+        best = "the best one has" if self.tier else "there is"
+        beside = " beside the gang's other pods" if self.crowded else ""
+        scarce = f" ({self.scarce_resource} is short)" if self.scarce_resource else ""
+        others = ", ".join(f"{count} {cause}" for cause, count in sorted(self.excluded.items()))
+        if self.fitting_if_idle < self.needed:
+            change = f"Even idle, they hold {self.fitting_if_idle}: add nodes or ask for less."
+        else:
+            change = f"Room for {self.needed - self.fitting} more must come free."
+        return (
+            f"Pod set {self.pod_set} needs room for {self.needed} x "
+            f"({describe_resources(self.requests)}){where}{flavors}; {best} room for "
+            f"{self.fitting}{beside}{scarce}. Matching nodes: {self.matching_nodes}"
+            f"{f' (others: {others})' if others else ''}. {change}"
+        )
+
+
+Reason = Blocked | QuotaShort | NoRoom

@@ -1,0 +1,66 @@
+"""What admission reports about queues and workloads."""
+
+from gangyard.model.queues import ClusterQueue, LocalQueue, Quota
+from gangyard.model.reasons import Reason
+from gangyard.model.value import Value
+from gangyard.model.workloads import Workload
+
+
+class Activity(Value, frozen=True):
+    """Whether a queue admits. `cause` is the reason of Kueue's Active condition."""
+
+    active: bool = True
+    cause: str = "Ready"
+    message: str = "Can admit new workloads"
+
+
+class Counts(Value, frozen=True):
+    """`reserving` includes `admitted`."""
+
+    waiting: int = 0
+    reserving: int = 0
+    admitted: int = 0
+
+
+class QuotaUse(Value, frozen=True):
+    """`reserved` includes `admitted`."""
+
+    flavor: str
+    resource: str
+    quota: Quota
+    reserved: int
+    admitted: int
+
+
+class ClusterQueueReport(Value, frozen=True):
+    """`share` is set under fair sharing, as Kueue's weightedShare."""
+
+    queue: ClusterQueue
+    activity: Activity
+    counts: Counts
+    quotas: tuple[QuotaUse, ...]
+    share: int | None = None
+
+
+class UsageHistory(Value, frozen=True):
+    """A LocalQueue's decayed usage, in the model's units."""
+
+    consumed: dict[str, float]
+    sampled_at: int
+
+
+class LocalQueueReport(Value, frozen=True):
+    queue: LocalQueue
+    activity: Activity
+    counts: Counts
+    quotas: tuple[QuotaUse, ...]
+    history: UsageHistory | None = None
+
+
+class Explanation(Value, frozen=True):
+    """`position` counts from 1 among the ClusterQueue's waiting workloads; 0 if not in line."""
+
+    workload: Workload
+    cluster_queue: str
+    position: int
+    reasons: tuple[Reason, ...]

@@ -1,0 +1,57 @@
+"""What an operator can configure about admission."""
+
+from enum import StrEnum
+from fractions import Fraction
+
+from gangyard.model.selectors import Selector
+from gangyard.model.value import Value
+
+
+class ShareRule(StrEnum):
+    FINAL = "LessThanOrEqualToFinalShare"
+    INITIAL = "LessThanInitialShare"
+
+
+class UsageDecay(Value, frozen=True):
+    """Admission fair sharing. A resource without a weight has weight 1."""
+
+    half_life_ms: int
+    sampling_ms: int = 300_000
+    weights: dict[str, float] = {}
+
+
+class ReadinessPolicy(Value, frozen=True):
+    """How long a gang may stay partial. A recovery timeout of 0 is no limit."""
+
+    timeout_ms: int = 1_800_000
+    recovery_timeout_ms: int = 1_800_000
+    block_admission: bool = False
+    requeue_at_back: bool = True
+    backoff_base_ms: int = 60_000
+    backoff_max_ms: int = 3_600_000
+    backoff_limit: int | None = None
+
+
+class Transformation(Value, frozen=True):
+    """Charges `outputs`, per whole unit of `source`, to quota. Nodes never see them."""
+
+    source: str
+    outputs: dict[str, Fraction]
+    replace: bool = False
+    multiply_by: str = ""
+
+
+class Settings(Value, frozen=True):
+    """With any `share_rules`, fair sharing is on."""
+
+    share_rules: tuple[ShareRule, ...] = ()
+    usage_decay: UsageDecay | None = None
+    readiness: ReadinessPolicy | None = ReadinessPolicy()
+    excluded_prefixes: tuple[str, ...] = ()
+    transformations: tuple[Transformation, ...] = ()
+    ignore_uncovered_resources: bool = False
+    manage_unlabelled_jobs: bool = False
+    managed_namespaces: Selector | None = None
+    copied_label_keys: tuple[str, ...] = ()
+    eviction_grace_ms: int = 30_000
+    watchdog_ms: int = 300_000

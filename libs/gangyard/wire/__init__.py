@@ -1,0 +1,1 @@
+"""Conversion between the model and protobuf messages."""

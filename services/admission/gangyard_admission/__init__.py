@@ -1,0 +1,1 @@
+"""The admission service. Internal: use it through gRPC."""

@@ -1,0 +1,1 @@
+"""The placement service. Internal: use it through gRPC."""

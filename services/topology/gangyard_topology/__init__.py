@@ -1,0 +1,1 @@
+"""The topology service. Internal: use it through gRPC."""

@@ -1,0 +1,1 @@
+"""Everything that awaits: gRPC, Kubernetes and storage."""

@@ -1,0 +1,139 @@
+"""Raw JSON calls to the API server. The `kubernetes` package supplies credentials and TLS."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+import yaml
+
+from gangyard.errors import InvalidInputError, UnavailableError
+from gangyard.kube.rate_limit import RateLimit
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+
+_CALL_TIMEOUT = aiohttp.ClientTimeout(total=30)
+_MAX_CALLS_IN_FLIGHT = 64
+_MAX_EVENT_BYTES = 8 * 2**20
+
+
+class ApiError(Exception):
+    """The API server's refusal. It is certain that the call changed nothing."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def api_path(
+    api_version: str, plural: str, namespace: str = "", name: str = "", subresource: str = ""
+) -> str:
+    root = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+    parts = (*(("namespaces", namespace) if namespace else ()), plural, name, subresource)
+    return "/".join([root, *(quote(part, safe="") for part in parts if part)])
+
+
+class Kube:
+    """Calls raise ApiError, or UnavailableError when the outcome is unknown or worth a retry."""
+
+    def __init__(self, configuration: Any, session: aiohttp.ClientSession, qps: float) -> None:
+        self._configuration = configuration
+        self._session = session
+        self._rate_limit = RateLimit(qps)
+        self._in_flight = asyncio.Semaphore(_MAX_CALLS_IN_FLIGHT)
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        params: Mapping[str, str] | None = None,
+        content_type: str = JSON,
+        lazy: bool = False,
+    ) -> bytes:
+        """Returns the reply's JSON. A `lazy` call yields to all others under the rate limit."""
+        await self._rate_limit.acquire(lazy)
+        data = None if body is None else msgspec.json.encode(body)
+        async with (
+            self._in_flight,
+            self._request(method, path, params, _CALL_TIMEOUT, data, content_type) as reply,
+        ):
+            return await reply.read()
+
+    async def stream(
+        self, path: str, params: Mapping[str, str], seconds: float
+    ) -> AsyncIterator[bytes]:
+        """The lines of a watch, which must end within `seconds`."""
+        async with self._request("GET", path, params, aiohttp.ClientTimeout(seconds)) as reply:
+            async for line in reply.content:
+                yield line
+
+    @asynccontextmanager
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        timeout: aiohttp.ClientTimeout,
+        data: bytes | None = None,
+        content_type: str = JSON,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        configuration = self._configuration
+        credentials = (await configuration.auth_settings()).values()
+        headers = {"Content-Type": content_type} | {c["key"]: c["value"] for c in credentials}
+        try:
+            async with self._session.request(
+                method,
+                configuration.host.rstrip("/") + path,
+                params=params,
+                data=data,
+                headers=headers,
+                timeout=timeout,
+                proxy=configuration.proxy,
+                server_hostname=configuration.tls_server_name,
+            ) as reply:
+                if reply.status >= 400:
+                    raise await _failure(reply)
+                yield reply
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or "timed out"
+            raise UnavailableError(f"the API server at {configuration.host}: {cause}") from error
+
+
+async def _failure(reply: aiohttp.ClientResponse) -> Exception:
+    message = (await reply.json())["message"] if reply.content_type == JSON else await reply.text()
+    if reply.status == 429 or reply.status >= 500:
+        return UnavailableError(f"the API server answered {reply.status}: {message}")
+    return ApiError(reply.status, message)
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path, qps: float) -> AsyncIterator[Kube]:
+    """A `qps` of 0 lifts the rate limit."""
+    # Imported late: it takes a second, which embedded mode need not wait for.
+    from kubernetes.aio import config
+    from kubernetes.aio.client import configuration as settings
+    from kubernetes.aio.client import rest
+
+    configuration = settings.Configuration()
+    try:
+        await config.load_kube_config(  # type: ignore[no-untyped-call]
+            str(kubeconfig), client_configuration=configuration, persist_config=False
+        )
+        tls = rest.RESTClientObject(configuration).ssl_context
+    except (config.ConfigException, OSError, yaml.YAMLError, TypeError) as error:
+        raise InvalidInputError(f"can't use the kubeconfig {kubeconfig}: {error}") from error
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=tls, limit=0),
+        read_bufsize=_MAX_EVENT_BYTES,
+        headers={"User-Agent": "gangyard", "Accept": JSON},
+    ) as session:
+        yield Kube(configuration, session, qps)

@@ -1,0 +1,177 @@
+"""A cache of one collection, kept current by list-then-watch."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping
+from typing import Generic, NamedTuple, TypeVar
+
+import msgspec
+import structlog
+
+from gangyard.errors import UnavailableError
+from gangyard.kube.client import ApiError, Kube
+
+log = structlog.get_logger()
+
+Object = TypeVar("Object")
+
+_PAGE_SIZE = 2000
+_WATCH_SECONDS = 300
+_RETRY_SECONDS = 1.0
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = "0"
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Head(msgspec.Struct):
+    metadata: _Metadata
+    code: int = 0  # Of a Status, as is `message`.
+    message: str = ""
+
+
+class _Page(msgspec.Struct):
+    metadata: _Metadata
+    items: list[msgspec.Raw]
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Cached(NamedTuple, Generic[Object]):
+    uid: str
+    version: int
+    value: Object
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class Informer(Generic[Object]):
+    """Decodes objects as `kind`, a struct of the needed fields or a dict, and reports each change.
+
+    `on_change(old, new)` has None for an object that did not or does not exist. One that was
+    recreated under its name is a deletion and then a creation. Versions never go backwards.
+    With `optional`, a collection whose CRD is not installed counts as empty until it is.
+    """
+
+    def __init__(
+        self,
+        kube: Kube,
+        path: str,
+        kind: type[Object],
+        on_change: Callable[[Object | None, Object | None], None],
+        *,
+        params: Mapping[str, str] | None = None,
+        optional: bool = False,
+    ) -> None:
+        self.synced = asyncio.Event()
+        self._kube = kube
+        self._path = path
+        self._decode = msgspec.json.Decoder(kind).decode
+        self._on_change = on_change
+        self._params = dict(params or {})
+        self._optional = optional
+        self._cache: dict[tuple[str, str], _Cached[Object]] = {}
+        self._version = 0
+
+    def get(self, namespace: str, name: str) -> Object | None:
+        cached = self._cache.get((namespace, name))
+        return cached.value if cached else None
+
+    def __iter__(self) -> Iterator[Object]:
+        return (cached.value for cached in self._cache.values())
+
+    def observe(self, reply: bytes) -> None:
+        """Takes in the reply to a write, so that the writer never acts on an older version."""
+        metadata = _decode_head(reply).metadata
+        # If the watch is past this version, it may already have reported a deletion.
+        if int(metadata.resource_version) > self._version:
+            self._store(metadata, reply)
+
+    async def run(self) -> None:
+        listed = False
+        while True:
+            try:
+                if not listed:
+                    await self._list()
+                    listed = True
+                    self.synced.set()
+                await self._watch()
+                continue
+            except ApiError as error:
+                listed = False
+                if error.status == 404 and self._optional:
+                    self._forget(list(self._cache))
+                    self.synced.set()
+                elif error.status != 410:
+                    log.warning("can't follow objects", path=self._path, error=str(error))
+            except UnavailableError as error:
+                log.warning("can't follow objects", path=self._path, error=str(error))
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _list(self) -> None:
+        present = set()
+        params = self._params | {"limit": str(_PAGE_SIZE)}
+        while True:
+            reply = await self._kube.call("GET", self._path, params=params)
+            page = msgspec.json.decode(reply, type=_Page)
+            for item in page.items:
+                metadata = _decode_head(item).metadata
+                present.add((metadata.namespace, metadata.name))
+                self._store(metadata, item)
+            if not page.metadata.next_page:
+                break
+            params["continue"] = page.metadata.next_page
+        self._version = int(page.metadata.resource_version)
+        absent = [key for key in self._cache if key not in present]
+        self._forget([key for key in absent if self._cache[key].version <= self._version])
+
+    async def _watch(self) -> None:
+        params = self._params | {
+            "watch": "true",
+            "resourceVersion": str(self._version),
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(_WATCH_SECONDS),
+        }
+        async for line in self._kube.stream(self._path, params, _WATCH_SECONDS + 30):
+            try:
+                event = _decode_event(line)
+            except msgspec.DecodeError as error:
+                raise UnavailableError("the watch was cut off in the middle of an event") from error
+            head = _decode_head(event.object)
+            if event.type == "ERROR":
+                raise ApiError(head.code, head.message)
+            self._version = int(head.metadata.resource_version)
+            key = (head.metadata.namespace, head.metadata.name)
+            if event.type == "DELETED":
+                if key in self._cache and self._cache[key].version <= self._version:
+                    self._forget([key])
+            elif event.type != "BOOKMARK":
+                self._store(head.metadata, event.object)
+
+    def _store(self, metadata: _Metadata, raw: bytes | msgspec.Raw) -> None:
+        key, version = (metadata.namespace, metadata.name), int(metadata.resource_version)
+        old = self._cache.get(key)
+        if old and old.version >= version:
+            return
+        try:
+            value = self._decode(raw)
+        except msgspec.ValidationError as error:
+            log.warning("can't read an object", path=self._path, key=key, error=str(error))
+            return
+        if old and old.uid != metadata.uid:
+            self._forget([key])
+            old = None
+        self._cache[key] = _Cached(metadata.uid, version, value)
+        self._on_change(old.value if old else None, value)
+
+    def _forget(self, keys: list[tuple[str, str]]) -> None:
+        for key in keys:
+            self._on_change(self._cache.pop(key).value, None)

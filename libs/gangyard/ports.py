@@ -1,0 +1,46 @@
+"""What one service needs of another. `gangyard up` passes the services themselves, and
+`gangyard serve` passes gRPC proxies. Any call may raise UnavailableError."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, Protocol
+
+from gangyard.common.v1.common_pb2 import AppliedObject
+from gangyard.model.placement import (
+    CapacityChange,
+    Commit,
+    Fence,
+    Fits,
+    PlacementAnswer,
+    Release,
+    Reserve,
+    Sync,
+    WhatIf,
+)
+from gangyard.model.reasons import NoRoom
+from gangyard.model.topology import TopologyUpdate
+
+
+class TopologyPort(Protocol):
+    def watch(self) -> AsyncIterator[TopologyUpdate]:
+        """A snapshot, then deltas. After an error the caller starts again."""
+
+    async def apply(self, objects: Sequence[dict[str, Any]]) -> list[AppliedObject]:
+        """Stores Nodes and Topologies durably: all or none."""
+
+    async def delete(self, kind: str, name: str) -> None: ...
+
+    async def objects(self, kind: str) -> list[dict[str, Any]]:
+        """The applied objects of a kind, by name."""
+
+
+class PlacementPort(Protocol):
+    async def sync(self, admission_epoch: int, call: Sync) -> tuple[int, CapacityChange]:
+        """Returns placement's epoch too."""
+
+    async def change(self, fence: Fence, call: Reserve | Commit | Release) -> PlacementAnswer:
+        """Raises ResyncError, having done nothing, if the fence is out of step."""
+
+    async def what_if(self, call: WhatIf) -> Fits | NoRoom: ...
+
+    def watch_capacity(self) -> AsyncIterator[CapacityChange]:
+        """Waits until placement is ready. The first change has `reshaped` set."""

@@ -1,0 +1,39 @@
+"""A bounded history that any number of watchers follow, each at its own pace."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from itertools import islice
+from typing import Generic, TypeVar
+
+from gangyard.errors import ResyncError
+
+Item = TypeVar("Item")
+
+
+class Feed(Generic[Item]):
+    """Watchers hold only a position, so a slow one costs no memory: it falls off the end."""
+
+    def __init__(self, capacity: int, revision: int = 0) -> None:
+        self.revision = revision
+        self._items: deque[Item] = deque(maxlen=capacity)
+        self._grown = asyncio.Event()
+
+    def publish(self, item: Item) -> None:
+        self._items.append(item)
+        self.revision += 1
+        self._grown.set()
+        self._grown.clear()
+
+    async def follow(self, after: int) -> AsyncIterator[tuple[int, Item]]:
+        """Yields each item later than the revision `after`, with its own revision."""
+        while True:
+            behind = self.revision - after
+            if not 0 <= behind <= len(self._items):
+                raise ResyncError(f"revision {after} is not in the history; watch from the start")
+            if behind == 0:
+                await self._grown.wait()
+                continue
+            for item in reversed(list(islice(reversed(self._items), behind))):
+                after += 1
+                yield after, item

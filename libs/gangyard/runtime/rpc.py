@@ -1,0 +1,51 @@
+"""Channels, and the mapping between our errors and gRPC status codes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import grpc
+
+from gangyard import errors
+
+DEFAULT_ADDRESS = "127.0.0.1:7470"
+MAX_MESSAGE_BYTES = 256 * 2**20
+
+CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # gRPC's own backoff grows to two minutes, long after a restarted peer is back.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # A watch on a peer that vanished would otherwise stay silent for ever.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+
+STATUS_CODES: dict[type[errors.GangyardError], grpc.StatusCode] = {
+    errors.InvalidInputError: grpc.StatusCode.INVALID_ARGUMENT,
+    errors.NotFoundError: grpc.StatusCode.NOT_FOUND,
+    errors.AlreadyExistsError: grpc.StatusCode.ALREADY_EXISTS,
+    errors.PreconditionError: grpc.StatusCode.FAILED_PRECONDITION,
+    errors.ResyncError: grpc.StatusCode.OUT_OF_RANGE,
+    errors.UnavailableError: grpc.StatusCode.UNAVAILABLE,
+}
+_ERRORS = {code: kind for kind, code in STATUS_CODES.items()} | {
+    grpc.StatusCode.DEADLINE_EXCEEDED: errors.UnavailableError,
+    grpc.StatusCode.CANCELLED: errors.UnavailableError,
+}
+
+
+def open_channel(address: str) -> grpc.aio.Channel:
+    return grpc.aio.insecure_channel(address, options=CHANNEL_OPTIONS)
+
+
+@contextmanager
+def translated_errors(address: str) -> Iterator[None]:
+    """Raises a failed call to `address` as the error that the server raised."""
+    try:
+        yield
+    except grpc.RpcError as error:
+        kind = _ERRORS.get(error.code(), errors.GangyardError)
+        prefix = (
+            f"Gangyard at {address} is unavailable: " if kind is errors.UnavailableError else ""
+        )
+        raise kind(f"{prefix}{error.details()}") from error

@@ -1,0 +1,122 @@
+"""Runs services behind one gRPC port, with health and reflection."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Protocol
+
+import grpc
+import structlog
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from gangyard.errors import GangyardError, PreconditionError, UnavailableError
+from gangyard.runtime.rpc import MAX_MESSAGE_BYTES, STATUS_CODES
+
+log = structlog.get_logger()
+
+# Status details travel in a header, percent-encoded, and clients drop one over 8 KiB.
+_MAX_DETAIL_BYTES = 2500
+_SERVER_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # With gRPC's default, a second server would silently share the port.
+    ("grpc.so_reuseport", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+)
+
+
+class Service(Protocol):
+    """`name` is the full gRPC name. Until `ready` is set, its calls fail with UNAVAILABLE."""
+
+    name: str
+    ready: asyncio.Event
+
+    def register(self, server: grpc.aio.Server) -> None: ...
+
+    async def run(self) -> None:
+        """Works until cancelled, then cleans up. An exception ends the process."""
+
+
+class _StatusInterceptor(grpc.aio.ServerInterceptor):
+    def __init__(self, services: Sequence[Service]) -> None:
+        self._services = {service.name: service for service in services}
+
+    async def intercept_service(
+        self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
+    ) -> Any:
+        handler = await continuation(handler_call_details)
+        service = self._services.get(handler_call_details.method[1:].partition("/")[0])
+        if handler is None or service is None:
+            return handler
+
+        async def unary(request: Any, context: Any) -> Any:
+            async with _reporting(service, context):
+                return await handler.unary_unary(request, context)
+
+        async def stream(request: Any, context: Any) -> AsyncIterator[Any]:
+            async with _reporting(service, context):
+                async for response in handler.unary_stream(request, context):
+                    yield response
+
+        if handler.response_streaming:
+            return handler._replace(unary_stream=stream)
+        return handler._replace(unary_unary=unary)
+
+
+@asynccontextmanager
+async def _reporting(service: Service, context: Any) -> AsyncIterator[None]:
+    try:
+        if not service.ready.is_set():
+            raise UnavailableError(f"{service.name} is starting")
+        yield
+    except GangyardError as error:
+        code = next(
+            (code for kind, code in STATUS_CODES.items() if isinstance(error, kind)),
+            grpc.StatusCode.INTERNAL,
+        )
+        details = str(error).encode()
+        more = " [...]" if len(details) > _MAX_DETAIL_BYTES else ""
+        await context.abort(code, details[:_MAX_DETAIL_BYTES].decode(errors="ignore") + more)
+    except Exception:
+        log.exception("call failed", service=service.name)
+        await context.abort(grpc.StatusCode.INTERNAL, "internal error; see the server's log")
+
+
+@asynccontextmanager
+async def serving(listen: str, services: Sequence[Service]) -> AsyncIterator[str]:
+    """Yields the address once every service is ready; port 0 in `listen` takes a free one."""
+    server = grpc.aio.server(interceptors=[_StatusInterceptor(services)], options=_SERVER_OPTIONS)
+    names = [service.name for service in services]
+    checks = health.aio.HealthServicer()
+    for name in ("", *names):
+        await checks.set(name, health_pb2.HealthCheckResponse.NOT_SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    reflection.enable_server_reflection([*names, health.SERVICE_NAME], server)
+    for service in services:
+        service.register(server)
+    try:
+        address = f"{listen.rpartition(':')[0]}:{server.add_insecure_port(listen)}"
+    except RuntimeError as error:
+        raise PreconditionError(f"can't listen on {listen}: is the port in use?") from error
+    await server.start()
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(service.run()) for service in services]
+            for service in services:
+                await service.ready.wait()
+            for name in (*names, ""):
+                await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
+            log.info("serving", address=address, services=names)
+            yield address
+            await checks.enter_graceful_shutdown()
+            await server.stop(grace=0.5)
+            for task in tasks:
+                task.cancel()
+    except ExceptionGroup as failures:
+        raise _first_failure(failures) from None
+    finally:
+        await server.stop(grace=None)
+
+
+def _first_failure(error: Exception) -> Exception:
+    return _first_failure(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

@@ -98,12 +98,12 @@ def _decode_toleration(message: pb.Toleration) -> Toleration:
 
 
 def _encode_topology(request: TopologyRequest) -> pb.TopologyRequest:
-    return pb.TopologyRequest(
-        tier_name=request.tier if isinstance(request.tier, str) else None,
-        tier_number=request.tier if isinstance(request.tier, int) else None,
-        required=request.required,
-        tree=request.tree,
-    )
+    message = pb.TopologyRequest(required=request.required, tree=request.tree)
+    if isinstance(request.tier, str):
+        message.tier_name = request.tier
+    elif request.tier is not None:
+        message.tier_number = request.tier
+    return message
 
 
 def _decode_topology(message: pb.TopologyRequest) -> TopologyRequest:

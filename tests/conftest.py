@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.cluster import Cluster
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -14,3 +16,9 @@ def shared():
     if not (Path(folder) / "traces").is_dir():
         pytest.fail("set GANGYARD_SHARED to the folder with manifests/, traces/ and the scenarios")
     return Path(folder)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running

@@ -29,7 +29,7 @@ def open_database(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
         for number, script in enumerate(migrations[version:], version + 1):
-            database.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+            database.executescript(f"BEGIN; {script}\n; PRAGMA user_version = {number}; COMMIT")
     except sqlite3.Error as error:
         database.close()
         if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:

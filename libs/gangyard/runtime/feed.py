@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
-from itertools import islice
 from typing import Generic, TypeVar
 
 from gangyard.errors import ResyncError
@@ -16,11 +15,19 @@ class Feed(Generic[Item]):
 
     def __init__(self, capacity: int, revision: int = 0) -> None:
         self.revision = revision
-        self._items: deque[Item] = deque(maxlen=capacity)
+        self._room = capacity
+        self._items: deque[Item] = deque()
+        self._weights: deque[int] = deque()
         self._grown = asyncio.Event()
 
-    def publish(self, item: Item) -> None:
+    def publish(self, item: Item, weight: int = 1) -> None:
+        """Drops old items until the weights fit the capacity, but always keeps the newest."""
+        self._room -= weight
+        while self._room < 0 and self._items:
+            self._items.popleft()
+            self._room += self._weights.popleft()
         self._items.append(item)
+        self._weights.append(weight)
         self.revision += 1
         self._grown.set()
         self._grown.clear()
@@ -33,7 +40,6 @@ class Feed(Generic[Item]):
                 raise ResyncError(f"revision {after} is not in the history; watch from the start")
             if behind == 0:
                 await self._grown.wait()
-                continue
-            for item in reversed(list(islice(reversed(self._items), behind))):
+            else:
                 after += 1
-                yield after, item
+                yield after, self._items[-behind]

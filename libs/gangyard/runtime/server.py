@@ -74,7 +74,7 @@ async def _reporting(service: Service, context: Any) -> AsyncIterator[None]:
             (code for kind, code in STATUS_CODES.items() if isinstance(error, kind)),
             grpc.StatusCode.INTERNAL,
         )
-        details = str(error).encode()
+        details = str(error).encode(errors="backslashreplace")
         more = " [...]" if len(details) > _MAX_DETAIL_BYTES else ""
         await context.abort(code, details[:_MAX_DETAIL_BYTES].decode(errors="ignore") + more)
     except Exception:

@@ -1,0 +1,1 @@
+"""gRPC proxies that implement the ports, for services that run as separate processes."""

@@ -1,0 +1,61 @@
+"""The topology service of another process."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+import msgspec
+
+from gangyard.common.v1.common_pb2 import AppliedObject, ManifestFile, ObjectReference
+from gangyard.errors import UnavailableError
+from gangyard.model.topology import TopologyUpdate
+from gangyard.runtime.paging import MAX_PAGE_SIZE
+from gangyard.runtime.rpc import open_channel, translated_errors
+from gangyard.topology.v1 import topology_pb2 as pb
+from gangyard.topology.v1.topology_pb2_grpc import TopologyServiceStub
+from gangyard.wire.topology import decode_updates
+
+_CALL_SECONDS = 60
+
+
+class RemoteTopology:
+    """A TopologyPort over gRPC. Create it inside the event loop that will use it."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._channel = open_channel(address)
+        self._stub = TopologyServiceStub(self._channel)
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def watch(self) -> AsyncIterator[TopologyUpdate]:
+        call = self._stub.Watch(pb.WatchRequest())
+        try:
+            with translated_errors(self._address):
+                async for update in decode_updates(reply.update async for reply in call):
+                    yield update
+        finally:
+            call.cancel()
+        raise UnavailableError(f"the topology service at {self._address} ended the watch")
+
+    async def apply(self, objects: Sequence[dict[str, Any]]) -> list[AppliedObject]:
+        content = msgspec.json.encode({"apiVersion": "v1", "kind": "List", "items": objects})
+        request = pb.ApplyRequest(files=[ManifestFile(name="objects.json", content=content)])
+        with translated_errors(self._address):
+            return list((await self._stub.Apply(request, timeout=_CALL_SECONDS)).objects)
+
+    async def delete(self, kind: str, name: str) -> None:
+        request = pb.DeleteObjectRequest(object=ObjectReference(kind=kind, name=name))
+        with translated_errors(self._address):
+            await self._stub.DeleteObject(request, timeout=_CALL_SECONDS)
+
+    async def objects(self, kind: str) -> list[dict[str, Any]]:
+        request = pb.ListObjectsRequest(kind=kind, page_size=MAX_PAGE_SIZE)
+        found: list[dict[str, Any]] = []
+        while True:
+            with translated_errors(self._address):
+                page = await self._stub.ListObjects(request, timeout=_CALL_SECONDS)
+            found.extend(map(msgspec.json.decode, page.objects))
+            if not page.next_page_token:
+                return found
+            request.page_token = page.next_page_token

@@ -1,0 +1,124 @@
+"""The messages of gangyard.topology.v1."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+
+from gangyard.common.v1 import common_pb2
+from gangyard.model.selectors import Taint
+from gangyard.model.topology import Node, Supernode, Tier, TopologyUpdate, Tree
+from gangyard.topology.v1 import topology_pb2 as pb
+
+# A quarter of what a gRPC client accepts by default. Only a single larger item exceeds it.
+MAX_PART_BYTES = 2**20
+# The most that a field's tag and length add to an item.
+_FRAMING_BYTES = 6
+
+_Item = pb.Node | pb.Tree | pb.Supernode | pb.SupernodeReference | str
+
+
+def encode_update(update: TopologyUpdate) -> Iterator[pb.Update]:
+    """One or more parts, each built only when it is asked for."""
+
+    def new_part() -> pb.Update:
+        revision = pb.Revision(epoch=update.epoch, number=update.revision)
+        return pb.Update(revision=revision, snapshot=update.snapshot)
+
+    part, part_bytes = new_part(), 0
+    for field, item in _encode_items(update):
+        size = _FRAMING_BYTES + (len(item.encode()) if isinstance(item, str) else item.ByteSize())
+        if part_bytes and part_bytes + size > MAX_PART_BYTES:
+            part.more = True
+            yield part
+            part, part_bytes = new_part(), 0
+        getattr(part, field).append(item)
+        part_bytes += size
+    yield part
+
+
+async def decode_updates(parts: AsyncIterable[pb.Update]) -> AsyncIterator[TopologyUpdate]:
+    """Joins the parts. An update whose last part never comes is not yielded."""
+    whole = pb.Update()
+    async for part in parts:
+        whole.MergeFrom(part)
+        if not part.more:
+            update, whole = _decode_update(whole), pb.Update()
+            yield update
+
+
+def _encode_items(update: TopologyUpdate) -> Iterator[tuple[str, _Item]]:
+    for node in update.nodes:
+        yield "nodes", _encode_node(node)
+    for tree in update.trees:
+        yield "trees", pb.Tree(name=tree.name, tiers=map(_encode_tier, tree.tiers))
+    for supernode in update.supernodes:
+        yield "supernodes", _encode_supernode(supernode)
+    for name in update.removed_nodes:
+        yield "removed_nodes", name
+    for name in update.removed_trees:
+        yield "removed_trees", name
+    for tree_name, name in update.removed_supernodes:
+        yield "removed_supernodes", pb.SupernodeReference(tree=tree_name, name=name)
+
+
+def _decode_update(message: pb.Update) -> TopologyUpdate:
+    return TopologyUpdate(
+        epoch=message.revision.epoch,
+        revision=message.revision.number,
+        snapshot=message.snapshot,
+        nodes=tuple(map(_decode_node, message.nodes)),
+        trees=tuple(Tree(t.name, tuple(map(_decode_tier, t.tiers))) for t in message.trees),
+        supernodes=tuple(map(_decode_supernode, message.supernodes)),
+        removed_nodes=tuple(message.removed_nodes),
+        removed_trees=tuple(message.removed_trees),
+        removed_supernodes=tuple((s.tree, s.name) for s in message.removed_supernodes),
+    )
+
+
+def _encode_node(node: Node) -> pb.Node:
+    return pb.Node(
+        name=node.name,
+        labels=node.labels,
+        allocatable=node.allocatable,
+        taints=[common_pb2.Taint(key=t.key, value=t.value, effect=t.effect) for t in node.taints],
+        ready=node.ready,
+        unschedulable=node.unschedulable,
+    )
+
+
+def _decode_node(message: pb.Node) -> Node:
+    return Node(
+        name=message.name,
+        # Protobuf maps have no order, and the cores' decisions must not vary with it.
+        allocatable=dict(sorted(message.allocatable.items())),
+        labels=dict(sorted(message.labels.items())),
+        taints=tuple(Taint(key=t.key, value=t.value, effect=t.effect) for t in message.taints),
+        ready=message.ready,
+        unschedulable=message.unschedulable,
+    )
+
+
+def _encode_supernode(supernode: Supernode) -> pb.Supernode:
+    return pb.Supernode(
+        tree=supernode.tree,
+        name=supernode.name,
+        tier=_encode_tier(supernode.tier),
+        nodes=supernode.nodes,
+        children=supernode.children,
+    )
+
+
+def _decode_supernode(message: pb.Supernode) -> Supernode:
+    return Supernode(
+        tree=message.tree,
+        name=message.name,
+        tier=_decode_tier(message.tier),
+        nodes=tuple(message.nodes),
+        children=tuple(message.children),
+    )
+
+
+def _encode_tier(tier: Tier) -> pb.Tier:
+    return pb.Tier(number=tier.number, name=tier.name)
+
+
+def _decode_tier(message: pb.Tier) -> Tier:
+    return Tier(message.number, message.name)

@@ -1,0 +1,147 @@
+"""Translates users' files: strictly, and with every fault in one error."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gangyard.manifests.defaults import WORKLOAD_CLASS, Defaults, DefaultsSource
+from gangyard.manifests.documents import Document
+from gangyard.manifests.findings import (
+    Finding,
+    Findings,
+    ManifestError,
+    Rigour,
+    indentation_hint,
+    sentence,
+)
+from gangyard.manifests.kinds import V1BETA2, Json, ObjectRef
+from gangyard.manifests.nodes import complete_node
+from gangyard.manifests.objects import SUBMITTED_KINDS, Translated, identify, read_object, ref_of
+from gangyard.manifests.settings import is_configuration
+from gangyard.manifests.versions import class_ref, convert
+from gangyard.model.topology import Node
+from gangyard.model.workloads import Submission
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`body` has what translation filled in, so that it gives `value` again when it is stored.
+
+    With `generate_name`, the name is only a prefix.
+    """
+
+    ref: ObjectRef
+    body: Json
+    value: Translated
+    document: Document
+    generate_name: bool = False
+    _findings: Findings | None = None
+
+    def where(self, field: str = "") -> str:
+        """`file:line: Kind name: field`. A v1beta2 Workload's field becomes the one in the file."""
+        field = self._findings.spelt(field) if self._findings else field
+        return sentence(self.document.locate(field), str(self.ref), field)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Submissions come last. Otherwise, entries are in the order of their files."""
+
+    entries: list[Entry]
+    warnings: list[str]
+
+
+def translate(documents: Iterable[Document], defaults: Defaults) -> Bundle:
+    """Raises ManifestError if anything is wrong. Leaves `defaults` as it is."""
+    defaults = defaults.copy()
+    reports = [(document, ref_of(document.body), Findings(Rigour.FILE)) for document in documents]
+    entries = []
+    named: dict[ObjectRef, Entry] = {}
+    for document, ref, findings in sorted(
+        reports, key=lambda each: each[1].kind in SUBMITTED_KINDS
+    ):
+        entry = _read_entry(document, ref, defaults, findings)
+        if entry is None:
+            continue
+        first = entry if entry.generate_name else named.setdefault(ref, entry)
+        if first is entry:
+            entries.append(entry)
+            if isinstance(entry.value, DefaultsSource):
+                defaults.apply(entry.value)
+        elif first.body != entry.body:
+            findings.error(
+                "", f"is also given, with different content, at {first.document.locate()}"
+            )
+    errors = [
+        sentence(document.locate(error.field), str(ref), *error)
+        for document, ref, findings in reports
+        for error in findings.errors
+    ]
+    if errors:
+        raise ManifestError(errors, _warnings(reports))
+    return Bundle(entries, _warnings(reports))
+
+
+def _read_entry(
+    document: Document, ref: ObjectRef, defaults: Defaults, findings: Findings
+) -> Entry | None:
+    if is_configuration(document.body):
+        findings.warn("", "skipped: a Configuration counts only when it is given with --config")
+        return None
+    kind = identify(document.body, findings)
+    if kind is None:
+        _check_indentation(document.body, findings)
+        if not findings.errors:
+            findings.warn("", "skipped: this kind has no bearing on scheduling")
+        return None
+    body, value = read_object(kind, document.body, defaults, findings)
+    if value is None or findings.errors:
+        return None
+    metadata = {key: each for key, each in body["metadata"].items() if key != "namespace"}
+    body["metadata"] = metadata | {"namespace": ref.namespace} if ref.namespace else metadata
+    if isinstance(value, Node):
+        body, value = complete_node(body, value, findings)
+    elif isinstance(value, Submission) and kind.kind == "Workload":
+        body = _with_priority(body, value)
+    return Entry(ref, body, value, document, not metadata.get("name"), findings)
+
+
+def _with_priority(body: Json, submission: Submission) -> Json:
+    spec = body["spec"] | {"priority": submission.spec.priority}
+    if name := submission.spec.priority_class:
+        named = {
+            "apiVersion": V1BETA2,
+            "kind": "Workload",
+            "spec": {"priorityClassRef": class_ref(WORKLOAD_CLASS, name)},
+        }
+        spec |= convert(named, body["apiVersion"])["spec"]
+    return body | {"spec": spec}
+
+
+def _check_indentation(body: Json, findings: Findings) -> None:
+    """For a kind without a shape: a resource or a label can't stand directly under `spec`."""
+    spec = body.get("spec")
+    empty = ""
+    for key, value in spec.items() if isinstance(spec, dict) else ():
+        if "/" in key or (empty and key in ("cpu", "memory")):
+            hint = indentation_hint(empty) if empty else "check the indentation"
+            findings.error(f"spec[{key}]", f"can't stand directly under spec; {hint}")
+            return
+        if value is None:
+            empty = key
+
+
+def _warnings(reports: list[tuple[Document, ObjectRef, Findings]]) -> list[str]:
+    """One line for each, except that a flood of the same warning is cut short."""
+    shown = 5
+    counts: Counter[tuple[str, Finding]] = Counter()
+    lines = []
+    for document, ref, findings in reports:
+        for warning in findings.warnings:
+            counts[ref.kind, warning] += 1
+            if counts[ref.kind, warning] <= shown:
+                lines.append(sentence(document.start(), str(ref), *warning))
+    for (kind, warning), count in counts.items():
+        if count > shown:
+            lines.append(sentence(f"{count - shown} more of kind {kind}", *warning))
+    return lines

@@ -1,0 +1,187 @@
+"""The objects that complete a workload: priority classes, LimitRanges and RuntimeClasses."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from gangyard.errors import InvalidInputError
+from gangyard.manifests.findings import Findings, quoted
+from gangyard.manifests.kinds import ObjectRef
+from gangyard.manifests.limits import LimitRange
+from gangyard.manifests.metadata import Object
+from gangyard.manifests.names import check_labels
+from gangyard.manifests.quantities import Quantity, read_resources
+from gangyard.manifests.selectors import TolerationShape, check_tolerations, read_tolerations
+from gangyard.manifests.shapes import Int32, Shape
+from gangyard.model.resources import Resources
+from gangyard.model.selectors import Toleration
+from gangyard.model.value import Value
+from gangyard.model.workloads import Submission, WorkloadSpec
+
+WORKLOAD_CLASS = "WorkloadPriorityClass"
+POD_CLASS = "PriorityClass"
+
+_BUILT_IN_POD_CLASSES = {
+    "system-cluster-critical": 2_000_000_000,
+    "system-node-critical": 2_000_001_000,
+}
+
+
+class PriorityClass(Value, frozen=True):
+    """A class of either kind."""
+
+    ref: ObjectRef
+    value: int
+    global_default: bool = False
+
+
+class RuntimeClass(Value, frozen=True):
+    ref: ObjectRef
+    overhead: Resources = {}
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+DefaultsSource = PriorityClass | LimitRange | RuntimeClass
+
+
+class Priority(NamedTuple):
+    """A value, and the kind and name of the class that gave it, if one did."""
+
+    value: int
+    kind: str = ""
+    name: str = ""
+
+
+class Defaults:
+    """With `partial`, classes may exist that it has not been told of, so none counts as unknown."""
+
+    def __init__(self, *, partial: bool = False) -> None:
+        self.partial = partial
+        self._workload_classes: dict[str, PriorityClass] = {}
+        self._pod_classes: dict[str, PriorityClass] = {}
+        self._runtime_classes: dict[str, RuntimeClass] = {}
+        self._limit_ranges: dict[str, dict[str, LimitRange]] = {}
+
+    def copy(self) -> "Defaults":
+        other = Defaults(partial=self.partial)
+        other._workload_classes = dict(self._workload_classes)
+        other._pod_classes = dict(self._pod_classes)
+        other._runtime_classes = dict(self._runtime_classes)
+        other._limit_ranges = {name: dict(ranges) for name, ranges in self._limit_ranges.items()}
+        return other
+
+    def apply(self, source: DefaultsSource) -> None:
+        ref = source.ref
+        if isinstance(source, LimitRange):
+            self._limit_ranges.setdefault(ref.namespace, {})[ref.name] = source
+        elif isinstance(source, RuntimeClass):
+            self._runtime_classes[ref.name] = source
+        elif ref.kind == WORKLOAD_CLASS:
+            self._workload_classes[ref.name] = source
+        else:
+            self._pod_classes[ref.name] = source
+
+    def remove(self, ref: ObjectRef) -> None:
+        """Does nothing for an object that it does not hold."""
+        if ref.kind == "LimitRange":
+            self._limit_ranges.get(ref.namespace, {}).pop(ref.name, None)
+        elif ref.kind == "RuntimeClass":
+            self._runtime_classes.pop(ref.name, None)
+        elif ref.kind == WORKLOAD_CLASS:
+            self._workload_classes.pop(ref.name, None)
+        elif ref.kind == POD_CLASS:
+            self._pod_classes.pop(ref.name, None)
+
+    def resolve(self, submission: Submission) -> WorkloadSpec:
+        """The spec with its priority. `priority_class` only ever names a WorkloadPriorityClass."""
+        spec = submission.spec
+        if submission.priority is not None:
+            if spec.priority_class:
+                self.priority(spec.priority_class, "")
+            return msgspec.structs.replace(spec, priority=submission.priority)
+        value, kind, name = self.priority(spec.priority_class, submission.pod_priority_class)
+        return msgspec.structs.replace(
+            spec, priority=value, priority_class=name if kind == WORKLOAD_CLASS else ""
+        )
+
+    def priority(self, workload_class: str, pod_class: str) -> Priority:
+        if found := self._workload_classes.get(workload_class or "default"):
+            return Priority(found.value, WORKLOAD_CLASS, found.ref.name)
+        if workload_class:
+            return self._unknown(WORKLOAD_CLASS, workload_class)
+        if found := self._pod_classes.get(pod_class):
+            return Priority(found.value, POD_CLASS, pod_class)
+        if pod_class in _BUILT_IN_POD_CLASSES:
+            return Priority(_BUILT_IN_POD_CLASSES[pod_class], POD_CLASS, pod_class)
+        if pod_class:
+            return self._unknown(POD_CLASS, pod_class)
+        # Of several global defaults, Kubernetes takes the lowest.
+        defaults = (each for each in self._pod_classes.values() if each.global_default)
+        return min(
+            (Priority(each.value, POD_CLASS, each.ref.name) for each in defaults),
+            default=Priority(0),
+        )
+
+    def _unknown(self, kind: str, name: str) -> Priority:
+        if self.partial:
+            return Priority(0, kind, name)
+        raise InvalidInputError(f"{kind} {quoted(name)} does not exist")
+
+    def limit_ranges(self, namespace: str) -> list[LimitRange]:
+        ranges = self._limit_ranges.get(namespace, {})
+        return [ranges[name] for name in sorted(ranges)]
+
+    def runtime_class(self, name: str) -> RuntimeClass | None:
+        return self._runtime_classes.get(name)
+
+
+class WorkloadClassShape(Object):
+    unread = "apiVersion kind description"
+
+    value: Int32
+
+
+class PodClassShape(Object):
+    unread = "apiVersion kind description preemptionPolicy"
+
+    value: Int32
+    global_default: bool = False
+
+
+class _Overhead(Shape):
+    pod_fixed: dict[str, Quantity] = {}
+
+
+class _Scheduling(Shape):
+    node_selector: dict[str, str] = {}
+    tolerations: list[TolerationShape] = []
+
+
+class RuntimeClassShape(Object):
+    unread = "apiVersion kind handler"
+
+    overhead: _Overhead = msgspec.field(default_factory=_Overhead)
+    scheduling: _Scheduling = msgspec.field(default_factory=_Scheduling)
+
+
+def read_workload_class(shape: WorkloadClassShape, findings: Findings) -> PriorityClass:
+    return PriorityClass(ObjectRef(WORKLOAD_CLASS, "", shape.metadata.name), shape.value)
+
+
+def read_pod_class(shape: PodClassShape, findings: Findings) -> PriorityClass:
+    return PriorityClass(
+        ObjectRef(POD_CLASS, "", shape.metadata.name), shape.value, shape.global_default
+    )
+
+
+def read_runtime_class(shape: RuntimeClassShape, findings: Findings) -> RuntimeClass:
+    check_labels(shape.scheduling.node_selector, "scheduling.nodeSelector", findings)
+    tolerations = read_tolerations(shape.scheduling.tolerations)
+    check_tolerations(tolerations, "scheduling.tolerations", findings)
+    return RuntimeClass(
+        ObjectRef("RuntimeClass", "", shape.metadata.name),
+        read_resources(shape.overhead.pod_fixed, "overhead.podFixed", findings),
+        shape.scheduling.node_selector,
+        tolerations,
+    )

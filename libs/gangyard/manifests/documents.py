@@ -1,0 +1,118 @@
+"""Splits files into objects, and finds the line of a field when an error needs it."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import yaml
+
+from gangyard.manifests.decoding import DecodingError, YamlReader, decode_json
+from gangyard.manifests.files import ManifestFile
+from gangyard.manifests.findings import ManifestError, quoted, sentence
+from gangyard.manifests.kinds import Json
+
+_STEP = re.compile(r"\[([^\]]*)\]|([^.\[]+)")
+
+
+class _Lines:
+    """Parses a file a second time, with positions, when it is first asked."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    @cached_property
+    def _roots(self) -> list[yaml.Node]:
+        try:
+            return list(yaml.compose_all(self._content, yaml.CSafeLoader))
+        except yaml.YAMLError:  # A little of JSON is not YAML; errors then come without a line.
+            return []
+
+    def find(self, document: int, field: str) -> int:
+        """The line of the field or, if it is missing, of the nearest one around it."""
+        if document >= len(self._roots):
+            return 0
+        node = self._roots[document]
+        line = node.start_mark.line
+        for bracketed, name in _STEP.findall(field):
+            step = bracketed or name
+            if isinstance(node, yaml.MappingNode):
+                found = next((pair for pair in node.value if pair[0].value == step), None)
+            elif (
+                isinstance(node, yaml.SequenceNode)
+                and step.isdecimal()
+                and int(step) < len(node.value)
+            ):
+                found = (node.value[int(step)],) * 2
+            else:
+                found = None
+            if found is None:
+                break
+            line, node = found[0].start_mark.line, found[1]
+        return int(line) + 1
+
+
+@dataclass(frozen=True)
+class Document:
+    """One object. `line` is where it starts, or 0 where that is not known without a search."""
+
+    body: Json
+    file: str = ""
+    line: int = 0
+    _lines: _Lines | None = None
+    _index: int = 0
+    _path: str = ""
+
+    def start(self) -> str:
+        return _place(self.file, self.line)
+
+    def locate(self, field: str = "") -> str:
+        """`file:line` of a field. The first call for a file parses it again."""
+        line = self._lines.find(self._index, f"{self._path}.{field}") if self._lines else 0
+        return _place(self.file, line or self.line)
+
+
+def _place(file: str, line: int) -> str:
+    return f"{file}:{line}" if line else file
+
+
+def parse(files: Iterable[ManifestFile]) -> list[Document]:
+    documents: list[Document] = []
+    errors = []
+    for file in files:
+        try:
+            documents += _documents(file)
+        except DecodingError as error:
+            errors.append(sentence(_place(file.name, error.line), str(error)))
+    if errors:
+        raise ManifestError(errors)
+    return documents
+
+
+def _documents(file: ManifestFile) -> Iterator[Document]:
+    lines = _Lines(file.content)
+    starts: dict[int, int] = {}
+    if file.name.lower().endswith(".json"):
+        values = [decode_json(file.content)]
+    else:
+        reader = YamlReader(file.content)
+        values, starts = reader.documents(), reader.lines
+
+    def objects(value: Any, index: int, path: str, implied: Json) -> Iterator[Document]:
+        if not isinstance(value, dict):
+            cause = f"expected an object with apiVersion and kind, found {quoted(value)}"
+            raise DecodingError(lines.find(index, path), cause)
+        kind, items = value.get("kind"), value.get("items", False)
+        if not (isinstance(kind, str) and kind.endswith("List") and isinstance(items, list | None)):
+            body = implied | value if implied else value
+            yield Document(body, file.name, starts.get(id(value), 0), lines, index, path)
+            return
+        # The items of a NodeList, as the API server sends it, don't repeat their kind.
+        implied = {"apiVersion": value.get("apiVersion"), "kind": kind[:-4]} if kind[:-4] else {}
+        for position, item in enumerate(items or ()):
+            yield from objects(item, index, f"{path}.items[{position}]", implied)
+
+    for index, value in enumerate(values):
+        if value is not None:
+            yield from objects(value, index, "", {})

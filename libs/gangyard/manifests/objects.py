@@ -1,0 +1,145 @@
+"""Translates one object of any kind that Gangyard reads."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gangyard.manifests import defaults as sources
+from gangyard.manifests import limits, nodes, policies, queues, workloads
+from gangyard.manifests.defaults import Defaults, DefaultsSource
+from gangyard.manifests.findings import Findings, Rigour, closest, quoted
+from gangyard.manifests.jobs import JOB_KINDS, read_job
+from gangyard.manifests.kinds import (
+    DEFAULT_NAMESPACE,
+    KINDS,
+    V1BETA1,
+    Json,
+    Kind,
+    ObjectRef,
+    concerns_scheduling,
+    group_of,
+)
+from gangyard.manifests.metadata import Object, check_metadata
+from gangyard.manifests.shapes import conform, shaped
+from gangyard.manifests.versions import upgrade
+from gangyard.model.queues import Policy
+from gangyard.model.topology import LabelTree, Node
+from gangyard.model.workloads import Submission
+
+Translated = Policy | Node | LabelTree | Submission | DefaultsSource
+
+SUBMITTED_KINDS = frozenset(("Workload", *JOB_KINDS))
+
+_READERS: dict[str, tuple[type[Object], Callable[[Any, Findings], Translated]]] = {
+    "ResourceFlavor": (policies.FlavorShape, policies.read_flavor),
+    "AdmissionCheck": (policies.CheckShape, policies.read_check),
+    "Namespace": (policies.NamespaceShape, policies.read_namespace),
+    "ClusterQueue": (queues.ClusterQueueShape, queues.read_cluster_queue),
+    "Cohort": (queues.CohortShape, queues.read_cohort),
+    "LocalQueue": (queues.LocalQueueShape, queues.read_local_queue),
+    "Node": (nodes.NodeShape, nodes.read_node),
+    "Topology": (nodes.TopologyShape, nodes.read_topology),
+    "WorkloadPriorityClass": (sources.WorkloadClassShape, sources.read_workload_class),
+    "PriorityClass": (sources.PodClassShape, sources.read_pod_class),
+    "RuntimeClass": (sources.RuntimeClassShape, sources.read_runtime_class),
+    "LimitRange": (limits.LimitRangeShape, limits.read_limit_range),
+}
+_SHAPES: dict[str, type[Object]] = {
+    "Workload": workloads.WorkloadShape,
+    **{kind: shape for kind, (shape, _) in _READERS.items()},
+    **{kind: job_kind.shape for kind, job_kind in JOB_KINDS.items()},
+}
+# The other kinds are spelt alike in both versions, as far as we read them.
+_V1BETA1_SHAPES: dict[str, type[Object]] = {
+    "ClusterQueue": queues.ClusterQueueV1beta1,
+    "AdmissionCheck": policies.CheckV1beta1,
+    "Workload": workloads.WorkloadV1beta1,
+}
+
+
+def translate_object(body: Json, defaults: Defaults) -> Translated:
+    """Translates an object from the API server or the store. Unknown fields are ignored."""
+    return _translate(body, defaults, Findings())
+
+
+def validate_object(body: Json) -> list[str]:
+    """Applies every rule that needs no other object. Raises, or returns the warnings."""
+    findings = Findings(Rigour.WEBHOOK)
+    _translate(body, Defaults(partial=True), findings)
+    return findings.warning_lines()
+
+
+def _translate(body: Json, defaults: Defaults, findings: Findings) -> Translated:
+    kind = identify(body, findings)
+    if kind is None and not findings.errors:
+        findings.error("kind", f"Gangyard does not read {body['kind']}")
+    value = read_object(kind, body, defaults, findings)[1] if kind else None
+    if findings.errors:
+        findings.raise_errors(str(ref_of(body)))
+    assert value is not None
+    return value
+
+
+def ref_of(body: Json) -> ObjectRef:
+    """Names the object as well as can be done, however malformed it is."""
+
+    def text(fields: Any, key: str) -> str:
+        value = fields.get(key) if isinstance(fields, dict) else None
+        return value if isinstance(value, str) else ""
+
+    kind, metadata = text(body, "kind"), body.get("metadata")
+    namespace = text(metadata, "namespace")
+    if kind in KINDS:
+        namespace = (namespace or DEFAULT_NAMESPACE) if KINDS[kind].namespaced else ""
+    return ObjectRef(
+        kind or "Object",
+        namespace,
+        text(metadata, "name") or text(metadata, "generateName") or "(unnamed)",
+    )
+
+
+def identify(body: Json, findings: Findings) -> Kind | None:
+    """The object's kind if we read it. If not, reports an error unless it is safe to skip."""
+    api_version, name = body.get("apiVersion"), body.get("kind")
+    if not (api_version and isinstance(api_version, str) and name and isinstance(name, str)):
+        for field in ("apiVersion", "kind"):
+            if not (body.get(field) and isinstance(body[field], str)):
+                findings.error(field, "is required, as text")
+        return None
+    kind = KINDS.get(name)
+    if kind and api_version in kind.api_versions:
+        return kind
+    group = group_of(api_version)
+    siblings = (each.kind for each in KINDS.values() if group_of(each.api_version) == group)
+    if kind is None and (meant := closest(name, siblings, 0.8)):
+        findings.error("kind", f"unknown kind; did you mean {meant}?")
+    elif concerns_scheduling(group, name) and not (kind and group == group_of(kind.api_version)):
+        findings.error("kind", f"Gangyard does not read {name} of {api_version} yet")
+    elif kind:
+        findings.error(
+            "apiVersion", f"must be {' or '.join(kind.api_versions)}, not {quoted(api_version)}"
+        )
+    return None
+
+
+def read_object(
+    kind: Kind, body: Json, defaults: Defaults, findings: Findings
+) -> tuple[Json, Translated | None]:
+    """The body without its nulls, and its value. The value counts only if there are no errors."""
+    name = kind.kind
+    old_shape = _V1BETA1_SHAPES.get(name) if body["apiVersion"] == V1BETA1 else None
+    if findings.strict or old_shape:
+        body = conform(body, old_shape or _SHAPES[name], findings)
+    current = body
+    if old_shape:
+        if findings.errors and shaped(body, old_shape, findings) is None:
+            return body, None
+        current = upgrade(body, findings)
+    shape = shaped(current, _SHAPES[name], findings)
+    if shape is None:
+        return body, None
+    check_metadata(shape.metadata, kind, name in SUBMITTED_KINDS, findings)
+    if name in JOB_KINDS:
+        return body, read_job(JOB_KINDS[name], shape, body, defaults, findings)
+    if isinstance(shape, workloads.WorkloadShape):
+        return body, workloads.read_workload(shape, defaults, findings)
+    return body, _READERS[name][1](shape, findings)

@@ -1,0 +1,126 @@
+"""A Workload's pod set, with its pods completed as the API server will complete them."""
+
+import msgspec
+
+from gangyard.manifests.defaults import Defaults
+from gangyard.manifests.findings import Findings, quoted
+from gangyard.manifests.limits import refusals, with_defaults
+from gangyard.manifests.metadata import SYNTHETIC_ANNOTATION
+from gangyard.manifests.pods import read_demand
+from gangyard.manifests.selectors import read_requirements, read_tolerations
+from gangyard.manifests.shapes import Count, Positive, Shape
+from gangyard.manifests.templates import (
+    REQUIRED,
+    CommonTopologyShape,
+    Template,
+    TemplateSpec,
+    TopologyShape,
+    read_topology_request,
+)
+from gangyard.manifests.unsupported import HARD, Gap, pod_set_gaps
+from gangyard.model.resources import parse_quantity
+from gangyard.model.selectors import NodeTerm
+from gangyard.model.workloads import PodSet
+
+NODE_TERMS = f"affinity.nodeAffinity.{REQUIRED}.nodeSelectorTerms"
+
+
+class _CommonPodSet(Shape):
+    template: Template
+    name: str = "main"
+    count: Count = 1
+    min_count: Positive | None = None
+
+
+class PodSetShape(_CommonPodSet):
+    topology_request: TopologyShape = msgspec.field(default_factory=TopologyShape)
+
+
+class PodSetV1beta1(_CommonPodSet):
+    topology_request: CommonTopologyShape | None = None
+
+
+def read_pod_set(
+    shape: PodSetShape, namespace: str, defaults: Defaults, field: str, findings: Findings
+) -> tuple[PodSet, list[Gap]]:
+    template, spec, path = shape.template, shape.template.spec, f"{field}.template.spec"
+    gaps = list(pod_set_gaps(template, msgspec.to_builtins(shape.topology_request), field))
+    if not spec.containers:
+        findings.broken_rule(f"{path}.containers", "needs at least one container")
+    demand = read_demand(spec, path, findings)
+    if findings.strict and not findings.errors:
+        _check_whole_devices(spec, path, findings)
+    node_selector, tolerations = spec.node_selector, read_tolerations(spec.tolerations)
+
+    if runtime := defaults.runtime_class(spec.runtime_class_name):
+        demand = demand._replace(overhead=demand.overhead or runtime.overhead)
+        for key, value in runtime.node_selector.items():
+            if node_selector.get(key, value) != value:
+                gaps.append(
+                    Gap(
+                        HARD,
+                        f"a selector that contradicts {runtime.ref}",
+                        f"{path}.nodeSelector[{key}]",
+                    )
+                )
+        node_selector = runtime.node_selector | node_selector
+        tolerations += tuple(each for each in runtime.tolerations if each not in tolerations)
+    elif spec.runtime_class_name and not defaults.partial:
+        findings.warn(
+            f"{path}.runtimeClassName",
+            f"RuntimeClass {quoted(spec.runtime_class_name)} is unknown: no overhead is counted",
+        )
+
+    if SYNTHETIC_ANNOTATION in template.metadata.annotations and len(demand.containers) == 1:
+        requests = demand.containers[0].requests
+    else:
+        ranges = defaults.limit_ranges(namespace)
+        demand = with_defaults(demand, ranges)
+        gaps += (Gap(HARD, cause, where) for where, cause in refusals(demand, ranges, path))
+        requests = demand.requests()
+
+    pod_set = PodSet(
+        name=shape.name,
+        count=shape.count,
+        requests=requests,
+        min_count=shape.min_count,
+        node_selector=node_selector,
+        node_affinity=_read_node_affinity(spec, path, findings),
+        tolerations=tolerations,
+        topology=read_topology_request(shape.topology_request, template, field, findings),
+        rank_label=shape.topology_request.pod_index_label,
+    )
+    return pod_set, gaps
+
+
+def _read_node_affinity(spec: TemplateSpec, field: str, findings: Findings) -> tuple[NodeTerm, ...]:
+    required = spec.affinity.node_affinity.required
+    if required is None:
+        return ()
+    if not required.node_selector_terms:
+        findings.error(f"{field}.{NODE_TERMS}", "needs at least one term")
+    return tuple(
+        NodeTerm(read_requirements(term.match_expressions), read_requirements(term.match_fields))
+        for term in required.node_selector_terms
+    )
+
+
+def _check_whole_devices(spec: TemplateSpec, field: str, findings: Findings) -> None:
+    """Kubernetes refuses half a GPU, which would otherwise be rounded up without a word."""
+    for group, containers in (
+        ("initContainers", spec.init_containers),
+        ("containers", spec.containers),
+    ):
+        for index, container in enumerate(containers):
+            resources = container.resources
+            for side, quantities in (
+                ("requests", resources.requests),
+                ("limits", resources.limits),
+            ):
+                for name, quantity in quantities.items():
+                    extended = "/" in name and "kubernetes.io/" not in name
+                    if extended and parse_quantity(str(quantity)).denominator != 1:
+                        findings.error(
+                            f"{field}.{group}[{index}].resources.{side}[{name}]",
+                            f"must be a whole number, not {quantity}",
+                        )

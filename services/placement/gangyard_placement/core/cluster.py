@@ -1,0 +1,140 @@
+"""The nodes and trees as topology last told them, and what is derived from them on demand."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache, partial
+from typing import NamedTuple, TypeVar
+
+from gangyard.model.topology import Node, Supernode, TopologyUpdate, Tree
+from gangyard.model.workloads import PodSet, TopologyRequest
+from gangyard_placement.core.eligibility import Constraint, Eligible, eligible_nodes
+from gangyard_placement.core.layout import Layout
+from gangyard_placement.core.nodes import NodeTable, NodeTraits
+from gangyard_placement.core.shapes import Shape, by_weight, demand_of
+
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+
+_CACHED_CONSTRAINTS = 256
+_CACHED_SHAPES = 1024
+_ANYWHERE = TopologyRequest()
+
+
+class Reshaping(NamedTuple):
+    """`changed` names the nodes that are new, different or gone; `grown`, those that hold more."""
+
+    changed: set[str]
+    grown: set[str]
+    trees_changed: bool
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.tree_names: tuple[str, ...] = ()
+        self._trees: dict[str, Tree] = {}
+        self._supernodes: dict[tuple[str, str], Supernode] = {}
+        self._layouts: dict[str, Layout] = {}
+
+    def apply(self, update: TopologyUpdate) -> Reshaping:
+        whole = update.snapshot
+        nodes = {node.name: node for node in update.nodes}
+        trees = {tree.name: tree for tree in update.trees}
+        supernodes = {(s.tree, s.name): s for s in update.supernodes}
+        old_nodes = _merge(self.nodes, nodes, update.removed_nodes, whole)
+        old_trees = _merge(self._trees, trees, update.removed_trees, whole)
+        dropped = [*update.removed_supernodes]
+        if update.removed_trees:
+            dropped += [key for key in self._supernodes if key[0] not in self._trees]
+        old_supernodes = _merge(self._supernodes, supernodes, dropped, whole)
+        self.tree_names = tuple(sorted(self._trees))
+
+        grown, resized = set(), False
+        for name, old in old_nodes.items():
+            new = self.nodes.get(name)
+            resized |= not (old and new and old.allocatable == new.allocatable)
+            had = old.allocatable if old and _usable(old) else {}
+            if new and _usable(new) and any(n > had.get(r, 0) for r, n in new.allocatable.items()):
+                grown.add(name)
+        trees_changed = bool(old_trees or old_supernodes)
+        if resized:
+            vars(self).pop("table", None)
+        if resized or trees_changed:
+            self._layouts.clear()
+        if old_nodes:
+            vars(self).pop("_eligible", None)
+        if old_nodes or trees_changed:
+            vars(self).pop("_shape", None)
+        return Reshaping(set(old_nodes), grown, trees_changed)
+
+    @cached_property
+    def table(self) -> NodeTable:
+        return NodeTable(self.nodes)
+
+    def shape_of(self, pod_set: PodSet) -> Shape:
+        constraint = Constraint(
+            tuple(pod_set.node_selector.items()), pod_set.node_affinity, pod_set.tolerations
+        )
+        return self._shape(tuple(pod_set.requests.items()), constraint, pod_set.topology)
+
+    @cached_property
+    def _eligible(self) -> Callable[[Constraint], Eligible]:
+        traits = NodeTraits([self.nodes[name] for name in self.table.names])
+        return lru_cache(_CACHED_CONSTRAINTS)(partial(eligible_nodes, traits))
+
+    @cached_property
+    def _shape(self) -> Callable[..., Shape]:
+        return lru_cache(_CACHED_SHAPES)(self._resolve)
+
+    def _resolve(
+        self,
+        requests: tuple[tuple[str, int], ...],
+        constraint: Constraint,
+        topology: TopologyRequest | None,
+    ) -> Shape:
+        topology = topology or _ANYWHERE
+        demand = demand_of(dict(requests))
+        demand = {resource: demand[resource] for resource in sorted(demand, key=by_weight)}
+        eligible = self._eligible(constraint)
+        shape = partial(Shape, self.table, demand)
+        tier, tree = topology.tier, topology.tree
+        if tree not in self._trees and (tree or tier not in (None, 0)):
+            cause = f"there is no tree {tree!r}" if tree else f"no tree is named for tier {tier!r}"
+            known = f"the trees are {', '.join(self.tree_names)}" if self._trees else "none exists"
+            return shape(eligible, problem=f"{cause}; {known}")
+        if tier is None:
+            return shape(
+                eligible, self._layout(tree or self.tree_names[0]) if self._trees else None
+            )
+        layout = self._layout(tree)
+        level = layout.level_of(tier)
+        if level is None:
+            problem = f"tree {tree} has no tier {tier!r}; its tiers are {layout.describe_tiers()}"
+            return shape(eligible, problem=problem)
+        if not topology.required:
+            return shape(eligible, layout, compact=True)
+        members = eligible.only(layout.members, f"outside tree {tree}")
+        return shape(members, layout, compact=True, bound=level)
+
+    def _layout(self, tree: str) -> Layout:
+        """Without a name, a tree of single nodes."""
+        if tree not in self._layouts:
+            supernodes = {s.name: s for s in self._supernodes.values() if s.tree == tree}
+            self._layouts[tree] = Layout(
+                self.table, self._trees.get(tree, Tree("", ())), supernodes
+            )
+        return self._layouts[tree]
+
+
+def _usable(node: Node) -> bool:
+    return node.ready and not node.unschedulable
+
+
+def _merge(
+    items: dict[Key, Item], listed: dict[Key, Item], removed: Iterable[Key], whole: bool
+) -> dict[Key, Item | None]:
+    """Updates `items`, and returns the former value of each one that really changed."""
+    gone = (items.keys() if whole else set(removed)) - listed.keys()
+    former: dict[Key, Item | None] = {key: items.pop(key) for key in gone if key in items}
+    former |= {key: items.get(key) for key, item in listed.items() if items.get(key) != item}
+    items.update(listed)
+    return former

@@ -1,0 +1,73 @@
+"""Recounts from the reservations and the pods, so that drift in the running totals shows."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from gangyard.errors import InvariantError
+from gangyard.model.placement import ReservationId
+from gangyard_placement.core.binder import Binder
+from gangyard_placement.core.cluster import Cluster
+from gangyard_placement.core.holds import Hold
+from gangyard_placement.core.ledger import Ledger
+from gangyard_placement.core.shapes import demand_of
+
+
+def check_invariants(
+    cluster: Cluster,
+    ledger: Ledger,
+    holds: Mapping[ReservationId, Hold],
+    binder: Binder,
+    damaged: Mapping[ReservationId, object],
+) -> None:
+    recount: Counter[tuple[str, str]] = Counter()
+    for hold in holds.values():
+        for pod_set in hold.gang.pod_sets:
+            for node in hold.assignment.get(pod_set.name, ()):
+                _add(recount, node, demand_of(pod_set.requests))
+                if node not in cluster.nodes and hold.gang.id not in damaged:
+                    raise InvariantError(f"{hold.gang.id} has lost {node}, but is not damaged")
+    _add_pods(recount, holds, binder)
+    charged = {(node, r): n for r, used in ledger.used.items() for node, n in used.items()}
+    if difference := charged.items() ^ recount.items():
+        raise InvariantError(f"the ledger and a recount differ in {sorted(difference)[:6]}")
+    if cluster.table.names != sorted(cluster.nodes):
+        raise InvariantError("the node table is out of date")
+    for resource, column in ledger.room(cluster.table).items():
+        for name, free in zip(cluster.table.names, column.tolist(), strict=True):
+            left = cluster.nodes[name].allocatable.get(resource, 0) - recount[name, resource]
+            if free != max(0, left):
+                raise InvariantError(f"{name} shows {free} {resource} free, but has {left}")
+    if stale := damaged.keys() - holds.keys():
+        raise InvariantError(f"damage has outlived {sorted(stale)}")
+
+
+def _add_pods(
+    recount: Counter[tuple[str, str]], holds: Mapping[ReservationId, Hold], binder: Binder
+) -> None:
+    taken = set()
+    for occupant in binder.occupants.values():
+        pod, rank = occupant.pod, occupant.rank
+        demand = Counter(demand_of(pod.requests))
+        if pod.node not in ("", occupant.node):
+            raise InvariantError(f"pod {pod.name} is on {pod.node}, not {occupant.node!r}")
+        if rank is not None:
+            hold = holds.get(pod.claim.reservation) if pod.claim else None
+            if not (pod.claim and hold and hold.gang.namespace == pod.claim.namespace):
+                raise InvariantError(f"pod {pod.name} has a slot in no reservation of its own")
+            if occupant.node not in ("", hold.assignment[pod.claim.pod_set][rank]):
+                raise InvariantError(f"pod {pod.name} has a slot on another node")
+            if (pod.claim, rank) in taken:
+                raise InvariantError(f"pod {pod.name} shares slot {rank}")
+            taken.add((pod.claim, rank))
+            pod_set = next(s for s in hold.gang.pod_sets if s.name == pod.claim.pod_set)
+            demand -= Counter(demand_of(pod_set.requests))
+        if occupant.node:
+            _add(recount, occupant.node, demand)
+    for claim, slots in binder.slots.items():
+        if list(slots.free) != [r for r in range(len(slots.nodes)) if (claim, r) not in taken]:
+            raise InvariantError(f"the free slots of {claim} differ from a recount")
+
+
+def _add(recount: Counter[tuple[str, str]], node: str, demand: Mapping[str, int]) -> None:
+    for resource, amount in demand.items():
+        recount[node, resource] += amount

@@ -1,0 +1,71 @@
+"""What is charged to each node."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from gangyard.model.resources import Resources
+from gangyard_placement.core.nodes import NodeTable, Room
+
+# Per resource, the amount on each node. No amount is zero.
+Usage = Mapping[str, Mapping[str, int]]
+
+
+class Ledger:
+    """Charges are exact integers kept by node name: they may overcommit a node, pass 64 bits, or
+    name a node that doesn't exist. The arrays that the search reads mirror them, floored at zero.
+    """
+
+    def __init__(self) -> None:
+        self.used: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        self._table = NodeTable({})
+        self._room: Room = {}
+
+    def charge(self, demand: Resources, pods_on: Mapping[str, int], sign: int = 1) -> None:
+        row_of = self._table.row_of
+        for resource, amount in demand.items():
+            used, free = self.used[resource], self._room.get(resource)
+            capacity = self._table.capacity.get(resource, [])
+            step = sign * amount
+            for node, pods in pods_on.items():
+                if total := used.get(node, 0) + step * pods:
+                    used[node] = total
+                else:
+                    del used[node]
+                if free is not None and (row := row_of.get(node)) is not None:
+                    left = capacity[row] - total
+                    free[row] = left if left > 0 else 0
+
+    def room(self, table: NodeTable) -> Room:
+        """Follows later charges. Callers must not change it."""
+        if table is not self._table:
+            self._table = table
+            self._room = {
+                resource: np.array(
+                    [n if n > 0 else 0 for n in self.balances(table, resource)], np.int64
+                )
+                for resource in table.capacity
+            }
+        return self._room
+
+    def balances(self, table: NodeTable, resource: str) -> list[int]:
+        """What is free, by row; negative on an overcommitted node."""
+        used = self.used.get(resource, {})
+        capacity = table.capacity.get(resource) or [0] * len(table.names)
+        return [n - used.get(name, 0) for name, n in zip(table.names, capacity, strict=True)]
+
+    def snapshot(self, nodes: Collection[str] | None = None) -> Usage:
+        return {
+            resource: dict(used) if nodes is None else {n: used[n] for n in nodes if n in used}
+            for resource, used in self.used.items()
+        }
+
+    def relieved_since(self, snapshot: Usage) -> set[str]:
+        """The nodes that are charged less of something than they were."""
+        return {
+            node
+            for resource, before in snapshot.items()
+            for node, amount in before.items()
+            if self.used[resource].get(node, 0) < amount
+        }

@@ -30,14 +30,15 @@ def _best_fit(shape: Shape, count: int, room: Room, fit: Ints) -> Ints | None:
     criteria = _node_criteria(shape, room, fit)
     if count == 1:
         return _best(rows, criteria)
-    rows = _ranked(rows, criteria)[:count]
-    rows = rows.repeat(np.minimum(fit[rows], _still_needed(fit[rows], count)))
+    rows = _fill(_ranked(rows, criteria)[:count], fit, count)
     return _in_tree_order(rows, shape.layout) if shape.layout else np.sort(rows)
 
 
-def _still_needed(fit: Ints, count: int) -> Ints:
-    """For each node in turn, the pods that the nodes before it leave over."""
-    return np.maximum(count - fit.cumsum() + fit, 0)
+def _fill(rows: Ints, fit: Ints, count: int) -> Ints:
+    """Gives each node in turn all it has room for, until no pod is left. One row per pod."""
+    sizes = fit[rows]
+    left = count - sizes.cumsum() + sizes
+    return rows.repeat(np.maximum(np.minimum(sizes, left), 0))
 
 
 def _compact(shape: Shape, layout: Layout, count: int, room: Room, fit: Ints) -> Ints | None:
@@ -76,9 +77,7 @@ class _Descent:
         criteria = _node_criteria(self._shape, self._room, fit, self.sums)
         if len(sufficient := rows[fit[rows] >= self._count]):
             return _best(sufficient, criteria).repeat(self._count)
-        rows = self._fewest(rows, fit, criteria)
-        rows = rows.repeat(np.minimum(fit[rows], _still_needed(fit[rows], self._count)))
-        return _in_tree_order(rows, layout)
+        return _in_tree_order(_fill(self._fewest(rows, fit, criteria), fit, self._count), layout)
 
     def _domain_criteria(self, level: int) -> Criteria:
         ancestors = None

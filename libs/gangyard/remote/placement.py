@@ -1,0 +1,87 @@
+"""The placement service of another process."""
+
+from collections.abc import AsyncIterator
+
+from gangyard.errors import UnavailableError
+from gangyard.model.placement import (
+    CapacityChange,
+    Commit,
+    Fence,
+    Fits,
+    PlacementAnswer,
+    Release,
+    Reserve,
+    Sync,
+    WhatIf,
+)
+from gangyard.model.reasons import NoRoom
+from gangyard.placement.v1 import placement_pb2 as pb
+from gangyard.placement.v1.placement_pb2_grpc import PlacementServiceStub
+from gangyard.runtime.rpc import open_channel, translated_errors
+from gangyard.wire import placement as wire
+
+_CALL_SECONDS = 5.0
+# A deadline that a large call can never meet would have it repeated for ever.
+_SECONDS_PER_GANG = 0.002
+
+
+class RemotePlacement:
+    """A PlacementPort over gRPC. Create it inside the event loop that will use it."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._channel = open_channel(address)
+        self._stub = PlacementServiceStub(self._channel)
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def sync(self, admission_epoch: int, call: Sync) -> tuple[int, CapacityChange]:
+        request = pb.SyncRequest(
+            admission_epoch=admission_epoch,
+            reservations=map(wire.encode_reservation, call.reservations),
+        )
+        with translated_errors(self._address):
+            reply = await self._stub.Sync(request, timeout=_deadline(len(call.reservations)))
+        return reply.placement_epoch, wire.decode_change(reply.change)
+
+    async def change(self, fence: Fence, call: Reserve | Commit | Release) -> PlacementAnswer:
+        stub, stamp = self._stub, wire.encode_fence(fence)
+        with translated_errors(self._address):
+            match call:
+                case Reserve(gangs, replacing):
+                    request = pb.ReserveRequest(
+                        fence=stamp,
+                        gangs=map(wire.encode_gang, gangs),
+                        replacing=wire.encode_ids(replacing),
+                    )
+                    reply = await stub.Reserve(request, timeout=_deadline(len(gangs)))
+                    return list(map(wire.decode_verdict, reply.verdicts))
+                case Commit(ids):
+                    commit = pb.CommitRequest(fence=stamp, ids=wire.encode_ids(ids))
+                    await stub.Commit(commit, timeout=_deadline(len(ids)))
+                    return None
+                case Release(ids):
+                    release = pb.ReleaseRequest(fence=stamp, ids=wire.encode_ids(ids))
+                    released = await stub.Release(release, timeout=_deadline(len(ids)))
+                    return wire.decode_change(released.change)
+
+    async def what_if(self, call: WhatIf) -> Fits | NoRoom:
+        request, timeout = wire.encode_what_if(call), _deadline(len(call.candidates))
+        with translated_errors(self._address):
+            return wire.decode_forecast(await self._stub.WhatIf(request, timeout=timeout))
+
+    async def watch_capacity(self) -> AsyncIterator[CapacityChange]:
+        """Raises UnavailableError, instead of waiting, while placement is down or starting."""
+        call = self._stub.WatchCapacity(pb.WatchCapacityRequest())
+        try:
+            with translated_errors(self._address):
+                async for reply in call:
+                    yield wire.decode_change(reply.change)
+        finally:
+            call.cancel()
+        raise UnavailableError(f"the placement service at {self._address} ended the watch")
+
+
+def _deadline(gangs: int) -> float:
+    return _CALL_SECONDS + gangs * _SECONDS_PER_GANG

@@ -1,0 +1,155 @@
+"""Feeds the core with topology, pods and calls, and carries out what it decides."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+
+import grpc
+import structlog
+
+from gangyard.errors import GangyardError
+from gangyard.kube.client import Kube, api_path
+from gangyard.kube.informer import Informer
+from gangyard.model.placement import (
+    Assignment,
+    CapacityChange,
+    Commit,
+    Fence,
+    Fits,
+    PlacementAnswer,
+    Release,
+    Reserve,
+    Sync,
+    WhatIf,
+)
+from gangyard.model.reasons import NoRoom
+from gangyard.placement.v1 import placement_pb2 as pb
+from gangyard.placement.v1.placement_pb2_grpc import add_PlacementServiceServicer_to_server
+from gangyard.ports import TopologyPort
+from gangyard.runtime.clock import new_epoch
+from gangyard.runtime.feed import Feed
+from gangyard.runtime.telemetry import workload_span
+from gangyard_placement.core.fence import FenceKeeper
+from gangyard_placement.core.placement import PlacementCore
+from gangyard_placement.core.pods import Bind
+from gangyard_placement.shell.binding import bind_pod
+from gangyard_placement.shell.pods import UNFINISHED, KubePod, read_pod
+from gangyard_placement.shell.servicer import Servicer
+
+log = structlog.get_logger()
+
+_CHANGES_KEPT = 4096
+_RETRY_SECONDS = 0.5
+
+
+class PlacementService:
+    """A Service and a PlacementPort. Without `kube` there are no pods, only reservations."""
+
+    name = pb.DESCRIPTOR.services_by_name["PlacementService"].full_name
+
+    def __init__(self, topology: TopologyPort, kube: Kube | None = None) -> None:
+        self.ready = asyncio.Event()
+        self.core = PlacementCore()
+        self._topology = topology
+        self._kube = kube
+        self._fences = FenceKeeper(new_epoch())
+        self._changes: Feed[CapacityChange] = Feed(_CHANGES_KEPT)
+        self._has_topology = asyncio.Event()
+        # Set after each event. A burst of them is then published as one change.
+        self._stirred = asyncio.Event()
+
+    def register(self, server: grpc.aio.Server) -> None:
+        add_PlacementServiceServicer_to_server(Servicer(self), server)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._follow_topology())
+            if self._kube:
+                path, params = api_path("v1", "pods"), {"fieldSelector": UNFINISHED}
+                pods = Informer(self._kube, path, KubePod, self._on_pod, params=params)
+                group.create_task(pods.run())
+                await pods.synced.wait()
+            await self._has_topology.wait()
+            self.ready.set()
+            while True:
+                await self._stirred.wait()
+                self._stirred.clear()
+                self._publish()
+                for bind in self.core.take_binds():
+                    group.create_task(self._bind(bind))
+
+    async def sync(self, admission_epoch: int, call: Sync) -> tuple[int, CapacityChange]:
+        await self.ready.wait()
+        epoch = self._fences.sync(admission_epoch)
+        log.info("synced", admission_epoch=admission_epoch, reservations=len(call.reservations))
+        self._stirred.set()
+        return epoch, self.core.sync(call)
+
+    async def change(self, fence: Fence, call: Reserve | Commit | Release) -> PlacementAnswer:
+        await self.ready.wait()
+        self._fences.admit(fence)
+        self._stirred.set()
+        return self._reserve(call) if isinstance(call, Reserve) else self.core.handle(call)
+
+    async def what_if(self, call: WhatIf) -> Fits | NoRoom:
+        await self.ready.wait()
+        return self.core.what_if(call)
+
+    async def watch_capacity(self) -> AsyncIterator[CapacityChange]:
+        await self.ready.wait()
+        # What is pending goes out first, or this watcher would hear of its damage twice.
+        self._publish()
+        start = self._changes.revision
+        yield self.core.overview()
+        async for _, change in self._changes.follow(start):
+            yield change
+
+    def _reserve(self, call: Reserve) -> list[Assignment | NoRoom]:
+        with ExitStack() as stack:
+            spans = {
+                position: stack.enter_context(
+                    workload_span(gang.trace, "placement.reserve", reservation=str(gang.id))
+                )
+                for position, gang in enumerate(call.gangs)
+                if gang.trace
+            }
+            verdicts = self.core.reserve(call)
+            for position, span in spans.items():
+                placed = position < len(verdicts) and not isinstance(verdicts[position], NoRoom)
+                span.set_attribute("gangyard.placed", placed)
+        return verdicts
+
+    def _publish(self) -> None:
+        if change := self.core.take_capacity_change():
+            self._changes.publish(change)
+
+    async def _follow_topology(self) -> None:
+        complaint = ""
+        while True:
+            try:
+                async for update in self._topology.watch():
+                    self.core.update_topology(update)
+                    self._has_topology.set()
+                    self._stirred.set()
+                    complaint = ""
+            except GangyardError as error:
+                if str(error) != complaint:
+                    complaint = str(error)
+                    log.warning("can't follow the topology", error=complaint)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    def _on_pod(self, old: KubePod | None, new: KubePod | None) -> None:
+        if new == old:
+            return
+        if new:
+            self.core.update_pod(read_pod(new))
+        elif old:
+            self.core.remove_pod(old.metadata.uid)
+        self._stirred.set()
+
+    async def _bind(self, bind: Bind) -> None:
+        assert self._kube is not None
+        refusal = await bind_pod(self._kube, bind, self.core.is_binding)
+        if refusal is not None:
+            self.core.bind_refused(bind.uid, refusal)
+            self._stirred.set()

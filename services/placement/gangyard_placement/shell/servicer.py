@@ -1,0 +1,55 @@
+"""Placement's gRPC methods."""
+
+from collections.abc import AsyncIterator
+from typing import Any, cast
+
+from gangyard.model.placement import Assignment, CapacityChange, Commit, Release, Reserve, Sync
+from gangyard.model.reasons import NoRoom
+from gangyard.placement.v1 import placement_pb2 as pb
+from gangyard.placement.v1.placement_pb2_grpc import PlacementServiceServicer
+from gangyard.ports import PlacementPort
+from gangyard.wire import placement as wire
+
+
+class Servicer(PlacementServiceServicer):
+    """A request is decoded whole first, so a bad one changes nothing, not even the sequence."""
+
+    def __init__(self, placement: PlacementPort) -> None:
+        self._placement = placement
+
+    async def Sync(self, request: pb.SyncRequest, context: Any) -> pb.SyncResponse:
+        reservations = tuple(
+            wire.decode_reservation(message, f"reservations[{index}]")
+            for index, message in enumerate(request.reservations)
+        )
+        epoch, change = await self._placement.sync(request.admission_epoch, Sync(reservations))
+        return pb.SyncResponse(placement_epoch=epoch, change=wire.encode_change(change))
+
+    async def Reserve(self, request: pb.ReserveRequest, context: Any) -> pb.ReserveResponse:
+        gangs = tuple(
+            wire.decode_gang(message, f"gangs[{index}]")
+            for index, message in enumerate(request.gangs)
+        )
+        call = Reserve(gangs, wire.decode_ids(request.replacing))
+        answer = await self._placement.change(wire.decode_fence(request.fence), call)
+        verdicts = cast(list[Assignment | NoRoom], answer)
+        return pb.ReserveResponse(verdicts=map(wire.encode_verdict, verdicts))
+
+    async def Commit(self, request: pb.CommitRequest, context: Any) -> pb.CommitResponse:
+        call = Commit(wire.decode_ids(request.ids))
+        await self._placement.change(wire.decode_fence(request.fence), call)
+        return pb.CommitResponse()
+
+    async def Release(self, request: pb.ReleaseRequest, context: Any) -> pb.ReleaseResponse:
+        call = Release(wire.decode_ids(request.ids))
+        answer = await self._placement.change(wire.decode_fence(request.fence), call)
+        return pb.ReleaseResponse(change=wire.encode_change(cast(CapacityChange, answer)))
+
+    async def WhatIf(self, request: pb.WhatIfRequest, context: Any) -> pb.WhatIfResponse:
+        return wire.encode_forecast(await self._placement.what_if(wire.decode_what_if(request)))
+
+    async def WatchCapacity(
+        self, request: pb.WatchCapacityRequest, context: Any
+    ) -> AsyncIterator[pb.WatchCapacityResponse]:
+        async for change in self._placement.watch_capacity():
+            yield pb.WatchCapacityResponse(change=wire.encode_change(change))

@@ -1,0 +1,141 @@
+"""The embedded source: Nodes and Topologies that were applied as manifests."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import structlog
+
+from gangyard.common.v1.common_pb2 import AppliedObject, ObjectReference
+from gangyard.errors import InvalidInputError, NotFoundError
+from gangyard.manifests import (
+    Bundle,
+    Defaults,
+    Document,
+    Json,
+    ManifestError,
+    ManifestFile,
+    find_kind,
+    parse,
+    translate,
+)
+from gangyard.manifests.findings import closest, quoted, sentence
+from gangyard.manifests.objects import ref_of
+from gangyard.runtime.paging import MAX_PAGE_SIZE
+from gangyard_topology.shell.publisher import NODE, TOPOLOGY, Publisher
+from gangyard_topology.shell.store import ObjectStore
+
+log = structlog.get_logger()
+
+# As in etcd. It keeps every page, and every part of an update, within a client's 4 MiB.
+MAX_OBJECT_BYTES = 3 * 2**19
+
+_KINDS = (NODE, TOPOLOGY)
+_REFUSAL = "the topology service holds only Nodes and Topologies"
+
+
+class _Checked(NamedTuple):
+    bundle: Bundle
+    texts: list[str]  # Each entry's JSON.
+
+
+class AppliedObjects:
+    """A change is durable before it is published, and published before it is acknowledged."""
+
+    def __init__(self, publisher: Publisher, data_dir: Path, files: Sequence[ManifestFile]) -> None:
+        self._publisher = publisher
+        self._files = files
+        self._store = ObjectStore(data_dir / "topology.db")
+        self._writing = asyncio.Lock()
+
+    async def run(self, on_loaded: Callable[[], None]) -> None:
+        try:
+            await self._load()
+            on_loaded()
+            await asyncio.Event().wait()
+        finally:
+            await self._store.close()
+
+    async def apply(self, documents: Sequence[Document]) -> tuple[list[AppliedObject], list[str]]:
+        """Returns the warnings too."""
+        if foreign := [d for d in documents if d.body.get("kind") not in _KINDS]:
+            raise ManifestError(
+                [sentence(d.start(), str(ref_of(d.body)), "kind", _REFUSAL) for d in foreign]
+            )
+        checked = await asyncio.to_thread(_check, documents)
+        # A caller that hangs up must not leave a change stored but unpublished.
+        return await asyncio.shield(self._put(checked)), checked.bundle.warnings
+
+    async def delete(self, kind: str, name: str) -> None:
+        await asyncio.shield(self._delete(_own_kind(kind), name))
+
+    async def page(self, kind: str, size: int, token: str) -> tuple[list[str], str]:
+        return await self._store.page(_own_kind(kind), size, token)
+
+    async def bodies(self, kind: str) -> AsyncIterator[Json]:
+        token = ""
+        while True:
+            texts, token = await self.page(kind, MAX_PAGE_SIZE, token)
+            for text in texts:
+                yield msgspec.json.decode(text)
+            if not token:
+                return
+
+    async def _load(self) -> None:
+        files, self._files = self._files, ()
+        checked = await asyncio.to_thread(lambda: _check(list(filter(_is_ours, parse(files)))))
+        for warning in checked.bundle.warnings:
+            log.warning(warning)
+        await self._store.open()
+        for kind in _KINDS:
+            async for body in self.bodies(kind):
+                self._publisher.stage_accepted(body)
+        await self._put(checked)
+
+    async def _put(self, checked: _Checked) -> list[AppliedObject]:
+        refs = [entry.ref for entry in checked.bundle.entries]
+        async with self._writing:
+            actions = await self._store.put(list(zip(refs, checked.texts, strict=True)))
+            for entry in checked.bundle.entries:
+                self._publisher.stage(entry.ref.kind, entry.ref.name, entry.value)
+            self._publisher.publish()
+        return [
+            AppliedObject(object=ObjectReference(kind=ref.kind, name=ref.name), action=action)
+            for ref, action in zip(refs, actions, strict=True)
+        ]
+
+    async def _delete(self, kind: str, name: str) -> None:
+        async with self._writing:
+            if not await self._store.delete(kind, name):
+                raise NotFoundError(f"there is no {kind} {name!r}")
+            self._publisher.stage(kind, name, None)
+            self._publisher.publish()
+
+
+def _check(documents: Sequence[Document]) -> _Checked:
+    bundle = translate(documents, Defaults())
+    # With sorted keys, equal objects are equal texts.
+    encoded = [msgspec.json.encode(entry.body, order="sorted") for entry in bundle.entries]
+    if too_large := [
+        f"{entry.where()}: is {len(content):,} bytes as JSON; the limit is {MAX_OBJECT_BYTES:,}"
+        for entry, content in zip(bundle.entries, encoded, strict=True)
+        if len(content) > MAX_OBJECT_BYTES
+    ]:
+        raise ManifestError(too_large)
+    return _Checked(bundle, [content.decode() for content in encoded])
+
+
+def _is_ours(document: Document) -> bool:
+    """A missing or misspelt kind counts too, so that it is reported and not skipped."""
+    kind = document.body.get("kind")
+    return kind in _KINDS or not (kind and isinstance(kind, str)) or bool(closest(kind, _KINDS))
+
+
+def _own_kind(text: str) -> str:
+    with suppress(InvalidInputError):
+        if (kind := find_kind(text).kind) in _KINDS:
+            return kind
+    raise InvalidInputError(f"kind: {_REFUSAL}, not {quoted(text)}")

@@ -1,0 +1,83 @@
+"""The topology service: a source of nodes and trees, published in process and over gRPC."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+from typing import Protocol, Self
+
+import grpc
+
+from gangyard.common.v1.common_pb2 import AppliedObject
+from gangyard.errors import PreconditionError
+from gangyard.kube.client import Kube
+from gangyard.manifests import Document, Json, ManifestFile
+from gangyard.model.topology import TopologyUpdate
+from gangyard.runtime.clock import new_epoch
+from gangyard.topology.v1 import topology_pb2, topology_pb2_grpc
+from gangyard_topology.shell.applied import AppliedObjects
+from gangyard_topology.shell.cluster import ClusterObjects
+from gangyard_topology.shell.publisher import Publisher
+from gangyard_topology.shell.servicer import TopologyServicer
+
+
+class Source(Protocol):
+    async def run(self, on_loaded: Callable[[], None]) -> None:
+        """Stages all that exists, calls `on_loaded`, then publishes changes until cancelled."""
+
+
+class TopologyService:
+    """A `Service` and a `TopologyPort`. Nothing is read or opened before `run`."""
+
+    name: str = topology_pb2.DESCRIPTOR.services_by_name["TopologyService"].full_name
+
+    def __init__(self, publisher: Publisher, source: Source) -> None:
+        self.ready = asyncio.Event()
+        self._publisher = publisher
+        self._source = source
+
+    @classmethod
+    def embedded(cls, data_dir: Path, files: Sequence[ManifestFile] = ()) -> Self:
+        """Applies the Nodes and Topologies in `files` at the start, and skips other kinds."""
+        publisher = Publisher(new_epoch())
+        return cls(publisher, AppliedObjects(publisher, data_dir, files))
+
+    @classmethod
+    def kubernetes(cls, kube: Kube) -> Self:
+        publisher = Publisher(new_epoch())
+        return cls(publisher, ClusterObjects(publisher, kube))
+
+    def register(self, server: grpc.aio.Server) -> None:
+        servicer = TopologyServicer(self._publisher, self._applied)
+        topology_pb2_grpc.add_TopologyServiceServicer_to_server(servicer, server)
+
+    async def run(self) -> None:
+        await self._source.run(self._open)
+
+    async def watch(self) -> AsyncIterator[TopologyUpdate]:
+        await self.ready.wait()
+        async for update in self._publisher.watch():
+            yield update
+
+    async def apply(self, objects: Sequence[Json]) -> list[AppliedObject]:
+        await self.ready.wait()
+        applied, _ = await self._applied().apply([Document(body) for body in objects])
+        return applied
+
+    async def delete(self, kind: str, name: str) -> None:
+        await self.ready.wait()
+        await self._applied().delete(kind, name)
+
+    async def objects(self, kind: str) -> list[Json]:
+        await self.ready.wait()
+        return [body async for body in self._applied().bodies(kind)]
+
+    def _open(self) -> None:
+        self._publisher.open()
+        self.ready.set()
+
+    def _applied(self) -> AppliedObjects:
+        if not isinstance(self._source, AppliedObjects):
+            raise PreconditionError(
+                "Nodes and Topologies come from the Kubernetes cluster here: use kubectl"
+            )
+        return self._source

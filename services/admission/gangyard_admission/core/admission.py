@@ -1,0 +1,219 @@
+"""The admission core: events in, decisions out.
+
+The shell reports each event through a method, runs `schedule`, and then writes `take_changes`.
+`schedule` and `explain` are dialogues: generators that yield calls for placement and are sent the
+answers. No event may be reported while one is suspended.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gangyard.model.placement import CapacityChange
+from gangyard.model.queues import Policy
+from gangyard.model.reasons import Reason
+from gangyard.model.reports import ClusterQueueReport, Explanation, LocalQueueReport, UsageHistory
+from gangyard.model.settings import Settings
+from gangyard.model.workloads import (
+    Check,
+    EvictionCause,
+    Outcome,
+    Readiness,
+    State,
+    Workload,
+    WorkloadSpec,
+)
+from gangyard_admission.core import explanations, invariants, reports
+from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.entry import LocalKey
+from gangyard_admission.core.lifecycle import Lifecycle
+from gangyard_admission.core.registry import Registry
+from gangyard_admission.core.scheduler import MAX_BATCH, Scheduler
+
+
+class AdmissionCore:
+    """Events about a workload that the core does not have are ignored."""
+
+    def __init__(self, settings: Settings, max_batch: int = MAX_BATCH) -> None:
+        self.settings = settings
+        self._registry = Registry(settings)
+        self._life = Lifecycle(self._registry)
+        self._scheduler = Scheduler(self._registry, self._life, max_batch)
+
+    # Time
+
+    def advance(self, now: int) -> None:
+        """Sets the clock, and acts on every deadline that has passed."""
+        self._life.advance(now)
+
+    def next_deadline(self) -> int | None:
+        """When `advance` may next have something to do."""
+        return self._life.next_deadline()
+
+    # Policy and capacity
+
+    def apply(self, policy: Policy) -> None:
+        self._registry.set_policy(policy, present=True)
+
+    def remove(self, policy: Policy) -> None:
+        self._registry.set_policy(policy, present=False)
+
+    def restore_history(self, key: LocalKey, history: UsageHistory) -> None:
+        self._registry.usage.histories[key] = history
+
+    def capacity_changed(self, change: CapacityChange) -> None:
+        self._life.capacity_changed(change)
+
+    def placement_lost(self) -> None:
+        """The next `schedule` starts with a sync."""
+        self._scheduler.synced = False
+
+    # Workloads
+
+    def add(self, workload: Workload) -> None:
+        """A new workload, or a stored one with its status. It is taken to be durable already.
+
+        After a restart, add all stored workloads before the first `schedule`, in any order.
+        """
+        self._life.add(workload)
+
+    def update(self, uid: str, spec: WorkloadSpec, labels: dict[str, str]) -> None:
+        """A workload that holds quota is evicted if its queue or its pod sets change."""
+        if entry := self._registry.entries.get(uid):
+            self._life.update(entry, spec, labels)
+
+    def finish(self, uid: str, outcome: Outcome) -> None:
+        if entry := self._registry.entries.get(uid):
+            self._life.finish(entry, outcome)
+
+    def delete(self, uid: str) -> None:
+        if entry := self._registry.entries.get(uid):
+            self._life.delete(entry)
+
+    def released(self, uid: str, attempt: int) -> None:
+        """Its owner says that nothing of this attempt runs any more. It waits again."""
+        entry = self._registry.entries.get(uid)
+        if entry and entry.queue and entry.record.status.attempt == attempt:
+            self._life.requeue(entry)
+
+    def evict(self, uid: str, cause: EvictionCause, message: str) -> None:
+        if entry := self._registry.entries.get(uid):
+            self._life.evict(entry, cause, message)
+
+    def set_check(self, uid: str, check: Check) -> None:
+        """An admission check's controller has answered."""
+        if entry := self._registry.entries.get(uid):
+            self._life.set_check(entry, check)
+
+    def set_pods_ready(self, uid: str, ready: bool) -> None:
+        entry = self._registry.entries.get(uid)
+        if entry is None or entry.record.status.state is not State.ADMITTED:
+            return
+        before = entry.record.status.readiness
+        if ready != (before is not None and before.ready):
+            self._registry.set_status(entry, readiness=Readiness(ready, self._registry.now))
+
+    def set_reclaimable(self, uid: str, counts: dict[str, int]) -> None:
+        """Per pod set, the pods that it no longer needs. These can't shrink while it has quota."""
+        entry = self._registry.entries.get(uid)
+        if entry is None:
+            return
+        before = entry.record.status.reclaimable
+        if entry.queue:
+            counts = before | {name: max(n, before.get(name, 0)) for name, n in counts.items()}
+        if counts != before:
+            self._registry.put(
+                entry, replace(entry.record, status=replace(entry.record.status, reclaimable=counts))
+            )
+
+    def renew_lease(self, uid: str) -> None:
+        if entry := self._registry.entries.get(uid):
+            self._registry.renew_lease(entry)
+
+    def recorded(self, workload: Workload) -> None:
+        """A record from `take_changes` is durable. Only now do binds and evictions follow."""
+        self._life.recorded(workload)
+
+    # Decisions
+
+    @property
+    def has_work(self) -> bool:
+        return self._scheduler.has_work
+
+    def schedule(self) -> Dialogue[None]:
+        """Decides for a bounded number of steps; run it again while `has_work`.
+
+        If placement fails, close the generator: it undoes what was not confirmed.
+        """
+        return self._scheduler.run()
+
+    def take_changes(self) -> list[Workload]:
+        """The latest record of each workload that changed. All must be made durable."""
+        changes, self._registry.changes = self._registry.changes, {}
+        return list(changes.values())
+
+    def take_changed_queues(self) -> tuple[set[str], set[LocalKey]]:
+        """The ClusterQueues and LocalQueues whose report or wait reasons may have changed."""
+        return self._registry.take_changed_queues()
+
+    def take_changed_histories(self) -> dict[LocalKey, UsageHistory]:
+        return self._registry.usage.take_changed()
+
+    # Questions
+
+    def get(self, uid: str) -> Workload | None:
+        entry = self._registry.entries.get(uid)
+        return entry.record if entry else None
+
+    def reasons(self, uid: str) -> tuple[Reason, ...]:
+        """Why it has not started, as of the last try. Cheap, and safe at any time."""
+        entry = self._registry.entries.get(uid)
+        return explanations.known_reasons(self._registry, entry) if entry else ()
+
+    def unstarted(self, key: LocalKey) -> Iterator[str]:
+        """The UIDs of a LocalQueue's workloads that are waiting or preempting."""
+        for entry in self._registry.by_local_queue.get(key, ()):
+            if entry.record.status.state in (State.WAITING, State.PREEMPTING):
+                yield entry.record.uid
+
+    def explain(self, uid: str) -> Dialogue[Explanation]:
+        """Works the reasons out afresh. Yields only WhatIf calls, and changes nothing."""
+        self._life.refresh()
+        return explanations.explain(self._registry, self._registry.entries[uid])
+
+    def cluster_queue_names(self) -> list[str]:
+        return sorted(self._registry.directory.cluster_queues)
+
+    def local_queue_keys(self) -> list[LocalKey]:
+        return sorted(self._registry.directory.local_queues)
+
+    def cluster_queue_report(self, name: str) -> ClusterQueueReport | None:
+        self._life.refresh()
+        return reports.cluster_queue_report(self._registry, name)
+
+    def local_queue_report(self, key: LocalKey) -> LocalQueueReport | None:
+        self._life.refresh()
+        return reports.local_queue_report(self._registry, key)
+
+    def cohort_shares(self) -> dict[str, int]:
+        """Each Cohort's weighted share; empty without fair sharing."""
+        self._life.refresh()
+        return reports.cohort_shares(self._registry)
+
+    def holders(self, *, cluster_queue: str = "", flavor: str = "") -> list[Workload]:
+        """The workloads that have quota in this ClusterQueue, or of this flavor."""
+        return [
+            entry.record
+            for entry in self._registry.holders
+            if (entry.queue and entry.queue.name == cluster_queue)
+            or any(pool[0] == flavor for pool in entry.usage)
+        ]
+
+    @property
+    def watchdog_rescues(self) -> int:
+        """How often a parked workload started only because the watchdog retried it."""
+        return self._registry.parking.rescues
+
+    def check_invariants(self) -> None:
+        self._life.refresh()
+        invariants.check(self._registry)

@@ -1,0 +1,121 @@
+"""Who is charged for what.
+
+The quota tree counts the cluster as it will be once all evictions are over: preemptors that
+still wait (they *claim*) are in it, and victims that still run (they *leave*) are not. Decisions
+are made on that view, so freed quota is already the preemptor's. A workload starts only if it
+also fits the cluster as it is now, so a victim's quota is not handed out until it has gone.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from gangyard_admission.core.entry import Entry, Tenure
+from gangyard_admission.core.queues import Queue
+from gangyard_admission.core.quota_tree import Pool, Usage
+
+
+def enter(entry: Entry, queue: Queue, usage: Usage, tenure: Tenure) -> None:
+    entry.queue, entry.usage, entry.tenure = queue, usage, tenure
+    family = queue.family
+    if tenure is Tenure.LEAVES:
+        family.leaving[entry] = None
+        return
+    queue.charge(usage)
+    queue.holders[entry] = None
+    family.priorities[entry.priority] += 1
+    if tenure is Tenure.CLAIMS:
+        family.claims[entry] = None
+
+
+def strike(entry: Entry) -> None:
+    """Undoes `enter`. The record's priority must not have changed in between."""
+    queue = queue_of(entry)
+    family = queue.family
+    if entry.tenure is Tenure.LEAVES:
+        del family.leaving[entry]
+        family.stuck.pop(entry, None)
+    else:
+        queue.charge(entry.usage, -1)
+        del queue.holders[entry]
+        family.claims.pop(entry, None)
+        family.priorities[entry.priority] -= 1
+        if not family.priorities[entry.priority]:
+            del family.priorities[entry.priority]
+    entry.queue, entry.usage, entry.tenure = None, {}, None
+
+
+def queue_of(entry: Entry) -> Queue:
+    assert entry.queue, f"{entry.record.key} holds no quota"
+    return entry.queue
+
+
+class Trial:
+    """Takes workloads off the books for the length of a `with` block."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.lifted: dict[Entry, None] = {}
+        for entry in entries:
+            self.lift(entry)
+
+    def __enter__(self) -> "Trial":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for entry in list(self.lifted):
+            self.put_back(entry)
+
+    def lift(self, entry: Entry) -> None:
+        queue = queue_of(entry)
+        queue.charge(entry.usage, -1)
+        queue.family.claims.pop(entry, None)
+        self.lifted[entry] = None
+
+    def put_back(self, entry: Entry) -> None:
+        queue = queue_of(entry)
+        queue.charge(entry.usage)
+        if entry.tenure is Tenure.CLAIMS:
+            queue.family.claims[entry] = None
+        del self.lifted[entry]
+
+
+@contextmanager
+def assuming(queue: Queue, usage: Usage, sign: int = 1) -> Iterator[None]:
+    queue.charge(usage, sign)
+    try:
+        yield
+    finally:
+        queue.charge(usage, -sign)
+
+
+@contextmanager
+def _before_claims_start(queue: Queue, still_running: Iterable[Entry]) -> Iterator[None]:
+    changes = [(e, -1) for e in queue.family.claims] + [(e, 1) for e in still_running]
+    for entry, sign in changes:
+        queue_of(entry).charge(entry.usage, sign)
+    try:
+        yield
+    finally:
+        for entry, sign in changes:
+            queue_of(entry).charge(entry.usage, -sign)
+
+
+def available(queue: Queue, pool: Pool) -> int:
+    """What a new workload may plan on. It can't count on a victim that is overdue."""
+    amount = queue.available(pool)
+    if not queue.family.stuck:
+        return amount
+    with _before_claims_start(queue, queue.family.stuck):
+        return min(amount, queue.available(pool))
+
+
+def fits(queue: Queue, usage: Usage) -> bool:
+    return all(amount <= available(queue, pool) for pool, amount in usage.items())
+
+
+def fits_now(queue: Queue, usage: Usage) -> bool:
+    with _before_claims_start(queue, queue.family.leaving):
+        return all(amount <= queue.available(pool) for pool, amount in usage.items())
+
+
+def can_start(queue: Queue, usage: Usage) -> bool:
+    return fits(queue, usage) and (not queue.family.leaving or fits_now(queue, usage))

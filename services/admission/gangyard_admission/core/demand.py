@@ -1,0 +1,172 @@
+"""What a workload asks of one queue: the quota per pod, and the flavors that could supply it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import msgspec
+from msgspec.structs import replace
+
+from gangyard.model.queues import ClusterQueue, Flavor
+from gangyard.model.reasons import Blocked, Obstacle
+from gangyard.model.resources import PODS, Resources, units_per_whole
+from gangyard.model.selectors import untolerated
+from gangyard.model.settings import Settings
+from gangyard.model.workloads import PodSet, Workload
+from gangyard_admission.core.directory import Directory
+
+_encode = msgspec.msgpack.Encoder(order="deterministic").encode
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """One choice of flavor: for one pod set, in one resource group.
+
+    Each of `options` is a flavor of the group, in order, with what rules it out, if anything.
+    """
+
+    pod_set: int
+    per_pod: Resources
+    options: tuple[tuple[Flavor, Blocked | None], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    pod_sets: tuple[PodSet, ...]
+    slots: tuple[Slot, ...]
+    uncovered: Blocked | None
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(pod_set.count for pod_set in self.pod_sets)
+
+    @property
+    def smaller_counts(self) -> Sequence[int]:
+        """The sizes, ascending, that its one elastic pod set could start with instead."""
+        elastic = next((p for p in self.pod_sets if p.min_count is not None), None)
+        return range(elastic.min_count or 1, elastic.count) if elastic else ()
+
+    def resized(self, count: int) -> tuple[int, ...]:
+        return tuple(p.count if p.min_count is None else count for p in self.pod_sets)
+
+
+def remaining_pod_sets(workload: Workload) -> tuple[PodSet, ...]:
+    """The pod sets without the pods that the workload no longer needs."""
+    done = workload.status.reclaimable
+    if not done:
+        return workload.spec.pod_sets
+    return tuple(
+        replace(pod_set, count=max(0, pod_set.count - done.get(pod_set.name, 0)))
+        for pod_set in workload.spec.pod_sets
+    )
+
+
+def shape_of(workload: Workload) -> bytes:
+    """Equal for workloads with the same demand."""
+    return _encode(remaining_pod_sets(workload))
+
+
+def quota_requests(requests: Resources, settings: Settings) -> Resources:
+    """What quota is charged for one pod, after exclusions and transformations."""
+    counted = {
+        resource: amount
+        for resource, amount in requests.items()
+        if not resource.startswith(settings.excluded_prefixes)
+    }
+    rules = {rule.source: rule for rule in settings.transformations}
+    charged: dict[str, Fraction | int] = defaultdict(int)
+    for resource, amount in counted.items():
+        rule = rules.get(resource)
+        if rule is None or not rule.replace:
+            charged[resource] += amount
+        if rule is None:
+            continue
+        wholes = Fraction(amount, units_per_whole(resource))
+        if rule.multiply_by in counted:
+            wholes *= Fraction(counted[rule.multiply_by], units_per_whole(rule.multiply_by))
+        for output, factor in rule.outputs.items():
+            charged[output] += wholes * factor * units_per_whole(output)
+    return {resource: math.ceil(amount) for resource, amount in charged.items() if amount}
+
+
+def build_demand(
+    pod_sets: tuple[PodSet, ...], queue: ClusterQueue, directory: Directory, settings: Settings
+) -> Demand:
+    groups = [
+        (group.resources, [directory.flavors[quotas.flavor] for quotas in group.flavors])
+        for group in queue.groups
+    ]
+    covered = {resource for resources, _ in groups for resource in resources}
+    only_trees = all(flavor.tree for _, flavors in groups for flavor in flavors)
+    slots, uncovered = [], set()
+    for index, pod_set in enumerate(pod_sets):
+        charged = quota_requests(pod_set.requests, settings)
+        if pod_set.count and not settings.ignore_uncovered_resources:
+            uncovered |= charged.keys() - covered
+        charged[PODS] = 1
+        for resources, flavors in groups:
+            per_pod = {name: charged[name] for name in resources if name in charged}
+            if per_pod:
+                on_nodes = any(name in pod_set.requests for name in per_pod)
+                options = [(f, _mismatch(pod_set, f, only_trees, on_nodes)) for f in flavors]
+                slots.append(Slot(index, per_pod, tuple(options)))
+    message = (
+        f"ClusterQueue {queue.name} has no quota for {', '.join(sorted(uncovered))}: "
+        "add that to the coveredResources of a resource group."
+    )
+    blocked = Blocked(Obstacle.RESOURCE_NOT_COVERED, message) if uncovered else None
+    return Demand(pod_sets, tuple(slots), blocked)
+
+
+def _mismatch(pod_set: PodSet, flavor: Flavor, only_trees: bool, on_nodes: bool) -> Blocked | None:
+    request, labels = pod_set.topology, flavor.node_labels
+    clashes = [key for key, value in labels.items() if pod_set.node_selector.get(key, value) != value]
+    if request and request.tier is not None and on_nodes and not (request.tree or flavor.tree):
+        cause = f"has no topologyName, and the pods ask for the tier {request.tier}"
+    elif not request and flavor.tree and not only_trees:
+        cause = "has a topology, which in this queue is only for pods that ask for one"
+    elif taint := untolerated(flavor.taints, pod_set.tolerations + flavor.tolerations):
+        cause = f"has the taint {taint}, which the pods don't tolerate"
+    elif clashes:
+        cause = f"has the label {clashes[0]}={labels[clashes[0]]}, against the pods' node selector"
+    elif pod_set.node_affinity and not any(
+        all(rule.accepts(labels[rule.key]) for rule in term.labels if rule.key in labels)
+        for term in pod_set.node_affinity
+    ):
+        cause = "has labels that the pods' node affinity rules out"
+    else:
+        return None
+    message = f"Flavor {flavor.name} does not suit pod set {pod_set.name}: it {cause}."
+    return Blocked(Obstacle.FLAVOR_MISMATCH, message)
+
+
+def flavor_clash(pod_set: PodSet, flavors: Sequence[Flavor]) -> Blocked | None:
+    """Why no node could belong to all of a pod set's flavors."""
+    labels: dict[str, str] = {}
+    for flavor in flavors:
+        for key, value in flavor.node_labels.items():
+            if labels.setdefault(key, value) != value:
+                names = " and ".join(flavor.name for flavor in flavors)
+                message = f"Pod set {pod_set.name} can't use {names}: they differ on {key}."
+                return Blocked(Obstacle.FLAVOR_MISMATCH, message)
+    return None
+
+
+def on_flavors(pod_set: PodSet, count: int, flavors: Iterable[Flavor]) -> PodSet:
+    """The pod set as placement sees it."""
+    selector, tolerations, topology = pod_set.node_selector, pod_set.tolerations, pod_set.topology
+    for flavor in flavors:
+        selector = selector | flavor.node_labels
+        tolerations += flavor.tolerations
+        if topology and not topology.tree:
+            topology = replace(topology, tree=flavor.tree)
+    return replace(
+        pod_set,
+        count=count,
+        min_count=None,
+        node_selector=selector,
+        tolerations=tolerations,
+        topology=topology,
+    )

@@ -1,0 +1,170 @@
+"""The queues, cohorts and flavors that were applied, and how they connect."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from gangyard.model.queues import (
+    AdmissionCheck,
+    ClusterQueue,
+    Cohort,
+    Flavor,
+    LocalQueue,
+    Namespace,
+    Policy,
+    StopPolicy,
+)
+from gangyard.model.reasons import Blocked, Obstacle
+from gangyard.model.reports import Activity
+from gangyard.model.selectors import NAMESPACE_NAME_LABEL, matches
+from gangyard_admission.core.entry import LocalKey
+from gangyard_admission.core.queues import Family, Queue
+from gangyard_admission.core.quota_tree import QuotaNode
+
+
+class Directory:
+    def __init__(self) -> None:
+        self.flavors: dict[str, Flavor] = {}
+        self.cluster_queues: dict[str, ClusterQueue] = {}
+        self.cohorts: dict[str, Cohort] = {}
+        self.local_queues: dict[LocalKey, LocalQueue] = {}
+        self.namespaces: dict[str, Namespace] = {}
+        self.checks: dict[str, AdmissionCheck] = {}
+        self.trees: tuple[str, ...] = ()
+        self.queues: dict[str, Queue] = {}
+        self.cohort_nodes: dict[str, QuotaNode] = {}
+
+    def store(self, policy: Policy, present: bool) -> bool:
+        """Adds, replaces or removes an object, and says whether that changed anything."""
+        tables: dict[type, dict[Any, Any]] = {
+            Flavor: self.flavors,
+            ClusterQueue: self.cluster_queues,
+            Cohort: self.cohorts,
+            LocalQueue: self.local_queues,
+            Namespace: self.namespaces,
+            AdmissionCheck: self.checks,
+        }
+        table = tables[type(policy)]
+        key = (policy.namespace, policy.name) if isinstance(policy, LocalQueue) else policy.name
+        if not present:
+            return table.pop(key, None) is not None
+        changed: bool = table.get(key) != policy
+        table[key] = policy
+        return changed
+
+    def queue(self, name: str) -> Queue:
+        """Workloads may hold quota in a ClusterQueue that does not exist, or not yet."""
+        if name not in self.queues:
+            self.queues[name] = Queue(name)
+        return self.queues[name]
+
+    def relink(self, in_use: set[str]) -> None:
+        """Rebuilds the trees, with nothing charged.
+
+        A deleted queue that is `in_use` keeps its place, so that what it borrowed stays lent.
+        """
+        for name in [n for n in self.queues if n not in self.cluster_queues and n not in in_use]:
+            del self.queues[name]
+        for name, spec in self.cluster_queues.items():
+            self.queue(name).spec = spec
+        self.cohort_nodes = {}
+        for name in sorted(self.cohorts):
+            self._cohort_node(name)
+        families: dict[QuotaNode, Family] = {}
+        for name, queue in sorted(self.queues.items()):
+            queue.reset(queue.spec.groups, queue.spec.weight)
+            queue.demands.clear()
+            queue.activity = next(self._faults(name), Activity())
+            self._link(queue, queue.spec.parent)
+            *_, root = queue.path()
+            queue.family = families.setdefault(root, Family(root))
+            queue.family.queues.append(queue)
+        for root in families:
+            root.add_up()
+
+    def _cohort_node(self, name: str) -> QuotaNode:
+        if name not in self.cohort_nodes:
+            cohort = self.cohorts.get(name) or Cohort(name)
+            node = self.cohort_nodes[name] = QuotaNode(name)
+            node.reset(cohort.groups, cohort.weight)
+            self._link(node, cohort.parent)
+        return self.cohort_nodes[name]
+
+    def _link(self, child: QuotaNode, parent: str) -> None:
+        if parent and not self._in_cycle(parent):
+            child.parent = self._cohort_node(parent)
+            child.parent.children.append(child)
+
+    def _in_cycle(self, cohort: str) -> bool:
+        seen = set()
+        while cohort in self.cohorts and cohort not in seen:
+            seen.add(cohort)
+            cohort = self.cohorts[cohort].parent
+        return cohort in seen
+
+    def _faults(self, name: str) -> Iterator[Activity]:
+        def fault(cause: str, message: str) -> Activity:
+            return Activity(False, cause, f"ClusterQueue {name} {message}.")
+
+        spec = self.cluster_queues.get(name)
+        if spec is None:
+            yield fault("ClusterQueueDoesNotExist", "does not exist")
+            return
+        if spec.terminating:
+            yield fault("Terminating", "is being deleted")
+        if spec.stop is not StopPolicy.NONE:
+            yield fault("Stopped", f"admits nothing while its stopPolicy is {spec.stop}")
+        names = [quotas.flavor for group in spec.groups for quotas in group.flavors]
+        if missing := [flavor for flavor in names if flavor not in self.flavors]:
+            yield fault("FlavorNotFound", f"needs the missing ResourceFlavor {', '.join(missing)}")
+            return
+        for rule in spec.checks:
+            if rule.name not in self.checks:
+                yield fault("AdmissionCheckNotFound", f"needs the missing check {rule.name}")
+            elif not self.checks[rule.name].active:
+                yield fault("AdmissionCheckInactive", f"needs the inactive check {rule.name}")
+        for flavor in map(self.flavors.__getitem__, names):
+            if flavor.tree and flavor.tree not in self.trees:
+                yield fault("TopologyNotFound", f"needs the missing Topology {flavor.tree}")
+        if self._in_cycle(spec.parent):
+            yield fault("CohortCycle", f"is in cohort {spec.parent}, whose parents form a cycle")
+
+    def route(self, key: LocalKey) -> Queue | Blocked:
+        """The queue that a LocalQueue's workloads wait in, or what keeps them out of it."""
+        namespace, name = key
+        local = self.local_queues.get(key)
+        if local is None:
+            message = f"LocalQueue {name} does not exist in namespace {namespace}."
+            return Blocked(Obstacle.QUEUE_MISSING, message)
+        if local.stop is not StopPolicy.NONE:
+            message = f"LocalQueue {name} admits nothing while its stopPolicy is {local.stop}."
+            return Blocked(Obstacle.QUEUE_STOPPED, message)
+        spec = self.cluster_queues.get(local.cluster_queue)
+        if spec is None:
+            message = f"ClusterQueue {local.cluster_queue} of LocalQueue {name} does not exist."
+            return Blocked(Obstacle.QUEUE_MISSING, message)
+        queue = self.queue(spec.name)
+        if not queue.activity.active:
+            stopped = queue.activity.cause == "Stopped"
+            kind = Obstacle.QUEUE_STOPPED if stopped else Obstacle.QUEUE_INACTIVE
+            return Blocked(kind, queue.activity.message)
+        if spec.namespaces is None:
+            message = (
+                f"ClusterQueue {spec.name} has no namespaceSelector, so it admits nobody; "
+                "`namespaceSelector: {}` admits every namespace."
+            )
+            return Blocked(Obstacle.NAMESPACE_NOT_ALLOWED, message)
+        labels = self.namespaces.get(namespace, Namespace(namespace)).labels
+        if not matches(spec.namespaces, labels | {NAMESPACE_NAME_LABEL: namespace}):
+            message = (
+                f"Namespace {namespace} does not match the namespaceSelector of "
+                f"ClusterQueue {spec.name}."
+            )
+            return Blocked(Obstacle.NAMESPACE_NOT_ALLOWED, message)
+        return queue
+
+    def local_queues_by_target(self) -> dict[str, list[LocalKey]]:
+        targets = defaultdict(list)
+        for key, local in self.local_queues.items():
+            targets[local.cluster_queue].append(key)
+        return targets

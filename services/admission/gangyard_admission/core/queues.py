@@ -1,0 +1,118 @@
+"""A ClusterQueue at run time, with its waiting workloads in lines of identical ones.
+
+A line is tried, parked and woken as one, so its length costs nothing.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from gangyard.model.queues import ClusterQueue
+from gangyard.model.reasons import Reason
+from gangyard.model.reports import Activity
+from gangyard_admission.core.entry import Entry, Order
+from gangyard_admission.core.quota_tree import QuotaNode
+
+if TYPE_CHECKING:
+    from gangyard_admission.core.demand import Demand
+
+_order = attrgetter("order")
+
+
+class Line:
+    """Workloads that would get the same answer, in queue order. With `reasons`, it is parked."""
+
+    __slots__ = ("key", "members", "queue", "reasons", "shape")
+
+    def __init__(self, queue: Queue, key: tuple[object, ...], shape: bytes) -> None:
+        self.queue = queue
+        self.key = key
+        self.shape = shape
+        self.members: list[Entry] = []
+        self.reasons: tuple[Reason, ...] = ()
+
+    @property
+    def head(self) -> Entry:
+        return self.members[0]
+
+    @property
+    def order(self) -> Order:
+        return self.members[0].order
+
+
+class Family:
+    """The queues under one root, which can affect each other's quota.
+
+    Dicts stand in for sets throughout the core, because their order does not vary between runs.
+    """
+
+    def __init__(self, root: QuotaNode) -> None:
+        self.root = root
+        self.queues: list[Queue] = []
+        self.claims: dict[Entry, None] = {}
+        self.leaving: dict[Entry, None] = {}
+        self.stuck: dict[Entry, None] = {}
+        self.priorities: Counter[int] = Counter()
+
+
+class Queue(QuotaNode):
+    """`holders` are the workloads that a preemptor could take quota from."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.spec = ClusterQueue(name)
+        self.activity = Activity()
+        self.family = Family(self)
+        self.family.queues.append(self)
+        self.holders: dict[Entry, None] = {}
+        self.demands: dict[bytes, Demand] = {}
+        self.lines: dict[tuple[object, ...], Line] = {}
+        self.ready: list[Line] = []
+        self.parked: list[Line] = []
+
+    def join(self, entry: Entry, line: Line) -> None:
+        self.lines[line.key] = entry.line = line
+        if line.members and line.order < entry.order:
+            insort(line.members, entry, key=_order)
+            return
+        if line.members:
+            self._unlist(line)
+        line.members.insert(0, entry)
+        self._list(line)
+
+    def leave(self, entry: Entry, line: Line) -> None:
+        entry.line = None
+        if line.head is not entry:
+            del line.members[bisect_left(line.members, entry.order, key=_order)]
+            return
+        self._unlist(line)
+        del line.members[0]
+        if line.members:
+            self._list(line)
+        else:
+            del self.lines[line.key]
+
+    def set_reasons(self, line: Line, reasons: tuple[Reason, ...]) -> None:
+        self._unlist(line)
+        line.reasons = reasons
+        self._list(line)
+
+    def first_lines(self) -> Iterator[Line]:
+        """The first ready line and the first parked one, where they exist."""
+        return (lines[0] for lines in (self.ready, self.parked) if lines)
+
+    def count_ahead(self, entry: Entry) -> int:
+        return sum(
+            bisect_left(line.members, entry.order, key=_order) for line in self.lines.values()
+        )
+
+    def _list(self, line: Line) -> None:
+        insort(self.parked if line.reasons else self.ready, line, key=_order)
+
+    def _unlist(self, line: Line) -> None:
+        lines = self.parked if line.reasons else self.ready
+        del lines[bisect_left(lines, line.order, key=_order)]

@@ -1,0 +1,120 @@
+"""Kueue's quota arithmetic, on a tree whose leaves are queues and whose inner nodes are cohorts."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from gangyard.model.queues import Quota, ResourceGroup
+
+Pool = tuple[str, str]  # A flavor and a resource.
+Usage = dict[Pool, int]
+
+NO_QUOTA = Quota(0)
+
+
+class QuotaNode:
+    """`total` is the node's own quota plus what its children lend, and `kept` the part of that
+    which it does not lend on. `used` counts only what children use beyond what they keep."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.reset((), 1.0)
+
+    def reset(self, groups: Iterable[ResourceGroup], weight: float) -> None:
+        self.weight = weight
+        self.parent: QuotaNode | None = None
+        self.children: list[QuotaNode] = []
+        self.height = 0
+        self.quotas = {
+            (flavor.flavor, resource): quota
+            for group in groups
+            for flavor in group.flavors
+            for resource, quota in flavor.quotas.items()
+        }
+        self.total: Usage = defaultdict(int)
+        self.kept: Usage = defaultdict(int)
+        self.used: Usage = defaultdict(int)
+        self._potential: Usage = {}
+        self._lendable: dict[str, int] | None = None
+
+    def add_up(self) -> None:
+        """Computes the totals of this subtree, once it is linked."""
+        for pool, quota in self.quotas.items():
+            self.total[pool] = quota.nominal
+        for child in self.children:
+            child.add_up()
+            self.height = max(self.height, child.height + 1)
+            for pool, amount in child.total.items():
+                self.total[pool] += amount - child.kept[pool]
+        for pool, quota in self.quotas.items():
+            if quota.lending_limit is not None:
+                self.kept[pool] = max(0, self.total[pool] - quota.lending_limit)
+
+    def path(self) -> Iterator[QuotaNode]:
+        """This node, then its ancestors."""
+        node: QuotaNode | None = self
+        while node:
+            yield node
+            node = node.parent
+
+    def charge(self, usage: Usage, sign: int = 1) -> None:
+        for pool, amount in usage.items():
+            node: QuotaNode | None = self
+            change = sign * amount
+            while node and change:
+                before = node.used[pool]
+                node.used[pool] = after = before + change
+                if kept := node.kept[pool]:
+                    change = max(0, after - kept) - max(0, before - kept)
+                node = node.parent
+
+    def available(self, pool: Pool) -> int:
+        """What could be taken now. Negative after a quota was lowered below its use."""
+        unused = self.total[pool] - self.used[pool]
+        if self.parent is None:
+            return unused
+        reach = self._unlent(pool) + self.parent.available(pool)
+        limit = self.quotas.get(pool, NO_QUOTA).borrowing_limit
+        return reach if limit is None else min(reach, unused + limit)
+
+    def potential(self, pool: Pool) -> int:
+        """What could be taken if nothing ran anywhere."""
+        if pool not in self._potential:
+            reach = self.total[pool]
+            if self.parent:
+                limit = self.quotas.get(pool, NO_QUOTA).borrowing_limit
+                from_above = self.kept[pool] + self.parent.potential(pool)
+                reach = from_above if limit is None else min(from_above, reach + limit)
+            self._potential[pool] = reach
+        return self._potential[pool]
+
+    def lendable(self, resource: str) -> int:
+        """What this cohort could hand down of a resource, over all flavors."""
+        if self._lendable is None:
+            self._lendable = defaultdict(int)
+            *_, root = self.path()
+            for pool in list(root.total):
+                self._lendable[pool[1]] += self.potential(pool)
+        return self._lendable[resource]
+
+    def borrows(self, pools: Iterable[Pool]) -> bool:
+        return any(self.used[pool] > self.total[pool] for pool in pools)
+
+    def lowest_holder(self, usage: Usage) -> QuotaNode | None:
+        """The nearest node on the way up that has room for `usage` without borrowing."""
+        for node in self.path():
+            if all(node.used[pool] + amount <= node.total[pool] for pool, amount in usage.items()):
+                return node
+            usage = {pool: max(0, amount - node._unlent(pool)) for pool, amount in usage.items()}
+        return None
+
+    def borrow_height(self, pool: Pool, amount: int) -> int:
+        """How far up the tree a request reaches: 0 if it borrows nothing."""
+        if self.parent is None or self.used[pool] + amount <= self.total[pool]:
+            return 0
+        *_, root = self.path()
+        return (self.lowest_holder({pool: amount}) or root).height
+
+    def _unlent(self, pool: Pool) -> int:
+        return max(0, self.kept[pool] - self.used[pool])

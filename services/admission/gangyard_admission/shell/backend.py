@@ -1,0 +1,49 @@
+"""What differs between embedded and Kubernetes mode: where objects come from and are kept."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Protocol
+
+from gangyard.common.v1.common_pb2 import AppliedObject
+from gangyard.manifests import Json, ManifestFile, ObjectRef
+from gangyard.model.workloads import Outcome, Submission, Workload
+
+
+class Backend(Protocol):
+    """Feeds the engine, makes its decisions durable, and only then publishes them.
+
+    A method that changes something returns once the change is durable and published.
+    """
+
+    loaded: asyncio.Event
+
+    async def run(self) -> None:
+        """Gives the core everything that is stored, sets `loaded`, and works until cancelled."""
+
+    def persist(self, changes: list[Workload]) -> None:
+        """See Engine.run."""
+
+    async def submit(
+        self, submissions: Sequence[Submission], traceparent: str
+    ) -> list[tuple[Workload, bool]]:
+        """Each workload, and whether it is new. The submissions are valid and differ in name.
+
+        Raises InvalidInputError for an unknown queue or class, and AlreadyExistsError, before
+        anything has changed.
+        """
+
+    async def finish(self, endings: Sequence[tuple[Workload, Outcome]]) -> None: ...
+
+    async def release(self, workload: Workload) -> None:
+        """Its client has stopped this attempt, which is being evicted."""
+
+    async def apply(self, files: Sequence[ManifestFile]) -> tuple[list[AppliedObject], list[str]]:
+        """What was applied, and warnings."""
+
+    async def delete(self, ref: ObjectRef) -> None: ...
+
+    async def objects(self, kind: str) -> list[Json]:
+        """The manifests of a kind, in any order."""
+
+    def workload_of_job(self, namespace: str, name: str) -> str | None:
+        """The name of the workload that stands for the job with this name."""

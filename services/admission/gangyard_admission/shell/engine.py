@@ -1,0 +1,152 @@
+"""Drives the core: feeds it events and time, and carries its calls to placement."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, suppress
+
+import structlog
+
+from gangyard.errors import PreconditionError, ResyncError, UnavailableError
+from gangyard.model.placement import (
+    CapacityChange,
+    Fence,
+    PlacementAnswer,
+    PlacementCall,
+    Sync,
+    WhatIf,
+)
+from gangyard.model.reports import Explanation
+from gangyard.model.workloads import Workload
+from gangyard.ports import PlacementPort
+from gangyard.runtime.clock import new_epoch, now_ms
+from gangyard_admission.core.admission import AdmissionCore
+from gangyard_admission.core.dialogue import Conclusion, Dialogue
+
+log = structlog.get_logger()
+
+_RETRY_SECONDS = 0.2
+
+
+class Engine:
+    """The core may be changed or reported on only inside `turn`, or by an event given to `post`.
+
+    `core.get` and `core.reasons` are safe at any time.
+    """
+
+    def __init__(self, core: AdmissionCore, placement: PlacementPort) -> None:
+        self.core = core
+        self.epoch = new_epoch()
+        self.synced = asyncio.Event()
+        self._placement = placement
+        self._placement_up = False
+        self._fence = Fence(self.epoch, 0, 0)
+        self._lock = asyncio.Lock()
+        self._posted: deque[Callable[[], None]] = deque()
+        self._stirred = asyncio.Event()
+        self._next_pass = asyncio.Event()
+
+    def post(self, event: Callable[[], None]) -> None:
+        """Runs `event` at the start of the next turn, in the order of posting."""
+        self._posted.append(event)
+        self._stirred.set()
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[AdmissionCore]:
+        """Sole use of the core. A scheduling pass follows."""
+        async with self._lock:
+            self._catch_up()
+            self._stirred.set()
+            yield self.core
+
+    async def decided(self) -> None:
+        """Waits until the changes of all turns so far have been handed to `persist`."""
+        self._stirred.set()
+        await self._next_pass.wait()
+
+    async def explain(self, uid: str) -> Explanation | None:
+        async with self.turn() as core:
+            return await self._conduct(core.explain(uid)) if core.get(uid) else None
+
+    async def run(self, persist: Callable[[list[Workload]], None]) -> None:
+        """After each pass, `persist` gets the changed records, perhaps none, inside the turn.
+
+        It must start writing them, and post `core.recorded` for each that becomes durable.
+        """
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._follow_capacity())
+            while True:
+                async with self._lock:
+                    self._stirred.clear()
+                    done, self._next_pass = self._next_pass, asyncio.Event()
+                    self._catch_up()
+                    await self._schedule()
+                    persist(self.core.take_changes())
+                    done.set()
+                await self._rest()
+
+    def _catch_up(self) -> None:
+        self.core.advance(now_ms())
+        while self._posted:
+            self._posted.popleft()()
+
+    async def _schedule(self) -> None:
+        if not self._placement_up:
+            return
+        try:
+            await self._conduct(self.core.schedule())
+            self.synced.set()
+        except (UnavailableError, ResyncError, PreconditionError) as error:
+            log.warning("placement must be synced again", error=str(error))
+            self._placement_up = False
+            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.post, self._reconnect)
+
+    async def _rest(self) -> None:
+        if self._placement_up and self.core.has_work:
+            await asyncio.sleep(0)
+            return
+        deadline = self.core.next_deadline()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if deadline is None else (deadline - now_ms()) / 1000):
+                await self._stirred.wait()
+
+    async def _conduct(self, dialogue: Dialogue[Conclusion]) -> Conclusion:
+        answer = None
+        with closing(dialogue):
+            while True:
+                try:
+                    call = dialogue.send(answer)
+                except StopIteration as end:
+                    conclusion: Conclusion = end.value
+                    return conclusion
+                answer = await self._call(call)
+
+    async def _call(self, call: PlacementCall) -> PlacementAnswer:
+        if isinstance(call, WhatIf):
+            return await self._placement.what_if(call)
+        if isinstance(call, Sync):
+            placement_epoch, change = await self._placement.sync(self.epoch, call)
+            self._fence = Fence(self.epoch, placement_epoch, 0)
+            return change
+        self._fence = Fence(self.epoch, self._fence.placement_epoch, self._fence.sequence + 1)
+        return await self._placement.change(self._fence, call)
+
+    def _reconnect(self) -> None:
+        self.core.placement_lost()
+        self._placement_up = True
+
+    async def _follow_capacity(self) -> None:
+        while True:
+            try:
+                changes = self._placement.watch_capacity()
+                await anext(changes)
+                # Events may have been missed, and a sync stands in for all of them.
+                self.post(self._reconnect)
+                async for change in changes:
+                    self._post_change(change)
+            except (UnavailableError, ResyncError) as error:
+                log.warning("can't follow placement", error=str(error))
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    def _post_change(self, change: CapacityChange) -> None:
+        self.post(lambda: self.core.capacity_changed(change))

@@ -1,0 +1,80 @@
+"""The workloads as clients see them: only what is durable."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import NamedTuple
+
+import structlog
+from sortedcontainers import SortedDict
+
+from gangyard.errors import InvalidInputError, ResyncError
+from gangyard.model.workloads import State, Workload
+from gangyard.runtime.feed import Feed
+from gangyard.runtime.telemetry import workload_span
+
+log = structlog.get_logger()
+
+HISTORY = 100_000
+
+
+class Change(NamedTuple):
+    workload: Workload
+    deleted: bool = False
+
+
+class Published:
+    def __init__(self, history_id: str) -> None:
+        self.restore(history_id, 0, ())
+
+    def restore(self, history_id: str, revision: int, workloads: Iterable[Workload]) -> None:
+        """Starts from stored state. A token of this history at this revision still resumes."""
+        self._history_id = history_id
+        self._feed: Feed[Change] = Feed(HISTORY, revision)
+        self._workloads: SortedDict[str, Workload] = SortedDict({w.key: w for w in workloads})
+
+    @property
+    def revision(self) -> int:
+        return self._feed.revision
+
+    def get(self, namespace: str, name: str) -> Workload | None:
+        return self._workloads.get(f"{namespace}/{name}")
+
+    def scan(self, namespace: str = "", after: str = "") -> Iterator[Workload]:
+        """By key. Nothing may be published while the iterator is in use."""
+        # "0" is the character after "/".
+        low, high = (f"{namespace}/", f"{namespace}0") if namespace else ("", None)
+        return map(self._workloads.__getitem__, self._workloads.irange(max(low, after), high))
+
+    def publish(self, workload: Workload) -> None:
+        before = self._workloads.get(workload.key)
+        self._workloads[workload.key] = workload
+        self._feed.publish(Change(workload))
+        if before is None or before.status.state is not workload.status.state:
+            _announce(workload)
+
+    def retract(self, workload: Workload) -> None:
+        last = self._workloads.pop(workload.key, workload)
+        self._feed.publish(Change(last, deleted=True))
+
+    def token(self, revision: int) -> str:
+        return f"{self._history_id}:{revision}"
+
+    def revision_of(self, token: str) -> int:
+        history_id, _, revision = token.rpartition(":")
+        if not (history_id and revision.isdecimal() and len(revision) < 20):
+            raise InvalidInputError("resume_token: not a token that this server gave out")
+        if history_id != self._history_id:
+            raise ResyncError("resume_token is from an earlier run; watch again without one")
+        return int(revision)
+
+    def follow(self, revision: int) -> AsyncIterator[tuple[int, Change]]:
+        return self._feed.follow(revision)
+
+
+def _announce(workload: Workload) -> None:
+    status = workload.status
+    if status.state is State.EVICTING and status.eviction:
+        log.info("evicting", workload=workload.key, why=status.eviction.message)
+    else:
+        log.debug(status.state.lower(), workload=workload.key, attempt=status.attempt)
+    with workload_span(workload.trace, f"admission.{status.state.lower()}", attempt=status.attempt):
+        pass

@@ -55,6 +55,36 @@ WORKLOAD_STATE_FINISHED: WorkloadState.ValueType  # 5
 """It has ended, and holds nothing."""
 Global___WorkloadState: _TypeAlias = WorkloadState  # noqa: Y015
 
+class _CheckState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CheckStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CheckState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CHECK_STATE_UNSPECIFIED: _CheckState.ValueType  # 0
+    CHECK_STATE_PENDING: _CheckState.ValueType  # 1
+    """No answer yet."""
+    CHECK_STATE_READY: _CheckState.ValueType  # 2
+    """The workload may start."""
+    CHECK_STATE_RETRY: _CheckState.ValueType  # 3
+    """The workload gives up its quota and nodes, and is queued again."""
+    CHECK_STATE_REJECTED: _CheckState.ValueType  # 4
+    """The workload gives up its quota and nodes, and is deactivated."""
+
+class CheckState(_CheckState, metaclass=_CheckStateEnumTypeWrapper):
+    """What an admission check's controller has said."""
+
+CHECK_STATE_UNSPECIFIED: CheckState.ValueType  # 0
+CHECK_STATE_PENDING: CheckState.ValueType  # 1
+"""No answer yet."""
+CHECK_STATE_READY: CheckState.ValueType  # 2
+"""The workload may start."""
+CHECK_STATE_RETRY: CheckState.ValueType  # 3
+"""The workload gives up its quota and nodes, and is queued again."""
+CHECK_STATE_REJECTED: CheckState.ValueType  # 4
+"""The workload gives up its quota and nodes, and is deactivated."""
+Global___CheckState: _TypeAlias = CheckState  # noqa: Y015
+
 class _Result:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -217,6 +247,7 @@ class Workload(_message.Message):
     REASONS_FIELD_NUMBER: _builtins.int
     EVICTION_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
+    ADMISSION_CHECKS_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     uid: _builtins.str
@@ -246,6 +277,10 @@ class Workload(_message.Message):
     def outcome(self) -> Global___Outcome:
         """Set when it has finished."""
 
+    @_builtins.property
+    def admission_checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___AdmissionCheck]:
+        """The checks that its ClusterQueue asks for, once it has been granted quota."""
+
     def __init__(
         self,
         *,
@@ -261,10 +296,11 @@ class Workload(_message.Message):
         reasons: _abc.Iterable[Global___WaitReason] | None = ...,
         eviction: Global___Eviction | None = ...,
         outcome: Global___Outcome | None = ...,
+        admission_checks: _abc.Iterable[Global___AdmissionCheck] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "create_time", b"create_time", "eviction", b"eviction", "outcome", b"outcome", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "attempt", b"attempt", "create_time", b"create_time", "eviction", b"eviction", "labels", b"labels", "name", b"name", "namespace", b"namespace", "outcome", b"outcome", "reasons", b"reasons", "spec", b"spec", "state", b"state", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "admission_checks", b"admission_checks", "attempt", b"attempt", "create_time", b"create_time", "eviction", b"eviction", "labels", b"labels", "name", b"name", "namespace", b"namespace", "outcome", b"outcome", "reasons", b"reasons", "spec", b"spec", "state", b"state", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -281,6 +317,7 @@ class WorkloadSpec(_message.Message):
     PRIORITY_FIELD_NUMBER: _builtins.int
     PRIORITY_CLASS_FIELD_NUMBER: _builtins.int
     MAX_RUN_SECONDS_FIELD_NUMBER: _builtins.int
+    LEASE_SECONDS_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """A LocalQueue in the workload's namespace. Defaults to "default"."""
     priority: _builtins.int
@@ -289,6 +326,10 @@ class WorkloadSpec(_message.Message):
     """A WorkloadPriorityClass."""
     max_run_seconds: _builtins.int
     """The longest that it may stay admitted, summed over its attempts."""
+    lease_seconds: _builtins.int
+    """While it holds quota, it ends as failed after this long without RenewLeases. Each grant, and
+    each restart of the server, starts the lease afresh. Unset is no lease.
+    """
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.PodSet]:
         """From 1 to 18."""
@@ -301,15 +342,20 @@ class WorkloadSpec(_message.Message):
         priority: _builtins.int | None = ...,
         priority_class: _builtins.str = ...,
         max_run_seconds: _builtins.int | None = ...,
+        lease_seconds: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_run_seconds", b"_max_run_seconds", "_priority", b"_priority", "max_run_seconds", b"max_run_seconds", "priority", b"priority"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_lease_seconds", b"_lease_seconds", "_max_run_seconds", b"_max_run_seconds", "_priority", b"_priority", "lease_seconds", b"lease_seconds", "max_run_seconds", b"max_run_seconds", "priority", b"priority"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_run_seconds", b"_max_run_seconds", "_priority", b"_priority", "max_run_seconds", b"max_run_seconds", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lease_seconds", b"_lease_seconds", "_max_run_seconds", b"_max_run_seconds", "_priority", b"_priority", "lease_seconds", b"lease_seconds", "max_run_seconds", b"max_run_seconds", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__lease_seconds: _TypeAlias = _typing.Literal["lease_seconds"]  # noqa: Y015
+    _WhichOneofArgType__lease_seconds: _TypeAlias = _typing.Literal["_lease_seconds", b"_lease_seconds"]  # noqa: Y015
     _WhichOneofReturnType__max_run_seconds: _TypeAlias = _typing.Literal["max_run_seconds"]  # noqa: Y015
     _WhichOneofArgType__max_run_seconds: _TypeAlias = _typing.Literal["_max_run_seconds", b"_max_run_seconds"]  # noqa: Y015
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__lease_seconds) -> _WhichOneofReturnType__lease_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_run_seconds) -> _WhichOneofReturnType__max_run_seconds | None: ...
     @_typing.overload
@@ -433,6 +479,34 @@ class PodSetAssignment(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PodSetAssignment: _TypeAlias = PodSetAssignment  # noqa: Y015
+
+@_typing.final
+class AdmissionCheck(_message.Message):
+    """One admission check of a workload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The name of the AdmissionCheck object."""
+    state: Global___CheckState.ValueType
+    message: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        state: Global___CheckState.ValueType = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "name", b"name", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AdmissionCheck: _TypeAlias = AdmissionCheck  # noqa: Y015
 
 @_typing.final
 class Eviction(_message.Message):
@@ -1123,6 +1197,153 @@ class ReleaseWorkloadResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReleaseWorkloadResponse: _TypeAlias = ReleaseWorkloadResponse  # noqa: Y015
+
+@_typing.final
+class WorkloadReference(_message.Message):
+    """Names a workload whose lease to renew."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    UID_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    name: _builtins.str
+    uid: _builtins.str
+    """If set, a workload with another UID counts as missing."""
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+        name: _builtins.str = ...,
+        uid: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "namespace", b"namespace", "uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkloadReference: _TypeAlias = WorkloadReference  # noqa: Y015
+
+@_typing.final
+class RenewLeasesRequest(_message.Message):
+    """Leases to renew."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKLOADS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def workloads(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkloadReference]: ...
+    def __init__(
+        self,
+        *,
+        workloads: _abc.Iterable[Global___WorkloadReference] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["workloads", b"workloads"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenewLeasesRequest: _TypeAlias = RenewLeasesRequest  # noqa: Y015
+
+@_typing.final
+class RenewLeasesResponse(_message.Message):
+    """Each workload of the request is in one of the two lists, in the request's order."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKLOADS_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def workloads(self) -> _containers.RepeatedCompositeFieldContainer[Global___Workload]: ...
+    @_builtins.property
+    def missing(self) -> _containers.RepeatedCompositeFieldContainer[Global___WorkloadReference]:
+        """Those that don't exist, as the request named them."""
+
+    def __init__(
+        self,
+        *,
+        workloads: _abc.Iterable[Global___Workload] | None = ...,
+        missing: _abc.Iterable[Global___WorkloadReference] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["missing", b"missing", "workloads", b"workloads"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenewLeasesResponse: _TypeAlias = RenewLeasesResponse  # noqa: Y015
+
+@_typing.final
+class SetAdmissionCheckRequest(_message.Message):
+    """An answer to one admission check."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    UID_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    RETRY_AFTER_SECONDS_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    name: _builtins.str
+    uid: _builtins.str
+    """If set, the call fails with NOT_FOUND unless the workload has this UID."""
+    attempt: _builtins.int
+    """Required: the attempt that was checked."""
+    check: _builtins.str
+    """The name of the AdmissionCheck object."""
+    state: Global___CheckState.ValueType
+    """Required."""
+    message: _builtins.str
+    retry_after_seconds: _builtins.int
+    """With RETRY, how long the workload stays out of the queue."""
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+        name: _builtins.str = ...,
+        uid: _builtins.str = ...,
+        attempt: _builtins.int = ...,
+        check: _builtins.str = ...,
+        state: Global___CheckState.ValueType = ...,
+        message: _builtins.str = ...,
+        retry_after_seconds: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "check", b"check", "message", b"message", "name", b"name", "namespace", b"namespace", "retry_after_seconds", b"retry_after_seconds", "state", b"state", "uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetAdmissionCheckRequest: _TypeAlias = SetAdmissionCheckRequest  # noqa: Y015
+
+@_typing.final
+class SetAdmissionCheckResponse(_message.Message):
+    """The workload after the answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def workload(self) -> Global___Workload: ...
+    def __init__(
+        self,
+        *,
+        workload: Global___Workload | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["workload", b"workload"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetAdmissionCheckResponse: _TypeAlias = SetAdmissionCheckResponse  # noqa: Y015
 
 @_typing.final
 class ExplainWorkloadRequest(_message.Message):

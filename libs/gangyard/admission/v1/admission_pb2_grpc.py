@@ -85,6 +85,16 @@ class AdmissionServiceStub:
                 request_serializer=gangyard_dot_admission_dot_v1_dot_admission__pb2.ReleaseWorkloadRequest.SerializeToString,
                 response_deserializer=gangyard_dot_admission_dot_v1_dot_admission__pb2.ReleaseWorkloadResponse.FromString,
                 _registered_method=True)
+        self.RenewLeases = channel.unary_unary(
+                '/gangyard.admission.v1.AdmissionService/RenewLeases',
+                request_serializer=gangyard_dot_admission_dot_v1_dot_admission__pb2.RenewLeasesRequest.SerializeToString,
+                response_deserializer=gangyard_dot_admission_dot_v1_dot_admission__pb2.RenewLeasesResponse.FromString,
+                _registered_method=True)
+        self.SetAdmissionCheck = channel.unary_unary(
+                '/gangyard.admission.v1.AdmissionService/SetAdmissionCheck',
+                request_serializer=gangyard_dot_admission_dot_v1_dot_admission__pb2.SetAdmissionCheckRequest.SerializeToString,
+                response_deserializer=gangyard_dot_admission_dot_v1_dot_admission__pb2.SetAdmissionCheckResponse.FromString,
+                _registered_method=True)
         self.ExplainWorkload = channel.unary_unary(
                 '/gangyard.admission.v1.AdmissionService/ExplainWorkload',
                 request_serializer=gangyard_dot_admission_dot_v1_dot_admission__pb2.ExplainWorkloadRequest.SerializeToString,
@@ -192,6 +202,22 @@ class AdmissionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RenewLeases(self, request, context):
+        """Starts the leases of up to 1,000 workloads afresh, and returns the workloads, so that a client
+        that polls sees an eviction. One that is missing or holds no quota does not fail the others.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetAdmissionCheck(self, request, context):
+        """Gives a controller's answer to an admission check. FAILED_PRECONDITION if that attempt
+        has no such check, or no longer holds quota; but RETRY and REJECTED may be repeated.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ExplainWorkload(self, request, context):
         """Says why a workload waits, with the numbers of this moment.
         """
@@ -283,6 +309,16 @@ def add_AdmissionServiceServicer_to_server(servicer, server):
                     servicer.ReleaseWorkload,
                     request_deserializer=gangyard_dot_admission_dot_v1_dot_admission__pb2.ReleaseWorkloadRequest.FromString,
                     response_serializer=gangyard_dot_admission_dot_v1_dot_admission__pb2.ReleaseWorkloadResponse.SerializeToString,
+            ),
+            'RenewLeases': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenewLeases,
+                    request_deserializer=gangyard_dot_admission_dot_v1_dot_admission__pb2.RenewLeasesRequest.FromString,
+                    response_serializer=gangyard_dot_admission_dot_v1_dot_admission__pb2.RenewLeasesResponse.SerializeToString,
+            ),
+            'SetAdmissionCheck': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetAdmissionCheck,
+                    request_deserializer=gangyard_dot_admission_dot_v1_dot_admission__pb2.SetAdmissionCheckRequest.FromString,
+                    response_serializer=gangyard_dot_admission_dot_v1_dot_admission__pb2.SetAdmissionCheckResponse.SerializeToString,
             ),
             'ExplainWorkload': grpc.unary_unary_rpc_method_handler(
                     servicer.ExplainWorkload,
@@ -564,6 +600,60 @@ class AdmissionService:
             '/gangyard.admission.v1.AdmissionService/ReleaseWorkload',
             gangyard_dot_admission_dot_v1_dot_admission__pb2.ReleaseWorkloadRequest.SerializeToString,
             gangyard_dot_admission_dot_v1_dot_admission__pb2.ReleaseWorkloadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenewLeases(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gangyard.admission.v1.AdmissionService/RenewLeases',
+            gangyard_dot_admission_dot_v1_dot_admission__pb2.RenewLeasesRequest.SerializeToString,
+            gangyard_dot_admission_dot_v1_dot_admission__pb2.RenewLeasesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetAdmissionCheck(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gangyard.admission.v1.AdmissionService/SetAdmissionCheck',
+            gangyard_dot_admission_dot_v1_dot_admission__pb2.SetAdmissionCheckRequest.SerializeToString,
+            gangyard_dot_admission_dot_v1_dot_admission__pb2.SetAdmissionCheckResponse.FromString,
             options,
             channel_credentials,
             insecure,

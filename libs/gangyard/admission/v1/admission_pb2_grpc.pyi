@@ -63,6 +63,14 @@ class AdmissionServiceStub:
     """Confirms that an evicted workload has stopped, which frees what it holds and queues it again.
     FAILED_PRECONDITION if that attempt is running and was not evicted.
     """
+    RenewLeases: _grpc.UnaryUnaryMultiCallable[_admission_pb2.RenewLeasesRequest, _admission_pb2.RenewLeasesResponse]
+    """Starts the leases of up to 1,000 workloads afresh, and returns the workloads, so that a client
+    that polls sees an eviction. One that is missing or holds no quota does not fail the others.
+    """
+    SetAdmissionCheck: _grpc.UnaryUnaryMultiCallable[_admission_pb2.SetAdmissionCheckRequest, _admission_pb2.SetAdmissionCheckResponse]
+    """Gives a controller's answer to an admission check. FAILED_PRECONDITION if that attempt
+    has no such check, or no longer holds quota; but RETRY and REJECTED may be repeated.
+    """
     ExplainWorkload: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ExplainWorkloadRequest, _admission_pb2.ExplainWorkloadResponse]
     """Says why a workload waits, with the numbers of this moment."""
     Apply: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ApplyRequest, _admission_pb2.ApplyResponse]
@@ -114,6 +122,14 @@ class AdmissionServiceAsyncStub(AdmissionServiceStub):
     ReleaseWorkload: _aio.UnaryUnaryMultiCallable[_admission_pb2.ReleaseWorkloadRequest, _admission_pb2.ReleaseWorkloadResponse]  # type: ignore[assignment]
     """Confirms that an evicted workload has stopped, which frees what it holds and queues it again.
     FAILED_PRECONDITION if that attempt is running and was not evicted.
+    """
+    RenewLeases: _aio.UnaryUnaryMultiCallable[_admission_pb2.RenewLeasesRequest, _admission_pb2.RenewLeasesResponse]  # type: ignore[assignment]
+    """Starts the leases of up to 1,000 workloads afresh, and returns the workloads, so that a client
+    that polls sees an eviction. One that is missing or holds no quota does not fail the others.
+    """
+    SetAdmissionCheck: _aio.UnaryUnaryMultiCallable[_admission_pb2.SetAdmissionCheckRequest, _admission_pb2.SetAdmissionCheckResponse]  # type: ignore[assignment]
+    """Gives a controller's answer to an admission check. FAILED_PRECONDITION if that attempt
+    has no such check, or no longer holds quota; but RETRY and REJECTED may be repeated.
     """
     ExplainWorkload: _aio.UnaryUnaryMultiCallable[_admission_pb2.ExplainWorkloadRequest, _admission_pb2.ExplainWorkloadResponse]  # type: ignore[assignment]
     """Says why a workload waits, with the numbers of this moment."""
@@ -217,6 +233,26 @@ class AdmissionServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_admission_pb2.ReleaseWorkloadResponse, _abc.Awaitable[_admission_pb2.ReleaseWorkloadResponse]]:
         """Confirms that an evicted workload has stopped, which frees what it holds and queues it again.
         FAILED_PRECONDITION if that attempt is running and was not evicted.
+        """
+
+    @_abc_1.abstractmethod
+    def RenewLeases(
+        self,
+        request: _admission_pb2.RenewLeasesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admission_pb2.RenewLeasesResponse, _abc.Awaitable[_admission_pb2.RenewLeasesResponse]]:
+        """Starts the leases of up to 1,000 workloads afresh, and returns the workloads, so that a client
+        that polls sees an eviction. One that is missing or holds no quota does not fail the others.
+        """
+
+    @_abc_1.abstractmethod
+    def SetAdmissionCheck(
+        self,
+        request: _admission_pb2.SetAdmissionCheckRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admission_pb2.SetAdmissionCheckResponse, _abc.Awaitable[_admission_pb2.SetAdmissionCheckResponse]]:
+        """Gives a controller's answer to an admission check. FAILED_PRECONDITION if that attempt
+        has no such check, or no longer holds quota; but RETRY and REJECTED may be repeated.
         """
 
     @_abc_1.abstractmethod

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from gangyard.common.v1.common_pb2 import AppliedObject
 from gangyard.manifests import Json, ManifestFile, ObjectRef
-from gangyard.model.workloads import Outcome, Submission, Workload
+from gangyard.model.workloads import Check, Outcome, Submission, Workload
 
 
 class Backend(Protocol):
@@ -36,6 +36,9 @@ class Backend(Protocol):
 
     async def release(self, workload: Workload) -> None:
         """Its client has stopped this attempt, which is being evicted."""
+
+    async def set_check(self, workload: Workload, check: Check) -> None:
+        """A controller's answer for this attempt, which has the check. `changed_at` is set."""
 
     async def apply(self, files: Sequence[ManifestFile]) -> tuple[list[AppliedObject], list[str]]:
         """What was applied, and warnings."""

@@ -1,0 +1,137 @@
+"""Installs and upgrades our CRDs, and shares the peer's where those are already there."""
+
+import asyncio
+import base64
+from typing import NamedTuple
+
+import msgspec
+
+from gangyard.errors import PreconditionError
+from gangyard.kube.client import Kube, api_path
+from gangyard.kube.crds.definitions import (
+    CRDS,
+    OLD_VERSION,
+    STORED_VERSION,
+    Crd,
+    definition,
+    is_ours,
+)
+from gangyard.kube.objects import Json, find, revise
+
+# On a peer's CRD: its `spec.conversion`, as JSON, from before we pointed it at ourselves.
+SAVED_CONVERSION_ANNOTATION = "gangyard.dev/saved-conversion"
+
+_ESTABLISH_SECONDS = 60
+_POLL_SECONDS = 0.05
+
+
+class WebhookAddress(NamedTuple):
+    """Where the API server reaches our webhook server, and the CA (in PEM) that signed it."""
+
+    url: str
+    ca_certificate: bytes
+
+    def client_config(self, route: str) -> Json:
+        return {
+            "url": f"{self.url}/{route}",
+            "caBundle": base64.b64encode(self.ca_certificate).decode(),
+        }
+
+
+async def install_crds(kube: Kube, conversion: WebhookAddress | None) -> None:
+    """Without `conversion`, v1beta1 is served only for kinds that are the same in both versions."""
+    await missing_crds(kube)  # Refuses a CRD that we can't use before anything has changed.
+    for crd in CRDS:
+        await _install(kube, crd, conversion)
+    for crd in CRDS:
+        await _until_established(kube, crd)
+
+
+async def require_crds(kube: Kube) -> None:
+    if missing := await missing_crds(kube):
+        raise PreconditionError(
+            f"the cluster lacks the CRDs {', '.join(missing)}: run with --install to add them"
+        )
+
+
+async def missing_crds(kube: Kube) -> list[str]:
+    """Their names. Raises if one is installed, but too old."""
+    missing = []
+    for crd in CRDS:
+        installed = await find(kube, _path(crd))
+        if installed is None:
+            missing.append(crd.name)
+        elif not _serves(installed, STORED_VERSION):
+            raise PreconditionError(
+                f"the installed CRD {crd.name} does not serve {STORED_VERSION}, which Gangyard "
+                "needs: upgrade Kueue's CRDs to release 0.15 or later"
+            )
+    return missing
+
+
+async def point_conversion(kube: Kube, address: WebhookAddress) -> list[Crd]:
+    """Points the CRDs that convert v1beta1 by webhook at `address`, and returns them."""
+    return [crd for crd in CRDS if await _point(kube, crd, address)]
+
+
+async def _point(kube: Kube, crd: Crd, address: WebhookAddress) -> bool:
+    def change(installed: Json | None) -> Json | None:
+        return _pointed(installed, crd, address) if installed else None
+
+    return await revise(kube, _path(crd), change)
+
+
+async def _install(kube: Kube, crd: Crd, address: WebhookAddress | None) -> None:
+    ours = definition(crd, _conversion(crd, address) if address else None)
+
+    def change(installed: Json | None) -> Json | None:
+        if installed is None:
+            return ours
+        if is_ours(installed):
+            return installed | {"spec": ours["spec"]}
+        return _pointed(installed, crd, address) if address else None
+
+    await revise(kube, _path(crd), change)
+
+
+def _pointed(installed: Json, crd: Crd, address: WebhookAddress) -> Json | None:
+    earlier = installed["spec"]["conversion"]
+    if not (_serves(installed, OLD_VERSION) and (crd.converted or "webhook" in earlier)):
+        return None
+    earlier_url = earlier.get("webhook", {}).get("clientConfig", {}).get("url", "")
+    if not earlier_url.endswith(crd.conversion_route):
+        annotations = installed["metadata"].setdefault("annotations", {})
+        annotations[SAVED_CONVERSION_ANNOTATION] = msgspec.json.encode(earlier).decode()
+    installed["spec"]["conversion"] = _conversion(crd, address)
+    return installed
+
+
+def _conversion(crd: Crd, address: WebhookAddress) -> Json:
+    client = address.client_config(crd.conversion_route)
+    return {
+        "strategy": "Webhook",
+        "webhook": {"clientConfig": client, "conversionReviewVersions": ["v1"]},
+    }
+
+
+async def _until_established(kube: Kube, crd: Crd) -> None:
+    conditions: list[Json] = []
+    try:
+        async with asyncio.timeout(_ESTABLISH_SECONDS):
+            while True:
+                installed = await find(kube, _path(crd)) or {}
+                conditions = installed.get("status", {}).get("conditions") or []
+                if any((c["type"], c["status"]) == ("Established", "True") for c in conditions):
+                    return
+                await asyncio.sleep(_POLL_SECONDS)
+    except TimeoutError as error:
+        causes = "; ".join(c["message"] for c in conditions) or "the API server gives no reason"
+        raise PreconditionError(f"the CRD {crd.name} is not established: {causes}") from error
+
+
+def _serves(installed: Json, version: str) -> bool:
+    return any(v["name"] == version and v["served"] for v in installed["spec"]["versions"])
+
+
+def _path(crd: Crd) -> str:
+    return api_path("apiextensions.k8s.io/v1", "customresourcedefinitions", name=crd.name)

@@ -1,0 +1,236 @@
+import asyncio
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from gangyard.errors import PreconditionError
+from gangyard.kube.client import JSON_PATCH, ApiError, connect
+from gangyard.kube.crds import install_crds, require_crds
+from gangyard.manifests.kinds import V1BETA1, V1BETA2
+from tests.support.cluster_objects import (
+    CRD_PATH,
+    POD_SPEC,
+    apply_status,
+    collection_of,
+    condition,
+    create,
+    kueue,
+    path_of,
+)
+
+EVERY_FIELD = yaml.safe_load(Path(__file__).with_name("every_field.yaml").read_text())
+POD_SET = {"template": {"spec": POD_SPEC}}
+ADMISSION = {"clusterQueue": "research", "podSetAssignments": [{"name": "main", "count": 1}]}
+
+
+def run(cluster, step, *arguments):
+    async def connected():
+        async with connect(cluster.kubeconfig, qps=0) as kube:
+            await step(kube, *arguments)
+
+    asyncio.run(connected())
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _installed(cluster):
+    run(cluster, install_crds, None)
+
+
+def quota(**fields):
+    flavors = [{"name": "a", "resources": [{"name": "cpu", "nominalQuota": 1} | fields]}]
+    return {"resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}]}
+
+
+def table(cluster, *arguments):
+    head, row = cluster.kubectl("get", *arguments).stdout.splitlines()
+    columns = re.finditer(r"\S+(?: \S+)*(?: +|$)", head)
+    cells = {c[0].strip(): row[c.start() : c.end() if c[0][-1] == " " else None] for c in columns}
+    assert cells.pop("AGE").strip()
+    return {name: cell.strip() for name, cell in cells.items()}
+
+
+@pytest.mark.parametrize("fields", EVERY_FIELD, ids=lambda fields: fields["kind"])
+def test_every_field_is_kept(cluster, fields):
+    body = {"apiVersion": V1BETA2, "metadata": {"name": "full"}} | fields
+    create(cluster, body)
+    if "status" in body:
+        apply_status(cluster, body, "controller", **body["status"])
+    stored = cluster.get(path_of(body))
+    assert stored | {"metadata": body["metadata"]} == body
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "added"),
+    [
+        (
+            "ClusterQueue",
+            {},
+            {
+                "queueingStrategy": "BestEffortFIFO",
+                "stopPolicy": "None",
+                "flavorFungibility": {
+                    "whenCanBorrow": "MayStopSearch",
+                    "whenCanPreempt": "TryNextFlavor",
+                },
+                "preemption": {
+                    "withinClusterQueue": "Never",
+                    "reclaimWithinCohort": "Never",
+                    "borrowWithinCohort": {"policy": "Never"},
+                },
+            },
+        ),
+        ("LocalQueue", {"fairSharing": {}}, {"fairSharing": {"weight": 1}, "stopPolicy": "None"}),
+        (
+            "Workload",
+            {"podSets": [POD_SET]},
+            {"active": True, "podSets": [POD_SET | {"name": "main", "count": 1}]},
+        ),
+        (
+            "ProvisioningRequestConfig",
+            {"provisioningClassName": "queued"},
+            {
+                "retryStrategy": {
+                    "backoffLimitCount": 3,
+                    "backoffBaseSeconds": 60,
+                    "backoffMaxSeconds": 1800,
+                }
+            },
+        ),
+    ],
+)
+def test_defaults(cluster, kind, given, added):
+    assert create(cluster, kueue(kind, "defaults", **given))["spec"] == given | added
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "field"),
+    [
+        ("ClusterQueue", quota(nominalQuota="50# GPUs"), "resources[0].nominalQuota"),
+        ("ClusterQueue", quota(nominalQuota="8GB"), "resources[0].nominalQuota"),
+        ("ClusterQueue", quota(nominalQuota=-1), "resources[0].nominalQuota"),
+        ("ClusterQueue", quota(nominalQuota=True), "resources[0].nominalQuota"),
+        ("ClusterQueue", quota(nominalQuota=None), "resources[0].nominalQuota"),
+        ("Cohort", quota(lendingLimit="-1Gi"), "resources[0].lendingLimit"),
+        ("ClusterQueue", {"queueingStrategy": "FIFO"}, "spec.queueingStrategy"),
+        ("ClusterQueue", {"cohort": "old-spelling"}, "spec.cohort"),
+        ("ClusterQueue", {"preemption": {"withinClusterQueue": "Any"}}, "withinClusterQueue"),
+        ("LocalQueue", {"clusterQueue": "Team A"}, "spec.clusterQueue"),
+        ("ResourceFlavor", {"nodeLabels": {"spot": True}}, "spec.nodeLabels.spot"),
+        ("ResourceFlavor", {"nodeTaints": [{"key": "a", "effect": "No"}]}, "nodeTaints[0].effect"),
+        ("Topology", {"levels": []}, "spec.levels"),
+        ("Topology", {"levels": [{"nodeLabel": "a b"}]}, "spec.levels[0].nodeLabel"),
+        ("AdmissionCheck", {}, "spec.controllerName"),
+        ("Workload", {}, "spec.podSets"),
+        ("Workload", {"podSets": [POD_SET | {"count": -1}]}, "spec.podSets[0].count"),
+        ("Workload", {"podSets": [POD_SET, POD_SET]}, "spec.podSets[1]"),
+        ("Workload", {"podSets": [POD_SET], "priority": 2**31}, "spec.priority"),
+    ],
+)
+def test_bad_value_is_refused_with_its_field(cluster, kind, spec, field):
+    result = cluster.kubectl("create", "-f-", stdin=kueue(kind, "bad", **spec), check=False)
+    assert result.returncode
+    assert field in result.stderr
+
+
+def test_managers_share_a_workloads_status(cluster):
+    workload = create(cluster, kueue("Workload", "shared", podSets=[POD_SET]))
+    check = {"state": "Ready", "message": "", "lastTransitionTime": "2030-01-01T00:00:00Z"}
+    for manager, name in (("checker", "a"), ("owner", "b")):
+        apply_status(
+            cluster,
+            workload,
+            manager,
+            conditions=[condition(manager)],
+            admissionChecks=[check | {"name": name}],
+            reclaimablePods=[{"name": name, "count": 1}],
+        )
+    reserved, released = condition("QuotaReserved"), condition("QuotaReserved", "False")
+    admitted = apply_status(
+        cluster, workload, "kueue-admission", admission=ADMISSION, conditions=[reserved]
+    )
+    assert admitted["status"]["admission"] == ADMISSION
+
+    assert apply_status(cluster, workload, "kueue-admission", conditions=[released])["status"] == {
+        "conditions": [condition("checker"), condition("owner"), released],
+        "admissionChecks": [check | {"name": "a"}, check | {"name": "b"}],
+        "reclaimablePods": [{"name": "a", "count": 1}, {"name": "b", "count": 1}],
+    }
+
+
+def test_cluster_queue_columns(cluster):
+    queue = create(cluster, kueue("ClusterQueue", "shown", cohortName="research"))
+    counts = {"pendingWorkloads": 4, "admittedWorkloads": 2}
+    apply_status(cluster, queue, "controller", conditions=[condition("Active")], **counts)
+    assert table(cluster, "cq", "shown") == {
+        "NAME": "shown",
+        "COHORT": "research",
+        "STRATEGY": "BestEffortFIFO",
+        "ACTIVE": "True",
+        "PENDING": "4",
+        "ADMITTED": "2",
+    }
+
+
+def test_workload_columns_and_selection_by_cluster_queue(cluster):
+    workload = create(cluster, kueue("Workload", "shown", queueName="team", podSets=[POD_SET]))
+    conditions = [
+        condition("QuotaReserved", reason="QuotaReserved", message="Quota is reserved."),
+        condition("Admitted"),
+        condition("Finished", "False"),
+    ]
+    admission = ADMISSION | {"clusterQueue": "only"}
+    apply_status(cluster, workload, "controller", admission=admission, conditions=conditions)
+    selection = ("kwl", "--field-selector=status.admission.clusterQueue=only")
+    columns = {
+        "NAME": "shown",
+        "QUEUE": "team",
+        "RESERVED IN": "only",
+        "ADMITTED": "True",
+        "FINISHED": "False",
+        "REASON": "QuotaReserved",
+    }
+    assert table(cluster, *selection) == columns
+    assert table(cluster, *selection, "-owide") == columns | {"MESSAGE": "Quota is reserved."}
+
+
+def test_without_a_webhook_v1beta1_is_served_only_where_it_is_the_same(cluster):
+    flavor = create(cluster, kueue("ResourceFlavor", "old", V1BETA1, nodeLabels={"a": "b"}))
+    assert cluster.get(path_of(flavor, V1BETA2))["spec"] == flavor["spec"]
+    queue = kueue("ClusterQueue", "old", V1BETA1, cohort="would-be-lost")
+    with pytest.raises(ApiError) as refusal:
+        cluster.create(collection_of(queue), queue)
+    assert refusal.value.status == 404
+
+
+def test_our_crd_is_upgraded_and_keeps_its_objects(cluster):
+    path = f"{CRD_PATH}/cohorts.kueue.x-k8s.io"
+    cohort = create(cluster, kueue("Cohort", "kept", parentName="company"))
+    current = cluster.get(path)["spec"]
+    earlier = [{"op": "remove", "path": "/spec/versions/0/additionalPrinterColumns"}]
+    assert cluster.patch(path, earlier, JSON_PATCH)["spec"] != current
+    run(cluster, install_crds, None)
+    assert cluster.get(path)["spec"] == current
+    assert cluster.get(path_of(cohort)) == cohort
+
+
+def test_a_schema_applied_over_ours_is_not_ours(cluster):
+    path = f"{CRD_PATH}/admissionchecks.kueue.x-k8s.io"
+    ours = cluster.get(path)["spec"]["versions"]
+    wide = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    theirs = [version | {"schema": wide} for version in ours]
+    try:
+        cluster.patch(path, {"spec": {"versions": theirs}})
+        run(cluster, install_crds, None)
+        assert cluster.get(path)["spec"]["versions"] == theirs
+    finally:
+        cluster.patch(path, {"spec": {"versions": ours}})
+
+
+def test_a_missing_crd_is_named_and_then_installed(cluster):
+    cluster.kubectl("delete", "crd", "topologies.kueue.x-k8s.io")
+    with pytest.raises(PreconditionError, match=r"CRDs topologies\.kueue\.x-k8s\.io: .*--install"):
+        run(cluster, require_crds)
+    run(cluster, install_crds, None)
+    run(cluster, require_crds)

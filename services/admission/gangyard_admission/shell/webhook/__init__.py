@@ -1,0 +1,6 @@
+"""The webhooks that hold Jobs, route their pods, check queue objects and convert CRD versions."""
+
+from gangyard_admission.shell.webhook.listener import WebhookOptions
+from gangyard_admission.shell.webhook.server import run_webhook
+
+__all__ = ["WebhookOptions", "run_webhook"]

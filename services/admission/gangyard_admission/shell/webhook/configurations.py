@@ -1,0 +1,97 @@
+"""Which requests the API server sends us.
+
+The webhooks fail closed, so each matches as little as it can: what none matches goes through
+while Gangyard is down.
+"""
+
+from gangyard.kube.crds import WebhookAddress
+from gangyard.kube.labels import ROUTE_BIND, ROUTE_LABEL
+from gangyard.manifests.kinds import KINDS, KUEUE_GROUP, Json
+from gangyard.manifests.metadata import QUEUE_LABEL
+from gangyard.model.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
+from gangyard.model.settings import Settings
+from gangyard_admission.shell.webhook.queues import CHECKED_KINDS
+
+MANAGED_LABEL = "gangyard.dev/managed"
+
+# Each is a route of the server, and the first part of a webhook's name.
+JOBS, UNLABELLED_JOBS, PODS, QUEUES = "jobs", "unlabelled-jobs", "pods", "queues"
+
+_SYSTEM_NAMESPACES = ("kube-system", "gangyard-system")
+_JOB_RULE = {
+    "apiGroups": ["batch"],
+    "apiVersions": ["v1"],
+    "resources": ["jobs"],
+    "operations": ["CREATE", "UPDATE"],
+}
+_POD_RULE = {
+    "apiGroups": [""],
+    "apiVersions": ["v1"],
+    "resources": ["pods"],
+    "operations": ["CREATE"],
+}
+# Both versions, so that a refusal names fields as the user spelt them.
+_QUEUE_RULE = {
+    "apiGroups": [KUEUE_GROUP],
+    "apiVersions": ["v1beta2", "v1beta1"],
+    "resources": [KINDS[kind].plural for kind in CHECKED_KINDS],
+    "operations": ["CREATE", "UPDATE"],
+}
+
+
+def mutating_webhooks(address: WebhookAddress, settings: Settings) -> list[Json]:
+    """A Job that loses its label meets the first two in this order: released, then held anew."""
+    queue, old_queue = (f"{o}.metadata.?labels[?'{QUEUE_LABEL}']" for o in ("object", "oldObject"))
+    return [
+        _webhook(address, JOBS, _JOB_RULE, Requirement(QUEUE_LABEL, "Exists"))
+        | _if_created_or("queue-changed", f"{queue} != {old_queue}"),
+        _webhook(address, UNLABELLED_JOBS, _JOB_RULE, Requirement(QUEUE_LABEL, "DoesNotExist"))
+        | _if_created_or("queue-removed", f"{old_queue}.hasValue() && !{queue}.hasValue()")
+        | {"namespaceSelector": _label_selector(_opted_in(settings))},
+        _webhook(address, PODS, _POD_RULE, Requirement(ROUTE_LABEL, "In", (ROUTE_BIND,)))
+        | {"reinvocationPolicy": "IfNeeded"},
+    ]
+
+
+def validating_webhooks(address: WebhookAddress) -> list[Json]:
+    spec_changed = _if_created_or("spec-changed", "object.?spec != oldObject.?spec")
+    return [_webhook(address, QUEUES, _QUEUE_RULE) | spec_changed]
+
+
+def readdressed(webhook: Json, address: WebhookAddress) -> Json:
+    return webhook | {"clientConfig": address.client_config(webhook["name"].partition(".")[0])}
+
+
+def _opted_in(settings: Settings) -> Selector:
+    if not settings.manage_unlabelled_jobs:
+        return (Requirement(MANAGED_LABEL, "In", ("true",)),)
+    if settings.managed_namespaces is None:
+        return (Requirement(NAMESPACE_NAME_LABEL, "NotIn", _SYSTEM_NAMESPACES),)
+    return settings.managed_namespaces
+
+
+def _webhook(address: WebhookAddress, route: str, rule: Json, *labels: Requirement) -> Json:
+    return {
+        "name": f"{route}.gangyard.dev",
+        "clientConfig": address.client_config(route),
+        "rules": [rule],
+        "objectSelector": _label_selector(labels),
+        "namespaceSelector": {},
+        "failurePolicy": "Fail",
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+
+
+def _if_created_or(name: str, update_expression: str) -> Json:
+    expression = f"request.operation == 'CREATE' || {update_expression}"
+    return {"matchConditions": [{"name": name, "expression": expression}]}
+
+
+def _label_selector(selector: Selector) -> Json:
+    """In the form in which the API server returns it, so that the two can be compared."""
+    expressions = [
+        {"key": r.key, "operator": r.operator} | ({"values": list(r.values)} if r.values else {})
+        for r in selector
+    ]
+    return {"matchExpressions": expressions} if expressions else {}

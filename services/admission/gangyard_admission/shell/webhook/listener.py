@@ -1,0 +1,74 @@
+"""Where the webhook server listens, and the address by which the API server reaches it."""
+
+import ipaddress
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import SplitResult, urlsplit
+
+from gangyard.errors import InvalidInputError, PreconditionError
+
+DEFAULT_PORT = 9443
+
+_LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class WebhookOptions:
+    """`url` is how the API server reaches us, and `listen` is HOST:PORT. Each follows the other.
+
+    Given only a `url`, we listen there if that is an address of this machine, and otherwise on the
+    default port of loopback, for a tunnel to forward to.
+    """
+
+    url: str | None = None
+    listen: str | None = None
+
+
+def open_listener(options: WebhookOptions) -> tuple[socket.socket, str]:
+    """The listening socket, and the URL to register."""
+    url = None if options.url is None else _parse_url(options.url)
+    if options.listen is not None:
+        choices = [_parse_listen(options.listen)]
+    elif url:
+        choices = [(url.hostname or "", url.port or 443), (_LOOPBACK, DEFAULT_PORT)]
+    else:
+        choices = [(_LOOPBACK, DEFAULT_PORT), (_LOOPBACK, 0)]
+    listener = _first_free(choices)
+    return listener, url.geturl().rstrip("/") if url else _url_of(listener)
+
+
+def _first_free(choices: list[tuple[str, int]]) -> socket.socket:
+    failures = []
+    for host, port in choices:
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            return socket.create_server((host, port), family=family)
+        except OSError as error:
+            failures.append(f"{host}:{port} ({error.strerror})")
+    raise PreconditionError(f"the webhook can't listen on {' or '.join(failures)}")
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    everywhere = ipaddress.ip_address(host).is_unspecified
+    if listener.family == socket.AF_INET6:
+        return f"https://[{'::1' if everywhere else host}]:{port}"
+    return f"https://{_LOOPBACK if everywhere else host}:{port}"
+
+
+def _parse_url(text: str) -> SplitResult:
+    with suppress(ValueError):
+        url = urlsplit(text)
+        plain = text.isascii() and not (url.username or url.query or url.fragment)
+        if plain and url.scheme == "https" and url.hostname and url.port != 0:
+            return url
+    raise InvalidInputError(f"the webhook's URL must be https://HOST[:PORT], not {text!r}")
+
+
+def _parse_listen(text: str) -> tuple[str, int]:
+    with suppress(ValueError):
+        address = urlsplit(f"//{text}")
+        if address.netloc == text and address.port is not None:
+            return address.hostname or "", address.port
+    raise InvalidInputError(f"the webhook's listening address must be HOST:PORT, not {text!r}")

@@ -1,0 +1,92 @@
+"""Points the API server at this run's webhook server."""
+
+from collections.abc import Container
+
+import structlog
+
+from gangyard.errors import PreconditionError
+from gangyard.kube.client import Kube, api_path
+from gangyard.kube.crds import (
+    WebhookAddress,
+    install_crds,
+    missing_crds,
+    point_conversion,
+    require_crds,
+)
+from gangyard.kube.crds.definitions import OWNER, OWNER_LABEL
+from gangyard.kube.objects import Json, find, revise
+from gangyard.model.settings import Settings
+from gangyard_admission.shell.webhook.configurations import (
+    JOBS,
+    QUEUES,
+    mutating_webhooks,
+    readdressed,
+    validating_webhooks,
+)
+from gangyard_admission.shell.webhook.probes import until_called
+
+log = structlog.get_logger()
+
+_NAME = "gangyard"
+_API_VERSION = "admissionregistration.k8s.io/v1"
+_MUTATING, _VALIDATING = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
+
+
+async def register(
+    kube: Kube, address: WebhookAddress, settings: Settings, install: bool, called: Container[str]
+) -> None:
+    """Returns once the API server calls us. If it can't reach us, the cluster is left as it was."""
+    mutating, validating = mutating_webhooks(address, settings), validating_webhooks(address)
+    if install:
+        await missing_crds(kube)  # Refuses a CRD that we can't use before anything has changed.
+    else:
+        await require_crds(kube)
+        mutating = await _installed(kube, _MUTATING, address, mutating)
+        validating = await _installed(kube, _VALIDATING, address, validating)
+
+    earlier = await find(kube, _path(_MUTATING))
+    await _store(kube, _MUTATING, mutating)
+    try:
+        await until_called(kube, address.url, [(JOBS, "Job")], called)
+    except BaseException:
+        if earlier:
+            await _store(kube, _MUTATING, earlier.get("webhooks", []))
+        else:
+            await kube.call("DELETE", _path(_MUTATING))
+        raise
+
+    await _store(kube, _VALIDATING, validating)
+    if install:
+        await install_crds(kube, address)
+    converting = await point_conversion(kube, address)
+    probes = [(crd.conversion_route, crd.kind.kind) for crd in converting if crd.converted]
+    await until_called(kube, address.url, [(QUEUES, "ClusterQueue"), *probes], called)
+
+
+async def _installed(
+    kube: Kube, kind: str, address: WebhookAddress, ours: list[Json]
+) -> list[Json]:
+    """The installed webhooks with our address. `ours` are those that an install would write."""
+    configuration = await find(kube, _path(kind))
+    if configuration is None:
+        raise PreconditionError(
+            f"the cluster lacks the {kind} {_NAME}: run with --install to add it"
+        )
+    webhooks = configuration.get("webhooks", [])
+    if [w["namespaceSelector"] for w in webhooks] != [w["namespaceSelector"] for w in ours]:
+        log.warning(
+            "the installed webhooks cover other namespaces than the configuration says; "
+            "run with --install to update them",
+            kind=kind,
+        )
+    return [readdressed(webhook, address) for webhook in webhooks]
+
+
+async def _store(kube: Kube, kind: str, webhooks: list[Json]) -> None:
+    metadata = {"name": _NAME, "labels": {OWNER_LABEL: OWNER}}
+    new = {"apiVersion": _API_VERSION, "kind": kind, "metadata": metadata}
+    await revise(kube, _path(kind), lambda current: (current or new) | {"webhooks": webhooks})
+
+
+def _path(kind: str) -> str:
+    return api_path(_API_VERSION, f"{kind.lower()}s", name=_NAME)

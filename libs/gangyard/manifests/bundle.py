@@ -63,7 +63,9 @@ def translate(documents: Iterable[Document], defaults: Defaults) -> Bundle:
         entry = _read_entry(document, ref, defaults, findings)
         if entry is None:
             continue
-        first = entry if entry.generate_name else named.setdefault(ref, entry)
+        # A job and a Workload of one name would be one workload.
+        key = ObjectRef("Workload", ref.namespace, ref.name) if ref.kind in SUBMITTED_KINDS else ref
+        first = entry if entry.generate_name else named.setdefault(key, entry)
         if first is entry:
             entries.append(entry)
             if isinstance(entry.value, DefaultsSource):

@@ -95,6 +95,8 @@ class YamlReader:
 
     def _syntax_error(self, error: yaml.MarkedYAMLError) -> DecodingError:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
+        if "nesting depth" in str(error.problem):  # libyaml reads ahead, and meets its own limit.
+            return DecodingError(line, _TOO_DEEP)
         cause = f"not valid YAML: {error.problem}"
         if error.context and error.context_mark:
             cause += f" {error.context} from line {error.context_mark.line + 1}"

@@ -28,7 +28,7 @@ _UNCONSTRAINED_TOPOLOGY = "kueue.x-k8s.io/podset-unconstrained-topology"
 _SLICE_TOPOLOGY = "kueue.x-k8s.io/podset-slice-required-topology"
 _SLICE_SIZE = "kueue.x-k8s.io/podset-slice-size"
 _GROUP_NAME = "kueue.x-k8s.io/podset-group-name"
-_MODES = (
+TOPOLOGY_MODES = (
     _REQUIRED_TOPOLOGY,
     _PREFERRED_TOPOLOGY,
     _UNCONSTRAINED_TOPOLOGY,
@@ -130,7 +130,7 @@ def annotated_topology(
     """The request that Kueue makes from a job's template. `field` is the annotations' path."""
     if not annotations:
         return TopologyShape()
-    modes = [key for key in _MODES if key in annotations]
+    modes = [key for key in TOPOLOGY_MODES if key in annotations]
     if len(modes) > 1:
         findings.error(f"{field}[{modes[1]}]", f"can't be combined with {modes[0]}")
     unconstrained = annotations.get(_UNCONSTRAINED_TOPOLOGY)

@@ -21,7 +21,7 @@ from gangyard.manifests.metadata import (
     positive_number,
 )
 from gangyard.manifests.shapes import shaped
-from gangyard.manifests.templates import annotated_topology
+from gangyard.manifests.templates import TOPOLOGY_MODES, annotated_topology
 from gangyard.manifests.unsupported import WORKLOAD_ANNOTATIONS
 from gangyard.manifests.versions import class_ref
 from gangyard.manifests.workloads import WorkloadShape, read_workload
@@ -81,6 +81,9 @@ def _workload(
 ) -> Json:
     metadata = shape.metadata
     pod_sets = job_kind.pod_sets(shape, job, findings)
+    for key in TOPOLOGY_MODES:
+        if key in metadata.annotations:
+            findings.warn(f"metadata.annotations[{key}]", "counts only on the pod template")
     priority = _priority(metadata, pod_sets, defaults, findings)
     spec = {
         "queueName": metadata.labels.get(QUEUE_LABEL) or _DEFAULT_QUEUE,

@@ -1,0 +1,306 @@
+import hashlib
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from gangyard.errors import InvalidInputError
+from gangyard.manifests import (
+    Defaults,
+    ObjectRef,
+    convert,
+    job_workload_body,
+    translate_object,
+    validate_object,
+    validate_submission,
+    workload_body,
+)
+from gangyard.model.selectors import NodeTerm, Requirement, Toleration
+from gangyard.model.settings import Settings
+from gangyard.model.workloads import PodSet, Submission, TopologyRequest, WorkloadSpec
+from tests.manifests.samples import (
+    GPU,
+    V1BETA1,
+    V1BETA2,
+    bundle_of,
+    defaults_of,
+    job,
+    manifest,
+    template,
+    value_of,
+    workload,
+)
+
+RANK = "batch.kubernetes.io/job-completion-index"
+HIGH = manifest("WorkloadPriorityClass", "high", value=100)
+DEFAULT = manifest("WorkloadPriorityClass", "default", value=50)
+POD_CLASS = manifest("PriorityClass", "pods", value=20)
+GLOBAL = manifest("PriorityClass", "global", value=10, globalDefault=True)
+HIGH_REF = {"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass", "name": "high"}
+
+
+def submission(priority_class="", pod_sets=None, queue="q", **fields):
+    spec = WorkloadSpec(
+        queue, (PodSet("main", 1),) if pod_sets is None else pod_sets, priority_class=priority_class
+    )
+    return Submission(**{"namespace": "ns", "name": "w", "spec": spec} | fields)
+
+
+@pytest.mark.parametrize(
+    ("classes", "asked", "expected"),
+    [
+        ([HIGH], submission("high", priority=0), (0, "high")),
+        ([HIGH, DEFAULT], submission("high"), (100, "high")),
+        ([DEFAULT, POD_CLASS], submission(pod_priority_class="pods"), (50, "default")),
+        ([POD_CLASS, GLOBAL], submission(pod_priority_class="pods"), (20, "")),
+        ([POD_CLASS, GLOBAL], submission(), (10, "")),
+        ([POD_CLASS, HIGH], submission(), (0, "")),
+    ],
+)
+def test_priority_order(classes, asked, expected):
+    spec = defaults_of(*classes).resolve(asked)
+    assert (spec.priority, spec.priority_class) == expected
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [submission("high"), submission("high", priority=1), submission(pod_priority_class="pods")],
+)
+def test_a_removed_class_is_unknown(asked):
+    defaults = defaults_of(HIGH, POD_CLASS)
+    defaults.remove(ObjectRef("WorkloadPriorityClass", "", "high"))
+    defaults.remove(ObjectRef("PriorityClass", "", "pods"))
+    with pytest.raises(InvalidInputError, match=r"PriorityClass '\w+' does not exist"):
+        defaults.resolve(asked)
+
+
+def test_submissions_come_last_and_see_their_bundle_only():
+    defaults = Defaults()
+    first, last = bundle_of(workload(priorityClassRef=HIGH_REF), HIGH, defaults=defaults).entries
+    assert (first.ref.name, last.value.spec.priority) == ("high", 100)
+    with pytest.raises(InvalidInputError):
+        defaults.resolve(submission("high"))
+
+
+@pytest.mark.parametrize("version", [V1BETA1, V1BETA2])
+def test_a_stored_workload_keeps_its_priority_without_the_class(version):
+    entry = bundle_of(DEFAULT, workload(version=version)).entries[-1]
+    assert (entry.value.spec.priority, entry.value.spec.priority_class) == (50, "default")
+    assert translate_object(entry.body, Defaults()) == entry.value
+
+
+def test_gates_and_slices_of_a_workload_are_unsupported():
+    sliced = {"topologyRequest": {"podSetSliceRequiredTopology": "rack", "podSetSliceSize": 2}}
+    body = workload(sliced, preemptionGates=[{"name": "g"}])
+    assert translate_object(body, Defaults()).spec.unsupported == (
+        "preemption gates (spec.preemptionGates)",
+        "topology slices (spec.podSets[0].topologyRequest.podSetSliceRequiredTopology)",
+    )
+
+
+def test_the_workload_of_a_job():
+    labels = {
+        "kueue.x-k8s.io/queue-name": "q",
+        "kueue.x-k8s.io/priority-class": "high",
+        "kueue.x-k8s.io/max-exec-time-seconds": "60",
+        "team": "x",
+    }
+    annotations = {"kueue.x-k8s.io/job-min-parallelism": "2"}
+    pod = template({"kueue.x-k8s.io/podset-required-topology": "rack"})
+    metadata = {"uid": "u", "labels": labels, "annotations": annotations}
+    body = job_workload_body(
+        job(pod, metadata=metadata, parallelism=5, completions=3),
+        defaults_of(HIGH),
+        Settings(copied_label_keys=("team", "absent")),
+    )
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "a", "uid": "u"}
+    assert body["metadata"] == {
+        "name": "job-a-" + hashlib.sha1(b"Job\nbatch\na\nu").hexdigest()[:5],
+        "namespace": "default",
+        "labels": {"team": "x", "kueue.x-k8s.io/job-uid": "u"},
+        "ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}],
+    }
+    request = {"required": "rack", "podIndexLabel": RANK}
+    assert body["spec"] == {
+        "queueName": "q",
+        "priority": 100,
+        "priorityClassRef": HIGH_REF,
+        "maximumExecutionTimeSeconds": 60,
+        "podSets": [
+            {"name": "main", "count": 3, "minCount": 2, "template": pod, "topologyRequest": request}
+        ],
+    }
+    pod_set = PodSet(
+        "main", 3, min_count=2, topology=TopologyRequest("rack", True), rank_label=RANK
+    )
+    assert translate_object(body, Defaults()).spec == WorkloadSpec(
+        "q", (pod_set,), 100, "high", max_run_seconds=60
+    )
+
+
+def test_jobs_with_one_prefix_are_distinct_and_use_the_default_queue():
+    body = job(name="", metadata={"generateName": "train-"})
+    entries = bundle_of(body, body).entries
+    assert [(each.generate_name, each.value.name, each.value.spec.queue) for each in entries] == [
+        (True, "train-", "default")
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    ("annotations", "expected"),
+    [
+        ({}, None),
+        ({"kueue.x-k8s.io/podset-preferred-topology": "rack"}, TopologyRequest("rack")),
+        ({"kueue.x-k8s.io/podset-unconstrained-topology": "true"}, TopologyRequest()),
+        ({"kueue.x-k8s.io/podset-unconstrained-topology": "false"}, None),
+        (
+            {"gangyard.dev/required-tier": "2", "gangyard.dev/tree": "t"},
+            TopologyRequest(2, True, "t"),
+        ),
+    ],
+)
+def test_topology_annotations(annotations, expected):
+    for body in (job(template(annotations)), workload({"template": template(annotations)})):
+        assert value_of(body).spec.pod_sets[0].topology == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "warning"),
+    [
+        (job(parallelism=0), "spec.parallelism: the workload has no pods"),
+        (
+            job(metadata={"annotations": {"kueue.x-k8s.io/podset-required-topology": "r"}}),
+            "counts only on the pod template",
+        ),
+        (
+            job(metadata={"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}),
+            "an elastic job, so the workload will not start",
+        ),
+    ],
+)
+def test_job_warnings(body, warning):
+    (line,) = validate_object(body)
+    assert line.endswith(warning)
+
+
+def with_set(**fields):
+    return submission(pod_sets=(PodSet(**{"name": "main", "count": 1} | fields),))
+
+
+def with_term(*requirement):
+    return with_set(node_affinity=(NodeTerm((Requirement(*requirement),)),))
+
+
+@pytest.mark.parametrize(
+    ("invalid", "field"),
+    [
+        (submission(name="a\n"), "name"),
+        (submission(name="a" * 254), "name"),
+        (submission(namespace="a.b"), "namespace"),
+        (submission(labels={"a/b/c": ""}), "labels[a/b/c]"),
+        (submission(priority=2**31), "priority"),
+        (submission(queue=""), "spec.queue"),
+        (submission(pod_sets=()), "spec.pod_sets"),
+        (submission(pod_sets=tuple(PodSet(f"s{n}", 1) for n in range(19))), "spec.pod_sets"),
+        (submission(pod_sets=(PodSet("a", 60_000), PodSet("b", 40_001))), "spec.pod_sets[1].count"),
+        (
+            submission(pod_sets=(PodSet("a", 2, {}, 1), PodSet("b", 2, {}, 1))),
+            "spec.pod_sets[1].min_count",
+        ),
+        (with_set(count=0), "spec.pod_sets[0].count"),
+        (with_set(count=-1), "spec.pod_sets[0].count"),
+        (with_set(min_count=0), "spec.pod_sets[0].min_count"),
+        (with_set(requests={"pods": 1}), "spec.pod_sets[0].requests[pods]"),
+        (with_set(requests={"cpu": -1}), "spec.pod_sets[0].requests[cpu]"),
+        (with_set(count=2, requests={"memory": 2**62}), "spec.pod_sets[0].requests[memory]"),
+        (
+            with_set(tolerations=(Toleration("k", True, "v"),)),
+            "spec.pod_sets[0].tolerations[0].value",
+        ),
+        (with_set(topology=TopologyRequest(required=True)), "spec.pod_sets[0].topology.tier"),
+        (with_term("k", "Gt"), "spec.pod_sets[0].node_affinity[0].labels[0].values"),
+        (with_term("k", "Exists", ("v",)), "spec.pod_sets[0].node_affinity[0].labels[0].values"),
+    ],
+)
+def test_invalid_submission(invalid, field):
+    with pytest.raises(InvalidInputError) as raised:
+        validate_submission(invalid)
+    assert [line.split(": ")[0] for line in str(raised.value).splitlines()] == [field]
+
+
+names = st.sampled_from(["a", "b-1", "7"])
+optional_names = st.just("") | names
+labels = st.dictionaries(st.sampled_from(["k", "example.com/k"]), optional_names)
+seconds = st.none() | st.integers(1, 2**31 - 1)
+requirements = st.sampled_from(
+    [Requirement("k", "In", ("a", "")), Requirement("k", "Exists"), Requirement("k", "Lt", ("-3",))]
+)
+terms = st.builds(
+    NodeTerm,
+    st.lists(requirements, max_size=2).map(tuple),
+    st.sampled_from([(), (Requirement("metadata.name", "In", ("n",)),)]),
+)
+tolerations = st.sampled_from(
+    [Toleration(exists=True), Toleration("k", value="v"), Toleration("k", True, "", "NoExecute", 0)]
+)
+tiers = names | st.integers(0, 9) | st.just("example.com/" + "x" * 60)
+topologies = (
+    st.none()
+    | st.builds(TopologyRequest, tree=optional_names)
+    | st.builds(TopologyRequest, tiers, st.booleans(), optional_names)
+)
+
+
+@st.composite
+def submissions(draw):
+    pod_sets = tuple(
+        PodSet(
+            name=name,
+            count=draw(st.integers(0 if index else 2, 1000)),
+            requests=draw(
+                st.dictionaries(st.sampled_from(["cpu", "memory", GPU]), st.integers(0, 2**50))
+            ),
+            min_count=None if index else draw(st.sampled_from([None, 1, 2])),
+            node_selector=draw(labels),
+            node_affinity=tuple(draw(st.lists(terms, max_size=2))),
+            tolerations=tuple(draw(st.lists(tolerations, max_size=2))),
+            topology=draw(topologies),
+            rank_label=draw(optional_names),
+        )
+        for index, name in enumerate(draw(st.lists(names, min_size=1, max_size=3, unique=True)))
+    )
+    priority = draw(st.integers(-(2**31), 2**31 - 1))
+    spec = WorkloadSpec(
+        queue=draw(names),
+        pod_sets=pod_sets,
+        priority=priority,
+        priority_class=draw(optional_names),
+        active=draw(st.booleans()),
+        max_run_seconds=draw(seconds),
+        lease_seconds=draw(seconds),
+        unsupported=tuple(draw(st.lists(st.text(max_size=5), max_size=2))),
+    )
+    return Submission(draw(names), draw(names), spec, draw(labels), priority, draw(optional_names))
+
+
+LIMITS = {"limits": [{"type": "Container", "max": {"cpu": 1}}]}
+MEDDLING = defaults_of(
+    DEFAULT, GLOBAL, manifest("LimitRange", metadata={"namespace": "a"}, spec=LIMITS)
+)
+
+
+@given(submissions())
+def test_a_submission_survives_as_a_workload(original):
+    validate_submission(original)
+    body = json.loads(json.dumps(workload_body(original)))
+    validate_object(body)
+    assert translate_object(body, MEDDLING) == original
+    assert translate_object(convert(body, V1BETA1), MEDDLING) == original
+
+
+def test_a_resolved_priority_is_written_as_explicit():
+    asked = submission("high")
+    resolved = replace(asked, spec=defaults_of(HIGH).resolve(asked))
+    assert translate_object(workload_body(resolved), Defaults()) == replace(resolved, priority=100)

@@ -1,0 +1,3 @@
+from gangyard_cli.main import main
+
+main()

@@ -1,0 +1,40 @@
+"""HOST:PORT, as the flags take it."""
+
+import ipaddress
+import re
+
+from gangyard.errors import InvalidInputError
+
+ADMISSION = "127.0.0.1:7470"
+PLACEMENT = "127.0.0.1:7471"
+TOPOLOGY = "127.0.0.1:7472"
+
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9._-]+)):([0-9]{1,5})")
+
+
+def host_of(flag: str, address: str) -> str:
+    """Raises InvalidInputError unless the address is well formed."""
+    match = _ADDRESS.fullmatch(address)
+    if not match or int(match[3]) > 65535:
+        raise InvalidInputError(f"{flag}: {address!r} is not HOST:PORT, such as {ADMISSION}")
+    return match[1] or match[2]
+
+
+def checked(flag: str, address: str) -> str:
+    host_of(flag, address)
+    return address
+
+
+def check_listen(address: str, insecure_no_auth: bool) -> None:
+    if not _is_loopback(host_of("--listen", address)) and not insecure_no_auth:
+        raise InvalidInputError(
+            f"--listen: {address} is not a loopback address, and Gangyard has no authentication: "
+            "whoever reaches the port can change everything. Add --insecure-no-auth to accept that"
+        )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

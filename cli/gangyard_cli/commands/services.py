@@ -1,0 +1,197 @@
+"""`up` and `serve`."""
+
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from gangyard_cli import addresses
+from gangyard_cli.commands.options import Config, FairSharing, Files
+from gangyard_cli.launch.plan import DEFAULT_DATA_DIR, DEFAULT_KUBE_QPS, Plan, Role
+
+
+class Level(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+DataDir = Annotated[
+    Path | None,
+    Option(
+        "--data-dir",
+        metavar="DIR",
+        help=f"Where state is kept without a cluster.  [default: {DEFAULT_DATA_DIR}]",
+    ),
+]
+Listen = Annotated[
+    str, Option("--listen", metavar="HOST:PORT", help="The gRPC address. Port 0 takes a free one.")
+]
+Insecure = Annotated[
+    bool,
+    Option("--insecure-no-auth", help="Allow --listen beyond loopback, open to all who reach it."),
+]
+Kubeconfig = Annotated[
+    Path | None, Option("--kubeconfig", metavar="FILE", help="Schedule this Kubernetes cluster.")
+]
+Install = Annotated[bool, Option("--install", help="Add or upgrade the CRDs and the webhook.")]
+KubeQps = Annotated[
+    float | None,
+    Option(
+        "--kube-qps",
+        metavar="N",
+        help=f"API server calls a second; 0 is no limit.  [default: {DEFAULT_KUBE_QPS}]",
+    ),
+]
+WebhookUrl = Annotated[
+    str | None,
+    Option("--webhook-url", metavar="URL", help="How the API server reaches this process."),
+]
+LogLevel = Annotated[Level, Option("--log-level", help="The least that is logged.")]
+PlacementAddress = Annotated[
+    str, Option("--placement", metavar="HOST:PORT", help="The placement service.")
+]
+TopologyAddress = Annotated[
+    str, Option("--topology", metavar="HOST:PORT", help="The topology service.")
+]
+
+serve = Typer(
+    help="Run one service as its own process. They may start in any order.", no_args_is_help=True
+)
+
+
+def up(
+    files: Files = None,
+    data_dir: DataDir = None,
+    listen: Listen = addresses.ADMISSION,
+    insecure_no_auth: Insecure = False,
+    config: Config = None,
+    fair_sharing: FairSharing = False,
+    kubeconfig: Kubeconfig = None,
+    install: Install = False,
+    kube_qps: KubeQps = None,
+    webhook_url: WebhookUrl = None,
+    log_level: LogLevel = Level.INFO,
+) -> None:
+    """Run admission, placement and topology in one process.
+
+    \b
+    Examples:
+      gangyard up -f examples/cluster
+      gangyard up --kubeconfig ~/.kube/config --install
+    """
+    _launch(
+        Plan(
+            Role.ALL,
+            listen,
+            insecure_no_auth,
+            log_level,
+            files=files or (),
+            data_dir=data_dir,
+            config=config,
+            fair_sharing=fair_sharing,
+            kubeconfig=kubeconfig,
+            install=install,
+            kube_qps=kube_qps,
+            webhook_url=webhook_url,
+        )
+    )
+
+
+@serve.command("admission")
+def serve_admission(
+    files: Files = None,
+    data_dir: DataDir = None,
+    listen: Listen = addresses.ADMISSION,
+    insecure_no_auth: Insecure = False,
+    placement: PlacementAddress = addresses.PLACEMENT,
+    topology: TopologyAddress = addresses.TOPOLOGY,
+    config: Config = None,
+    fair_sharing: FairSharing = False,
+    kubeconfig: Kubeconfig = None,
+    install: Install = False,
+    kube_qps: KubeQps = None,
+    webhook_url: WebhookUrl = None,
+    log_level: LogLevel = Level.INFO,
+) -> None:
+    """Queues, quota and workloads: the service that clients call."""
+    _launch(
+        Plan(
+            Role.ADMISSION,
+            listen,
+            insecure_no_auth,
+            log_level,
+            files=files or (),
+            data_dir=data_dir,
+            placement=placement,
+            topology=topology,
+            config=config,
+            fair_sharing=fair_sharing,
+            kubeconfig=kubeconfig,
+            install=install,
+            kube_qps=kube_qps,
+            webhook_url=webhook_url,
+        )
+    )
+
+
+@serve.command("placement")
+def serve_placement(
+    listen: Listen = addresses.PLACEMENT,
+    insecure_no_auth: Insecure = False,
+    topology: TopologyAddress = addresses.TOPOLOGY,
+    kubeconfig: Kubeconfig = None,
+    kube_qps: KubeQps = None,
+    log_level: LogLevel = Level.INFO,
+) -> None:
+    """Finds room for gangs, and binds their pods. It stores nothing."""
+    _launch(
+        Plan(
+            Role.PLACEMENT,
+            listen,
+            insecure_no_auth,
+            log_level,
+            topology=topology,
+            kubeconfig=kubeconfig,
+            kube_qps=kube_qps,
+        )
+    )
+
+
+@serve.command("topology")
+def serve_topology(
+    files: Files = None,
+    data_dir: DataDir = None,
+    listen: Listen = addresses.TOPOLOGY,
+    insecure_no_auth: Insecure = False,
+    kubeconfig: Kubeconfig = None,
+    kube_qps: KubeQps = None,
+    log_level: LogLevel = Level.INFO,
+) -> None:
+    """Nodes and their trees. It needs no other service."""
+    _launch(
+        Plan(
+            Role.TOPOLOGY,
+            listen,
+            insecure_no_auth,
+            log_level,
+            files=files or (),
+            data_dir=data_dir,
+            kubeconfig=kubeconfig,
+            kube_qps=kube_qps,
+        )
+    )
+
+
+def _launch(plan: Plan) -> None:
+    # Until the event loop takes these over, nothing is open that needs closing.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(0))
+    plan.check()
+    from gangyard_cli.launch.process import run
+
+    run(plan)

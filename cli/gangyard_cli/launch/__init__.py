@@ -1,0 +1,1 @@
+"""Turns the flags of `up` and `serve` into a running process."""

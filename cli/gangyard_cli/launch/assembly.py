@@ -1,0 +1,92 @@
+"""Builds a process's services, and connects them directly or through gRPC proxies."""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+
+from gangyard.kube.client import Kube, connect
+from gangyard.manifests import ManifestFile
+from gangyard.model.settings import Settings
+from gangyard.ports import PlacementPort, TopologyPort
+from gangyard.remote.placement import RemotePlacement
+from gangyard.remote.topology import RemoteTopology
+from gangyard.runtime.server import Service
+from gangyard_cli import terminal
+from gangyard_cli.launch.plan import DEFAULT_DATA_DIR, DEFAULT_KUBE_QPS, Plan, Role
+
+
+class Assembly:
+    """Each service is imported only by the process that runs it. `stack` closes what is opened."""
+
+    def __init__(
+        self, plan: Plan, settings: Settings, files: Sequence[ManifestFile], stack: AsyncExitStack
+    ) -> None:
+        self._plan = plan
+        self._settings = settings
+        self._files = files
+        self._stack = stack
+        self._data_dir = plan.data_dir or DEFAULT_DATA_DIR
+        self._kube: Kube | None = None
+        self._services: list[Service] = []
+
+    async def build(self) -> list[Service]:
+        plan = self._plan
+        if plan.kubeconfig:
+            if plan.data_dir:
+                terminal.warn(["--data-dir has no effect with --kubeconfig"])
+            qps = DEFAULT_KUBE_QPS if plan.kube_qps is None else plan.kube_qps
+            self._kube = await self._stack.enter_async_context(connect(plan.kubeconfig, qps))
+        match plan.role:
+            case Role.ALL:
+                # Admission applies the files, nodes included, so a fault in any changes nothing.
+                topology = self._topology(files=())
+                self._admission(self._placement(topology), topology)
+            case Role.ADMISSION:
+                self._admission(self._remote_placement(), self._remote_topology())
+            case Role.PLACEMENT:
+                self._placement(self._remote_topology())
+            case Role.TOPOLOGY:
+                self._topology(self._files)
+        return self._services
+
+    def _topology(self, files: Sequence[ManifestFile]) -> TopologyPort:
+        from gangyard_topology.shell.service import TopologyService
+
+        if self._kube:
+            service = TopologyService.kubernetes(self._kube)
+        else:
+            service = TopologyService.embedded(self._data_dir, files)
+        self._services.append(service)
+        return service
+
+    def _placement(self, topology: TopologyPort) -> PlacementPort:
+        from gangyard_placement.shell.service import PlacementService
+
+        service = PlacementService(topology, self._kube)
+        self._services.append(service)
+        return service
+
+    def _admission(self, placement: PlacementPort, topology: TopologyPort) -> None:
+        from gangyard_admission.shell.service import AdmissionService
+        from gangyard_admission.shell.webhook.listener import WebhookOptions
+
+        plan, settings, files = self._plan, self._settings, self._files
+        if self._kube:
+            webhook = WebhookOptions(url=plan.webhook_url)
+            service = AdmissionService.kubernetes(
+                settings, placement, self._kube, files, plan.install, webhook
+            )
+        else:
+            service = AdmissionService.embedded(
+                settings, placement, topology, self._data_dir, files
+            )
+        self._services.append(service)
+
+    def _remote_placement(self) -> PlacementPort:
+        proxy = RemotePlacement(self._plan.placement)
+        self._stack.push_async_callback(proxy.close)
+        return proxy
+
+    def _remote_topology(self) -> TopologyPort:
+        proxy = RemoteTopology(self._plan.topology)
+        self._stack.push_async_callback(proxy.close)
+        return proxy

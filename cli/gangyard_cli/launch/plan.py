@@ -1,0 +1,59 @@
+"""What a process is asked to run."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from gangyard.errors import InvalidInputError
+from gangyard_cli import addresses
+
+DEFAULT_DATA_DIR = Path("gangyard-data")
+DEFAULT_KUBE_QPS = 300
+
+
+class Role(StrEnum):
+    """The values name the process in traces."""
+
+    ALL = "gangyard"
+    ADMISSION = "gangyard-admission"
+    PLACEMENT = "gangyard-placement"
+    TOPOLOGY = "gangyard-topology"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The flags as given: None stands for one that was left out."""
+
+    role: Role
+    listen: str
+    insecure_no_auth: bool
+    log_level: str
+    files: Sequence[Path] = ()
+    data_dir: Path | None = None
+    placement: str = addresses.PLACEMENT
+    topology: str = addresses.TOPOLOGY
+    config: Path | None = None
+    fair_sharing: bool = False
+    kubeconfig: Path | None = None
+    install: bool = False
+    kube_qps: float | None = None
+    webhook_url: str | None = None
+
+    def check(self) -> None:
+        addresses.check_listen(self.listen, self.insecure_no_auth)
+        addresses.checked("--placement", self.placement)
+        addresses.checked("--topology", self.topology)
+        if self.kube_qps is not None and not 0 <= self.kube_qps < math.inf:
+            raise InvalidInputError(f"--kube-qps: must be 0 or more, not {self.kube_qps:g}")
+        if self.kubeconfig is None:
+            for flag, given in (
+                ("--install", self.install),
+                ("--kube-qps", self.kube_qps is not None),
+                ("--webhook-url", self.webhook_url is not None),
+            ):
+                if given:
+                    raise InvalidInputError(f"{flag} needs --kubeconfig")
+        elif self.files and self.role is Role.TOPOLOGY:
+            raise InvalidInputError("-f: with --kubeconfig, nodes and trees come from the cluster")

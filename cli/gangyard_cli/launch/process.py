@@ -1,0 +1,50 @@
+"""The life of a serving process, from its first log line to SIGTERM."""
+
+import asyncio
+import signal
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+
+import structlog
+
+from gangyard.manifests import ManifestFile
+from gangyard.model.settings import Settings
+from gangyard.runtime.server import serving
+from gangyard.runtime.telemetry import configure_logs, configure_tracing
+from gangyard_cli import terminal
+from gangyard_cli.inputs import load_manifests, load_settings
+from gangyard_cli.launch.assembly import Assembly
+from gangyard_cli.launch.plan import Plan
+
+log = structlog.get_logger()
+
+
+def run(plan: Plan) -> None:
+    settings = load_settings(plan.config, plan.fair_sharing)
+    files = load_manifests(plan.files)
+    configure_logs(plan.log_level)
+    configure_tracing(plan.role)
+    with suppress(asyncio.CancelledError):
+        asyncio.run(_serve(plan, settings, files))
+    log.info("stopped")
+
+
+async def _serve(plan: Plan, settings: Settings, files: Sequence[ManifestFile]) -> None:
+    stopping, address, task = asyncio.Event(), "", asyncio.current_task()
+    assert task is not None
+
+    def stop() -> None:
+        # A process that still waits for its peers has no calls to finish. A second signal
+        # hurries one that has.
+        if not address or stopping.is_set():
+            task.cancel()
+        stopping.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    async with AsyncExitStack() as stack:
+        services = await Assembly(plan, settings, files, stack).build()
+        log.info("starting", listen=plan.listen)
+        address = await stack.enter_async_context(serving(plan.listen, services))
+        terminal.say(f"listening on {address}")
+        await stopping.wait()

@@ -1,0 +1,50 @@
+"""The `gangyard` command. See docs/cli.md."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from gangyard.errors import GangyardError
+from gangyard_cli import terminal
+from gangyard_cli.commands import services
+
+app = typer.Typer(
+    name="gangyard",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    # Plain help keeps examples as they are written, and a user's text out of Rich's markup.
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(services.up)
+app.add_typer(services.serve, name="serve")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"gangyard {version('gangyard')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Schedules distributed GPU and TPU jobs, granting quota and nodes in one step."""
+
+
+def main() -> None:
+    # gRPC's C core would repeat our errors in its own words.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        app(prog_name="gangyard")
+    except GangyardError as error:
+        terminal.report_failure(error)
+        sys.exit(1)

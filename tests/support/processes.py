@@ -1,0 +1,97 @@
+"""The `gangyard` command as real processes."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.waiting import wait_until
+
+GANGYARD = (sys.executable, "-m", "gangyard_cli")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ANY_PORT = "127.0.0.1:0"
+
+
+def environment(**extra):
+    """Ours, less what would send a test's traffic elsewhere."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "GANGYARD_"))}
+    return kept | {"no_grpc_proxy": "127.0.0.1"} | extra
+
+
+def gangyard(*arguments, command=GANGYARD, env=None, **options):
+    """Runs a command to its end. No outcome may be a traceback."""
+    done = subprocess.run(
+        [*command, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=150,
+        env=environment(**env or {}),
+        **options,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def free_addresses(count):
+    """For services that must know each other's address before they start."""
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
+    for each in sockets:
+        each.close()
+    return addresses
+
+
+class Server:
+    """`gangyard up` or `gangyard serve`, started at once. Leaving the `with` block kills it."""
+
+    def __init__(self, *arguments, command=GANGYARD, env=None, cwd=None):
+        self._folder = tempfile.TemporaryDirectory()
+        self._stdout, self._stderr = (Path(self._folder.name, name) for name in ("out", "err"))
+        with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
+            self.process = subprocess.Popen(
+                [*command, *map(str, arguments)],
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                env=environment(**env or {}),
+                cwd=cwd,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        print(self.log[-20_000:], file=sys.stderr)  # pytest shows it if the test failed.
+        self._folder.cleanup()
+
+    @property
+    def log(self):
+        return self._stderr.read_text()
+
+    @property
+    def address(self):
+        """Waits until the process is ready."""
+
+        def announced():
+            assert self.process.poll() is None, self.log
+            line = self._stdout.read_text()
+            return line.endswith("\n") and line.split()[-1]
+
+        return wait_until(announced, seconds=90)
+
+    def stop(self, number=signal.SIGTERM):
+        """Returns the exit code."""
+        self.process.send_signal(number)
+        return self.process.wait(timeout=30)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def up(*arguments, listen=ANY_PORT, **options):
+    return Server("up", "--listen", listen, *arguments, **options)

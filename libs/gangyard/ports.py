@@ -7,12 +7,10 @@ from typing import Any, Protocol
 from gangyard.common.v1.common_pb2 import AppliedObject
 from gangyard.model.placement import (
     CapacityChange,
-    Commit,
     Fence,
+    FencedCall,
     Fits,
     PlacementAnswer,
-    Release,
-    Reserve,
     Sync,
     WhatIf,
 )
@@ -37,7 +35,7 @@ class PlacementPort(Protocol):
     async def sync(self, admission_epoch: int, call: Sync) -> tuple[int, CapacityChange]:
         """Returns placement's epoch too."""
 
-    async def change(self, fence: Fence, call: Reserve | Commit | Release) -> PlacementAnswer:
+    async def change(self, fence: Fence, call: FencedCall) -> PlacementAnswer:
         """Raises ResyncError, having done nothing, if the fence is out of step."""
 
     async def what_if(self, call: WhatIf) -> Fits | NoRoom: ...

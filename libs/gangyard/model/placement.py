@@ -27,11 +27,16 @@ class Gang(Value, frozen=True):
 
 
 class Reservation(Value, frozen=True):
-    """Only a committed reservation has its pods bound."""
+    """Only a committed reservation has its pods bound.
+
+    `assignment` is the original, and `counts` what Shrink has said since. A restarted placement
+    that learns them only later reports damage if a node that the gang gave up is gone.
+    """
 
     gang: Gang
     assignment: Assignment
     committed: bool = False
+    counts: dict[str, int] = {}
 
 
 class Damage(Value, frozen=True):
@@ -57,7 +62,7 @@ class CapacityChange(Value, frozen=True):
 
 
 class Sync(Value, frozen=True):
-    """Replaces all reservations, whether or not they fit. Answered by a CapacityChange."""
+    """Replaces all reservations, whether or not they fit. Answered by a `reshaped` change."""
 
     reservations: tuple[Reservation, ...]
 
@@ -83,6 +88,17 @@ class Release(Value, frozen=True):
     """Unknown ids are ignored, and live pods stay charged. Answered by a CapacityChange."""
 
     ids: tuple[ReservationId, ...]
+
+
+class Shrink(Value, frozen=True):
+    """These pod sets now need only this many pods. Answered by a CapacityChange.
+
+    Slots without a live pod are freed, from the highest rank down; the others as their pods go.
+    Unknown ids and pod sets are ignored, and so is a count above an earlier one.
+    """
+
+    id: ReservationId
+    counts: dict[str, int]
 
 
 class WhatIf(Value, frozen=True):
@@ -111,5 +127,6 @@ class Fence(Value, frozen=True):
     sequence: int
 
 
-PlacementCall = Sync | Reserve | Commit | Release | WhatIf
+FencedCall = Reserve | Commit | Release | Shrink
+PlacementCall = Sync | FencedCall | WhatIf
 PlacementAnswer = CapacityChange | list[Assignment | NoRoom] | Fits | NoRoom | None

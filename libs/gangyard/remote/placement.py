@@ -7,10 +7,12 @@ from gangyard.model.placement import (
     CapacityChange,
     Commit,
     Fence,
+    FencedCall,
     Fits,
     PlacementAnswer,
     Release,
     Reserve,
+    Shrink,
     Sync,
     WhatIf,
 )
@@ -45,7 +47,7 @@ class RemotePlacement:
             reply = await self._stub.Sync(request, timeout=_deadline(len(call.reservations)))
         return reply.placement_epoch, wire.decode_change(reply.change)
 
-    async def change(self, fence: Fence, call: Reserve | Commit | Release) -> PlacementAnswer:
+    async def change(self, fence: Fence, call: FencedCall) -> PlacementAnswer:
         stub, stamp = self._stub, wire.encode_fence(fence)
         with translated_errors(self._address):
             match call:
@@ -65,6 +67,11 @@ class RemotePlacement:
                     release = pb.ReleaseRequest(fence=stamp, ids=wire.encode_ids(ids))
                     released = await stub.Release(release, timeout=_deadline(len(ids)))
                     return wire.decode_change(released.change)
+                case Shrink():
+                    shrunk = await stub.Shrink(
+                        wire.encode_shrink(fence, call), timeout=_deadline(1)
+                    )
+                    return wire.decode_change(shrunk.change)
 
     async def what_if(self, call: WhatIf) -> Fits | NoRoom:
         request, timeout = wire.encode_what_if(call), _deadline(len(call.candidates))

@@ -1,6 +1,6 @@
 """The messages of gangyard.placement.v1."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from gangyard.errors import InvalidInputError
 from gangyard.manifests.submissions import MAX_POD_SETS, MAX_PODS
@@ -13,6 +13,7 @@ from gangyard.model.placement import (
     Gang,
     Reservation,
     ReservationId,
+    Shrink,
     WhatIf,
 )
 from gangyard.model.reasons import NoRoom
@@ -111,6 +112,7 @@ def encode_reservation(reservation: Reservation) -> pb.Reservation:
         gang=encode_gang(reservation.gang),
         assignment=_encode_assignment(reservation.assignment),
         committed=reservation.committed,
+        counts=reservation.counts,
     )
 
 
@@ -119,7 +121,23 @@ def decode_reservation(message: pb.Reservation, field: str) -> Reservation:
     assignment = _decode_assignment(message.assignment)
     if unknown := assignment.keys() - {pod_set.name for pod_set in gang.pod_sets}:
         raise InvalidInputError(f"{field}.assignment: the gang has no pod set {min(unknown)!r}")
-    return Reservation(gang, assignment, message.committed)
+    counts = _decode_counts(message.counts, f"{field}.counts")
+    return Reservation(gang, assignment, message.committed, counts)
+
+
+def encode_shrink(fence: Fence, call: Shrink) -> pb.ShrinkRequest:
+    return pb.ShrinkRequest(fence=encode_fence(fence), id=_encode_id(call.id), counts=call.counts)
+
+
+def decode_shrink(message: pb.ShrinkRequest) -> Shrink:
+    return Shrink(_decode_id(message.id), _decode_counts(message.counts, "counts"))
+
+
+def _decode_counts(counts: Mapping[str, int], field: str) -> dict[str, int]:
+    for name, count in counts.items():
+        if count < 0:
+            raise InvalidInputError(f"{field}[{name!r}]: {count} is negative")
+    return dict(counts)
 
 
 def encode_verdict(verdict: Assignment | NoRoom) -> pb.Verdict:

@@ -58,6 +58,11 @@ class PlacementServiceStub:
                 request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ReleaseRequest.SerializeToString,
                 response_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ReleaseResponse.FromString,
                 _registered_method=True)
+        self.Shrink = channel.unary_unary(
+                '/gangyard.placement.v1.PlacementService/Shrink',
+                request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ShrinkRequest.SerializeToString,
+                response_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ShrinkResponse.FromString,
+                _registered_method=True)
         self.WhatIf = channel.unary_unary(
                 '/gangyard.placement.v1.PlacementService/WhatIf',
                 request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.WhatIfRequest.SerializeToString,
@@ -106,6 +111,13 @@ class PlacementServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Shrink(self, request, context):
+        """Frees the slots of pods that a gang no longer needs. An unknown reservation is ignored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def WhatIf(self, request, context):
         """Tells whether and where a gang would fit, and who would have to go. Changes nothing.
         """
@@ -142,6 +154,11 @@ def add_PlacementServiceServicer_to_server(servicer, server):
                     servicer.Release,
                     request_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ReleaseRequest.FromString,
                     response_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ReleaseResponse.SerializeToString,
+            ),
+            'Shrink': grpc.unary_unary_rpc_method_handler(
+                    servicer.Shrink,
+                    request_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ShrinkRequest.FromString,
+                    response_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ShrinkResponse.SerializeToString,
             ),
             'WhatIf': grpc.unary_unary_rpc_method_handler(
                     servicer.WhatIf,
@@ -266,6 +283,33 @@ class PlacementService:
             '/gangyard.placement.v1.PlacementService/Release',
             gangyard_dot_placement_dot_v1_dot_placement__pb2.ReleaseRequest.SerializeToString,
             gangyard_dot_placement_dot_v1_dot_placement__pb2.ReleaseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Shrink(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gangyard.placement.v1.PlacementService/Shrink',
+            gangyard_dot_placement_dot_v1_dot_placement__pb2.ShrinkRequest.SerializeToString,
+            gangyard_dot_placement_dot_v1_dot_placement__pb2.ShrinkResponse.FromString,
             options,
             channel_credentials,
             insecure,

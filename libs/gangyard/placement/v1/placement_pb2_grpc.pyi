@@ -47,6 +47,8 @@ class PlacementServiceStub:
     """Says that reservations are durable, so that their pods may be bound."""
     Release: _grpc.UnaryUnaryMultiCallable[_placement_pb2.ReleaseRequest, _placement_pb2.ReleaseResponse]
     """Ends reservations. Unknown ones are ignored. Pods that still exist keep their room."""
+    Shrink: _grpc.UnaryUnaryMultiCallable[_placement_pb2.ShrinkRequest, _placement_pb2.ShrinkResponse]
+    """Frees the slots of pods that a gang no longer needs. An unknown reservation is ignored."""
     WhatIf: _grpc.UnaryUnaryMultiCallable[_placement_pb2.WhatIfRequest, _placement_pb2.WhatIfResponse]
     """Tells whether and where a gang would fit, and who would have to go. Changes nothing."""
     WatchCapacity: _grpc.UnaryStreamMultiCallable[_placement_pb2.WatchCapacityRequest, _placement_pb2.WatchCapacityResponse]
@@ -71,6 +73,8 @@ class PlacementServiceAsyncStub(PlacementServiceStub):
     """Says that reservations are durable, so that their pods may be bound."""
     Release: _aio.UnaryUnaryMultiCallable[_placement_pb2.ReleaseRequest, _placement_pb2.ReleaseResponse]  # type: ignore[assignment]
     """Ends reservations. Unknown ones are ignored. Pods that still exist keep their room."""
+    Shrink: _aio.UnaryUnaryMultiCallable[_placement_pb2.ShrinkRequest, _placement_pb2.ShrinkResponse]  # type: ignore[assignment]
+    """Frees the slots of pods that a gang no longer needs. An unknown reservation is ignored."""
     WhatIf: _aio.UnaryUnaryMultiCallable[_placement_pb2.WhatIfRequest, _placement_pb2.WhatIfResponse]  # type: ignore[assignment]
     """Tells whether and where a gang would fit, and who would have to go. Changes nothing."""
     WatchCapacity: _aio.UnaryStreamMultiCallable[_placement_pb2.WatchCapacityRequest, _placement_pb2.WatchCapacityResponse]  # type: ignore[assignment]
@@ -116,6 +120,14 @@ class PlacementServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_placement_pb2.ReleaseResponse, _abc.Awaitable[_placement_pb2.ReleaseResponse]]:
         """Ends reservations. Unknown ones are ignored. Pods that still exist keep their room."""
+
+    @_abc_1.abstractmethod
+    def Shrink(
+        self,
+        request: _placement_pb2.ShrinkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_placement_pb2.ShrinkResponse, _abc.Awaitable[_placement_pb2.ShrinkResponse]]:
+        """Frees the slots of pods that a gang no longer needs. An unknown reservation is ignored."""
 
     @_abc_1.abstractmethod
     def WhatIf(

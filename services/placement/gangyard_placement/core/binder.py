@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import chain, islice
 
 from gangyard.model.placement import ReservationId
 from gangyard.model.resources import Resources, describe_resources
@@ -35,6 +36,10 @@ class Binder:
         self._unsettled_slots: dict[Claim, Slots] = {}
         self._unsettled_nodes: set[str] = set()
         self._relieved: set[str] = set()
+        self._shrinking: dict[Hold, None] = {}
+        # Nodes that a sync left overbooked. A slot there may be one that its gang gave up before
+        # placement restarted, so it is the first to be freed and the last to be filled.
+        self._doubtful: set[str] = set()
 
     def put(self, pod: Pod) -> None:
         old = self.occupants.get(pod.uid)
@@ -105,22 +110,63 @@ class Binder:
     def nodes_changed(self, names: Iterable[str]) -> None:
         self._unsettled_nodes.update(names)
 
+    def shrunk(self, hold: Hold) -> None:
+        self._shrinking[hold] = None
+
+    def synced(self, doubt_overbooked: bool) -> None:
+        """Finds out which slots are kept, and binds nothing yet."""
+        self._seat_bound()
+        self._doubtful = set()
+        if doubt_overbooked:
+            held = {node for hold in self._holds.values() for node in hold.nodes()}
+            self._doubtful = set(filter(self._is_overbooked, held))
+        self._drop_surplus()
+
     def settle(self) -> set[str]:
-        """Returns the nodes where pods have come to cost less since the last time."""
+        """Returns the nodes where pods and slots have come to cost less since the last time."""
         if self._unsettled_nodes:
             for node in sorted(self._unsettled_nodes):
                 for occupant, slots in self._waiting_at.pop(node, {}).items():
                     self._try_to_bind(occupant, slots)
             self._unsettled_nodes.clear()
+        self._seat_bound()
+        self._drop_surplus()
         for slots in self._unsettled_slots.values():
-            for occupant in slots.seat_bound():
-                self._recharge(occupant)
             if slots.hold and slots.hold.committed:
-                for occupant in slots.seat_unbound():
+                for occupant in slots.seat_unbound(self._doubtful):
                     self._try_to_bind(occupant, slots)
         self._unsettled_slots.clear()
         relieved, self._relieved = self._relieved, set()
         return relieved
+
+    def _seat_bound(self) -> None:
+        for slots in self._unsettled_slots.values():
+            for occupant in slots.seat_bound():
+                self._recharge(occupant)
+            if slots.hold and slots.hold.counts:
+                self.shrunk(slots.hold)
+
+    def _drop_surplus(self) -> None:
+        """Frees slots that no pod has. Any further surplus goes when its pods do."""
+        for hold in self._shrinking:
+            for pod_set in filter(hold.surplus, hold.counts):
+                slots = self.slots.get(Claim(hold.gang.id, hold.gang.namespace, pod_set))
+                nodes = hold.assignment[pod_set]
+                spare = list(slots.free if slots else hold.ranks(pod_set))[::-1]
+                doubtful = (rank for rank in spare if nodes[rank] in self._doubtful)
+                others = (rank for rank in spare if rank not in hold.dropped.get(pod_set, ()))
+                for rank in islice(chain(doubtful, others), hold.surplus(pod_set)):
+                    hold.drop(pod_set, rank, self._ledger)
+                    if slots:
+                        slots.free.remove(rank)
+                    self._relieved.add(node := nodes[rank])
+                    if node in self._doubtful and not self._is_overbooked(node):
+                        self._doubtful.remove(node)
+        self._shrinking.clear()
+
+    def _is_overbooked(self, name: str) -> bool:
+        held = self._nodes[name].allocatable if name in self._nodes else {}
+        return any(used.get(name, 0) > held.get(r, 0) for r, used in self._ledger.used.items())
 
     def _slots_of(self, hold: Hold) -> list[Slots]:
         if not self.slots:

@@ -22,7 +22,8 @@ def check_invariants(
     recount: Counter[tuple[str, str]] = Counter()
     for hold in holds.values():
         for pod_set in hold.gang.pod_sets:
-            for node in hold.assignment.get(pod_set.name, ()):
+            for rank in hold.ranks(pod_set.name):
+                node = hold.assignment[pod_set.name][rank]
                 _add(recount, node, demand_of(pod_set.requests))
                 if node not in cluster.nodes and hold.gang.id not in damaged:
                     raise InvariantError(f"{hold.gang.id} has lost {node}, but is not damaged")
@@ -64,8 +65,11 @@ def _add_pods(
         if occupant.node:
             _add(recount, occupant.node, demand)
     for claim, slots in binder.slots.items():
-        if list(slots.free) != [r for r in range(len(slots.nodes)) if (claim, r) not in taken]:
+        ranks = slots.hold.ranks(claim.pod_set) if slots.hold else []
+        if list(slots.free) != [rank for rank in ranks if (claim, rank) not in taken]:
             raise InvariantError(f"the free slots of {claim} differ from a recount")
+        if slots.hold and slots.free and slots.hold.surplus(claim.pod_set):
+            raise InvariantError(f"{claim} keeps a free slot that it doesn't need")
 
 
 def _add(recount: Counter[tuple[str, str]], node: str, demand: Mapping[str, int]) -> None:

@@ -12,6 +12,7 @@ from gangyard.model.placement import (
     Release,
     ReservationId,
     Reserve,
+    Shrink,
     Sync,
     WhatIf,
 )
@@ -29,7 +30,10 @@ from gangyard_placement.core.victims import find_victims
 
 
 class PlacementCore:
-    def __init__(self) -> None:
+    """Without `binds_pods` a client starts the work, and relies on keeping its lowest ranks."""
+
+    def __init__(self, binds_pods: bool = False) -> None:
+        self._binds_pods = binds_pods
         self._cluster = Cluster()
         self._ledger = Ledger()
         self._holds: dict[ReservationId, Hold] = {}
@@ -47,6 +51,8 @@ class PlacementCore:
                 return None
             case WhatIf():
                 return self.what_if(call)
+            case Shrink():
+                return self.shrink(call)
             case Sync():
                 return self.sync(call)
 
@@ -85,6 +91,13 @@ class PlacementCore:
         self._settle()
         return self._news.take()
 
+    def shrink(self, call: Shrink) -> CapacityChange:
+        if hold := self._holds.get(call.id):
+            hold.shrink(call.counts)
+            self._binder.shrunk(hold)
+            self._settle()
+        return self._news.take()
+
     def what_if(self, call: WhatIf) -> Fits | NoRoom:
         if hold := self._holds.get(call.gang.id):
             return Fits(hold.assignment)
@@ -95,7 +108,7 @@ class PlacementCore:
             return find_victims(search, self._ledger, candidates, self._news.revision)
 
     def sync(self, call: Sync) -> CapacityChange:
-        before, former = self._ledger.snapshot(), dict(self._holds)
+        former = dict(self._holds)
         for hold in former.values():
             self._end(hold)
         reservations = {reservation.gang.id: reservation for reservation in call.reservations}
@@ -104,11 +117,19 @@ class PlacementCore:
             gang, committed = reservation.gang, reservation.committed
             # A sync doesn't say who replaces whom, and any uncommitted gang may be a preemptor.
             unknown = () if committed else everyone
-            replaces = former[gang.id].replaces if gang.id in former else unknown
-            self._begin(Hold(gang, reservation.assignment, replaces, committed))
+            hold = former.get(gang.id)
+            # One that is known keeps its slots: the pods of those that it gave up won't be back.
+            if not (hold and hold.is_for(gang, reservation.assignment)):
+                hold = Hold(gang, reservation.assignment, unknown)
+            hold.committed = committed
+            hold.shrink(reservation.counts)
+            self._begin(hold)
+            self._binder.shrunk(hold)
+        self._binder.synced(doubt_overbooked=self._binds_pods)
         self._report_lost_nodes()
-        self._binder.settle()
-        self._news.gained(self._ledger.relieved_since(before))
+        self._settle()
+        # The caller may have lost any answer before this one, and the gains that it told of.
+        self._news.reshaped()
         return self._news.take()
 
     def update_topology(self, update: TopologyUpdate) -> None:

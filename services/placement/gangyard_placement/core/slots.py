@@ -1,7 +1,8 @@
 """Matches the pods that claim a pod set with the slots that its reservation has."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from sortedcontainers import SortedSet
 
@@ -41,7 +42,7 @@ class Slots:
         self.hold = hold if pod_set else None
         self.admitted = demand_of(pod_set.requests) if pod_set else {}
         self.nodes = self.hold.assignment.get(self.claim.pod_set, ()) if self.hold else ()
-        self.free = SortedSet(range(len(self.nodes)))
+        self.free = SortedSet(self.hold.ranks(self.claim.pod_set) if self.hold else ())
         self._rank_label = pod_set.rank_label if pod_set else ""
         self._ranks_on: dict[str, list[int]] = {}
         for rank, node in enumerate(self.nodes):
@@ -67,16 +68,20 @@ class Slots:
         """Gives pods that have a node a slot on it."""
         return self._seat(self._bound)
 
-    def seat_unbound(self) -> Iterator[Occupant]:
-        return self._seat(self._unbound)
+    def seat_unbound(self, last_resorts: Container[str]) -> Iterator[Occupant]:
+        if last_resorts:
+            yield from self._seat(self._unbound, last_resorts)
+        yield from self._seat(self._unbound)
 
-    def _seat(self, standing: dict[str, Occupant]) -> Iterator[Occupant]:
+    def _seat(
+        self, standing: dict[str, Occupant], avoid: Container[str] = ()
+    ) -> Iterator[Occupant]:
         # Pods that name a rank go first, so that no other pod takes it from them.
-        for choose in (self._own_rank, self._lowest_rank):
+        for choose in (self._own_rank, partial(self._lowest_rank, avoid=avoid)):
             if not self.free:
                 return
             for occupant in sorted(standing.values(), key=lambda occupant: occupant.pod.name):
-                if (rank := choose(occupant)) is not None:
+                if (rank := choose(occupant)) is not None and self.nodes[rank] not in avoid:
                     self.free.remove(rank)
                     occupant.rank = rank
                     yield standing.pop(occupant.pod.uid)
@@ -86,6 +91,6 @@ class Slots:
         rank = int(text) if text.isdecimal() else -1
         return rank if rank in self.free and occupant.node in ("", self.nodes[rank]) else None
 
-    def _lowest_rank(self, occupant: Occupant) -> int | None:
+    def _lowest_rank(self, occupant: Occupant, avoid: Container[str]) -> int | None:
         ranks = self._ranks_on.get(occupant.node, ()) if occupant.node else self.free
-        return next((rank for rank in ranks if rank in self.free), None)
+        return next((r for r in ranks if r in self.free and self.nodes[r] not in avoid), None)

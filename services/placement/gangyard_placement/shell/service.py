@@ -13,11 +13,10 @@ from gangyard.kube.informer import Informer
 from gangyard.model.placement import (
     Assignment,
     CapacityChange,
-    Commit,
     Fence,
+    FencedCall,
     Fits,
     PlacementAnswer,
-    Release,
     Reserve,
     Sync,
     WhatIf,
@@ -49,7 +48,7 @@ class PlacementService:
 
     def __init__(self, topology: TopologyPort, kube: Kube | None = None) -> None:
         self.ready = asyncio.Event()
-        self.core = PlacementCore()
+        self.core = PlacementCore(binds_pods=kube is not None)
         self._topology = topology
         self._kube = kube
         self._fences = FenceKeeper(new_epoch())
@@ -85,7 +84,7 @@ class PlacementService:
         self._stirred.set()
         return epoch, self.core.sync(call)
 
-    async def change(self, fence: Fence, call: Reserve | Commit | Release) -> PlacementAnswer:
+    async def change(self, fence: Fence, call: FencedCall) -> PlacementAnswer:
         await self.ready.wait()
         self._fences.admit(fence)
         self._stirred.set()

@@ -45,6 +45,11 @@ class Servicer(PlacementServiceServicer):
         answer = await self._placement.change(wire.decode_fence(request.fence), call)
         return pb.ReleaseResponse(change=wire.encode_change(cast(CapacityChange, answer)))
 
+    async def Shrink(self, request: pb.ShrinkRequest, context: Any) -> pb.ShrinkResponse:
+        call = wire.decode_shrink(request)
+        answer = await self._placement.change(wire.decode_fence(request.fence), call)
+        return pb.ShrinkResponse(change=wire.encode_change(cast(CapacityChange, answer)))
+
     async def WhatIf(self, request: pb.WhatIfRequest, context: Any) -> pb.WhatIfResponse:
         return wire.encode_forecast(await self._placement.what_if(wire.decode_what_if(request)))
 

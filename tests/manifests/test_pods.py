@@ -179,6 +179,7 @@ SOFT = {
     "topologySpreadConstraints[0]": template(
         topologySpreadConstraints=[{"whenUnsatisfiable": "ScheduleAnyway"}]
     ),
+    "schedulerName": template(schedulerName="other"),
     "runtimeClassName": template(runtimeClassName="unknown"),
     "fieldOfNextRelease": template(fieldOfNextRelease=1),
 }

@@ -2,7 +2,13 @@
 
 import pytest
 
-from gangyard.manifests import Defaults, ObjectRef, translate_object, validate_object
+from gangyard.manifests import (
+    Defaults,
+    ObjectRef,
+    ProvisioningConfig,
+    translate_object,
+    validate_object,
+)
 from gangyard.model.queues import (
     AdmissionCheck,
     CheckRule,
@@ -22,7 +28,7 @@ from gangyard.model.queues import (
 )
 from gangyard.model.selectors import Requirement, Taint, Toleration
 from gangyard.model.topology import LabelTree, Node
-from tests.manifests.samples import GPU, V1BETA1, bundle_of, group, manifest, queue
+from tests.manifests.samples import GPU, V1BETA1, bundle_of, defaults_of, group, manifest, queue
 
 HOST = "kubernetes.io/hostname"
 
@@ -134,6 +140,31 @@ CASES = {
         manifest("AdmissionCheck", spec={"controllerName": "x"}),
         AdmissionCheck("a", "x"),
     ),
+    "provisioning config": (
+        manifest(
+            "ProvisioningRequestConfig",
+            version=V1BETA1,
+            spec={
+                "provisioningClassName": "queued",
+                "parameters": {"ttl": "60"},
+                "managedResources": [GPU],
+                "retryStrategy": {"backoffBaseSeconds": 0},
+                "podSetUpdates": {
+                    "nodeSelector": [{"key": "pool", "valueFromProvisioningClassDetail": "Pool"}]
+                },
+                "podSetMergePolicy": "IdenticalPodTemplates",
+            },
+        ),
+        ProvisioningConfig(
+            ObjectRef("ProvisioningRequestConfig", "", "a"),
+            "queued",
+            {"ttl": "60"},
+            (GPU,),
+            backoff_base_seconds=0,
+            selector_details={"pool": "Pool"},
+            merge_policy="IdenticalPodTemplates",
+        ),
+    ),
     "namespace": (
         manifest("Namespace", metadata={"labels": {"team": None}}),
         Namespace("a", {"team": "", "kubernetes.io/metadata.name": "a"}),
@@ -223,3 +254,16 @@ def test_unrelated_kinds_are_skipped_and_a_flood_of_warnings_is_cut():
 
 def test_an_identical_object_counts_once():
     assert len(bundle_of(queue(), queue()).entries) == 1
+
+
+def test_a_provisioning_config_is_looked_up_until_it_is_removed():
+    body, config = CASES["provisioning config"]
+    defaults = defaults_of(body)
+    copy = defaults.copy()
+    defaults.remove(config.ref)
+    assert (copy.provisioning_config("a"), defaults.provisioning_config("a")) == (config, None)
+
+
+def test_a_pod_class_cant_forbid_preemption():
+    (warning,) = validate_object(manifest("PriorityClass", value=1, preemptionPolicy="Never"))
+    assert warning.startswith("preemptionPolicy: has no effect")

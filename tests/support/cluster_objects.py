@@ -1,14 +1,12 @@
 """Bodies and API paths of objects for the test cluster."""
 
 from gangyard.kube.client import api_path
-from gangyard.kube.crds.definitions import CRDS
 from gangyard.manifests.kinds import KINDS, V1BETA2, Kind
 
 CRD_PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 POD_SPEC = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "none"}]}
 
-_KINDS = KINDS | {crd.kind.kind: crd.kind for crd in CRDS}
-_KINDS["Pod"] = Kind("Pod", "v1", "pods", namespaced=True)
+_KINDS = KINDS | {"Pod": Kind("Pod", "v1", "pods", namespaced=True)}
 
 
 def kueue(kind, name, api_version=V1BETA2, /, **spec):

@@ -10,6 +10,7 @@ from gangyard.manifests.jobs import job_workload_body
 from gangyard.manifests.kinds import KINDS, Json, Kind, ObjectRef, find_kind
 from gangyard.manifests.objects import Translated, translate_object, validate_object
 from gangyard.manifests.pods import PodSpec, pod_requests, requests_of
+from gangyard.manifests.provisioning import ProvisioningConfig
 from gangyard.manifests.settings import read_settings
 from gangyard.manifests.submissions import validate_submission
 from gangyard.manifests.versions import convert
@@ -28,6 +29,7 @@ __all__ = [
     "ManifestFile",
     "ObjectRef",
     "PodSpec",
+    "ProvisioningConfig",
     "Translated",
     "convert",
     "decode_nodes",

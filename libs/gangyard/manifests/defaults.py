@@ -1,4 +1,4 @@
-"""The objects that complete a workload: priority classes, LimitRanges and RuntimeClasses."""
+"""What is only ever looked up for a workload: classes, LimitRanges and provisioning configs."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from gangyard.manifests.kinds import ObjectRef
 from gangyard.manifests.limits import LimitRange
 from gangyard.manifests.metadata import Object
 from gangyard.manifests.names import check_labels
+from gangyard.manifests.provisioning import PROVISIONING_CONFIG, ProvisioningConfig
 from gangyard.manifests.quantities import Quantity, read_resources
 from gangyard.manifests.selectors import TolerationShape, check_tolerations, read_tolerations
 from gangyard.manifests.shapes import Int32, Shape
@@ -42,7 +43,7 @@ class RuntimeClass(Value, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
 
 
-DefaultsSource = PriorityClass | LimitRange | RuntimeClass
+DefaultsSource = PriorityClass | LimitRange | RuntimeClass | ProvisioningConfig
 
 
 class Priority(NamedTuple):
@@ -62,6 +63,7 @@ class Defaults:
         self._pod_classes: dict[str, PriorityClass] = {}
         self._runtime_classes: dict[str, RuntimeClass] = {}
         self._limit_ranges: dict[str, dict[str, LimitRange]] = {}
+        self._provisioning_configs: dict[str, ProvisioningConfig] = {}
 
     def copy(self) -> "Defaults":
         other = Defaults(partial=self.partial)
@@ -69,6 +71,7 @@ class Defaults:
         other._pod_classes = dict(self._pod_classes)
         other._runtime_classes = dict(self._runtime_classes)
         other._limit_ranges = {name: dict(ranges) for name, ranges in self._limit_ranges.items()}
+        other._provisioning_configs = dict(self._provisioning_configs)
         return other
 
     def apply(self, source: DefaultsSource) -> None:
@@ -77,6 +80,8 @@ class Defaults:
             self._limit_ranges.setdefault(ref.namespace, {})[ref.name] = source
         elif isinstance(source, RuntimeClass):
             self._runtime_classes[ref.name] = source
+        elif isinstance(source, ProvisioningConfig):
+            self._provisioning_configs[ref.name] = source
         elif ref.kind == WORKLOAD_CLASS:
             self._workload_classes[ref.name] = source
         else:
@@ -88,6 +93,8 @@ class Defaults:
             self._limit_ranges.get(ref.namespace, {}).pop(ref.name, None)
         elif ref.kind == "RuntimeClass":
             self._runtime_classes.pop(ref.name, None)
+        elif ref.kind == PROVISIONING_CONFIG:
+            self._provisioning_configs.pop(ref.name, None)
         elif ref.kind == WORKLOAD_CLASS:
             self._workload_classes.pop(ref.name, None)
         elif ref.kind == POD_CLASS:
@@ -135,6 +142,9 @@ class Defaults:
     def runtime_class(self, name: str) -> RuntimeClass | None:
         return self._runtime_classes.get(name)
 
+    def provisioning_config(self, name: str) -> ProvisioningConfig | None:
+        return self._provisioning_configs.get(name)
+
 
 class WorkloadClassShape(Object):
     unread = "apiVersion kind description"
@@ -143,10 +153,11 @@ class WorkloadClassShape(Object):
 
 
 class PodClassShape(Object):
-    unread = "apiVersion kind description preemptionPolicy"
+    unread = "apiVersion kind description"
 
     value: Int32
     global_default: bool = False
+    preemption_policy: str = ""
 
 
 class _Overhead(Shape):
@@ -170,6 +181,8 @@ def read_workload_class(shape: WorkloadClassShape, findings: Findings) -> Priori
 
 
 def read_pod_class(shape: PodClassShape, findings: Findings) -> PriorityClass:
+    if shape.preemption_policy == "Never":
+        findings.warn("preemptionPolicy", "has no effect: the ClusterQueue decides who preempts")
     return PriorityClass(
         ObjectRef(POD_CLASS, "", shape.metadata.name), shape.value, shape.global_default
     )

@@ -39,6 +39,7 @@ KINDS = {
         Kind("Cohort", V1BETA2, "cohorts", False, ("co",)),
         Kind("LocalQueue", V1BETA2, "localqueues", True, ("queue", "queues", "lq")),
         Kind("AdmissionCheck", V1BETA2, "admissionchecks", False, ("ac",)),
+        Kind("ProvisioningRequestConfig", V1BETA2, "provisioningrequestconfigs", False, ("prc",)),
         Kind("Topology", V1BETA2, "topologies", False, ("topo",)),
         Kind("WorkloadPriorityClass", V1BETA2, "workloadpriorityclasses", False, ("wpc",)),
         Kind("Workload", V1BETA2, "workloads", True, ("kwl", "kueueworkload", "kueueworkloads")),

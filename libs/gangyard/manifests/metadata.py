@@ -10,6 +10,8 @@ from gangyard.manifests.kinds import DEFAULT_NAMESPACE, Kind
 from gangyard.manifests.names import NAME, SHORT_NAME, check_labels
 from gangyard.manifests.shapes import INT32_MAX, KubernetesShape, Shape
 
+DEFAULT_QUEUE = "default"  # The LocalQueue of a job without the label.
+
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_CLASS_LABEL = "kueue.x-k8s.io/priority-class"
 MAX_RUN_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gangyard.manifests import defaults as sources
-from gangyard.manifests import limits, nodes, policies, queues, workloads
+from gangyard.manifests import limits, nodes, policies, provisioning, queues, workloads
 from gangyard.manifests.defaults import Defaults, DefaultsSource
 from gangyard.manifests.findings import Findings, Rigour, closest, quoted
 from gangyard.manifests.jobs import JOB_KINDS, read_job
@@ -32,6 +32,10 @@ SUBMITTED_KINDS = frozenset(("Workload", *JOB_KINDS))
 _READERS: dict[str, tuple[type[Object], Callable[[Any, Findings], Translated]]] = {
     "ResourceFlavor": (policies.FlavorShape, policies.read_flavor),
     "AdmissionCheck": (policies.CheckShape, policies.read_check),
+    provisioning.PROVISIONING_CONFIG: (
+        provisioning.ProvisioningConfigShape,
+        provisioning.read_provisioning_config,
+    ),
     "Namespace": (policies.NamespaceShape, policies.read_namespace),
     "ClusterQueue": (queues.ClusterQueueShape, queues.read_cluster_queue),
     "Cohort": (queues.CohortShape, queues.read_cohort),

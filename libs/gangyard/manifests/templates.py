@@ -85,7 +85,7 @@ class TemplateSpec(PodSpec):
     unread = """ephemeralContainers restartPolicy terminationGracePeriodSeconds
         activeDeadlineSeconds dnsPolicy serviceAccountName serviceAccount
         automountServiceAccountToken hostPID hostIPC shareProcessNamespace securityContext
-        imagePullSecrets hostname subdomain schedulerName hostAliases priority dnsConfig
+        imagePullSecrets hostname subdomain hostAliases priority dnsConfig
         readinessGates enableServiceLinks preemptionPolicy setHostnameAsFQDN os hostUsers
         schedulingGates hostnameOverride"""
 
@@ -97,6 +97,7 @@ class TemplateSpec(PodSpec):
     priority_class_name: str = ""
     runtime_class_name: str = ""
     node_name: str = ""
+    scheduler_name: str = ""
     host_network: bool = False
     topology_spread_constraints: list[dict[str, Any]] = []
     resource_claims: list[Any] = []

@@ -11,8 +11,12 @@ from gangyard.manifests.templates import PREFERRED, REQUIRED, Template, Template
 HARD, SOFT = True, False
 
 _KUEUE = "kueue.x-k8s.io"
+_REPLACED_SCHEDULERS = ("", "default-scheduler", "gangyard", "volcano")
 # Volumes that tie a pod to a zone, or count against a node's attachments.
-_DISKS = ("awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "iscsi", "rbd")
+_DISKS = (
+    *("awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk"),
+    *("iscsi", "portworxVolume", "rbd", "vsphereVolume"),
+)
 
 
 class Gap(NamedTuple):
@@ -87,6 +91,11 @@ _IN_POD_SPEC: tuple[tuple[bool, str, Callable[[TemplateSpec], Iterable[str]]], .
         lambda s: _if(
             s.affinity.pod_anti_affinity.preferred, f"affinity.podAntiAffinity.{PREFERRED}"
         ),
+    ),
+    (
+        SOFT,
+        "another scheduler's name",
+        lambda s: _if(s.scheduler_name not in _REPLACED_SCHEDULERS, "schedulerName"),
     ),
     (SOFT, "ScheduleAnyway topology spread", lambda s: _spread(s, SOFT)),
 )

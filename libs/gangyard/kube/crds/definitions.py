@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gangyard.kube.crds import queues, workloads
 from gangyard.kube.crds.schema import Schema
-from gangyard.manifests.kinds import KINDS, KUEUE_GROUP, V1BETA2, Json, Kind
+from gangyard.manifests.kinds import KINDS, KUEUE_GROUP, Json, Kind
 
 OLD_VERSION = "v1beta1"
 STORED_VERSION = "v1beta2"
@@ -105,7 +105,7 @@ CRDS = (
         (_column("Controller", ".spec.controllerName"), _ACTIVE, _AGE, _ACTIVE_MESSAGE),
     ),
     Crd(
-        Kind("ProvisioningRequestConfig", V1BETA2, "provisioningrequestconfigs", False, ("prc",)),
+        KINDS["ProvisioningRequestConfig"],
         queues.provisioning_config,
         (_column("Class", ".spec.provisioningClassName"), _AGE),
     ),

@@ -12,6 +12,7 @@ from gangyard.manifests.jobs.batch_job import JOB
 from gangyard.manifests.jobs.interface import JobKind, JobPodSet
 from gangyard.manifests.kinds import V1BETA2, Json, Kind, ObjectRef, group_of
 from gangyard.manifests.metadata import (
+    DEFAULT_QUEUE,
     JOB_UID_LABEL,
     MAX_RUN_LABEL,
     PRIORITY_CLASS_LABEL,
@@ -31,7 +32,6 @@ from gangyard.model.workloads import Submission
 
 JOB_KINDS = {job_kind.kind.kind: job_kind for job_kind in (JOB,)}
 
-_DEFAULT_QUEUE = "default"
 _HASH_LENGTH = 5
 _MAX_NAME_LENGTH = 253
 
@@ -86,7 +86,7 @@ def _workload(
             findings.warn(f"metadata.annotations[{key}]", "counts only on the pod template")
     priority = _priority(metadata, pod_sets, defaults, findings)
     spec = {
-        "queueName": metadata.labels.get(QUEUE_LABEL) or _DEFAULT_QUEUE,
+        "queueName": metadata.labels.get(QUEUE_LABEL) or DEFAULT_QUEUE,
         "priority": priority.value,
         "priorityClassRef": priority.kind and class_ref(priority.kind, priority.name),
         "maximumExecutionTimeSeconds": positive_number(

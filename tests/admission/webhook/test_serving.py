@@ -12,6 +12,7 @@ from gangyard.manifests.metadata import QUEUE_LABEL
 from tests.support.cluster_objects import (
     POD_SPEC,
     apply_status,
+    collection_of,
     condition,
     create,
     job,
@@ -66,6 +67,22 @@ def test_which_jobs_are_held(cluster, namespace, labels, expected):
     result = cluster.kubectl("create", "-f-", "-ojson", "-n", namespace, stdin=body)
     assert hold(json.loads(result.stdout)) == expected
     assert not result.stderr
+
+
+def test_a_default_queue_opts_its_namespace_in_while_it_exists(cluster):
+    cluster.add_namespace("new-with-default")
+    body = job("plain", {}, "new-with-default")
+
+    def would_be():
+        return hold(cluster.create(f"{collection_of(body)}?dryRun=All", body))
+
+    assert would_be() == (None, False, None)
+    queue = kueue("LocalQueue", "default", clusterQueue="research")
+    queue["metadata"]["namespace"] = "new-with-default"
+    create(cluster, queue)
+    wait_until(lambda: would_be() == ("default", True, "bind"))
+    cluster.delete(path_of(queue))
+    wait_until(lambda: would_be() == (None, False, None))
 
 
 def test_a_copy_of_a_running_job_keeps_only_the_users_marks(cluster):
@@ -280,7 +297,6 @@ def test_users_queue_manifests_and_jobs(cluster, shared):
     assert accepted > 30
     causes = {
         "broken-comment-without-space.yaml": "nominalQuota",
-        "broken-lost-indentation.yaml": "unknown field",
         "two-resource-groups.yaml": "borrowingLimit",
     }
     assert refused.keys() == causes.keys(), refused

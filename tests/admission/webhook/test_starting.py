@@ -17,6 +17,7 @@ from tests.support.cluster_objects import (
     CRD_PATH,
     POD_SPEC,
     apply_status,
+    collection_of,
     condition,
     create,
     job,
@@ -24,6 +25,7 @@ from tests.support.cluster_objects import (
     path_of,
     pod,
 )
+from tests.support.waiting import wait_until
 
 QUEUED = {QUEUE_LABEL: "team"}
 CONFIGURATIONS = [
@@ -198,3 +200,19 @@ def test_managing_unlabelled_jobs(cluster, webhook, selector, held):
             spec = create(cluster, job(f"plain-{len(held)}", {}, namespace))["spec"]
             assert spec["suspend"] == (namespace in held)
             assert (ROUTE_LABEL in spec["template"]["metadata"]["labels"]) == (namespace in held)
+
+
+def test_default_queues_count_from_the_start_within_the_managed_namespaces(cluster, webhook):
+    with webhook():
+        for name in ("in-with-default", "out-with-default"):
+            cluster.add_namespace(name, {"scope": name.partition("-")[0]})
+            queue = kueue("LocalQueue", "default", clusterQueue="research")
+            queue["metadata"]["namespace"] = name
+            create(cluster, queue)
+    with webhook(managed_namespaces=(Requirement("scope", "In", ("in",)),)):
+
+        def is_held(namespace):
+            body = job("plain", {}, namespace)
+            return cluster.create(f"{collection_of(body)}?dryRun=All", body)["spec"]["suspend"]
+
+        wait_until(lambda: is_held("in-with-default") and not is_held("out-with-default"))

@@ -4,6 +4,8 @@ The webhooks fail closed, so each matches as little as it can: what none matches
 while Gangyard is down.
 """
 
+from collections.abc import Collection
+
 from gangyard.kube.crds import WebhookAddress
 from gangyard.kube.labels import ROUTE_BIND, ROUTE_LABEL
 from gangyard.manifests.kinds import KINDS, KUEUE_GROUP, Json
@@ -16,6 +18,7 @@ MANAGED_LABEL = "gangyard.dev/managed"
 
 # Each is a route of the server, and the first part of a webhook's name.
 JOBS, UNLABELLED_JOBS, PODS, QUEUES = "jobs", "unlabelled-jobs", "pods", "queues"
+DEFAULT_QUEUE_JOBS = "default-queue-jobs"
 
 _SYSTEM_NAMESPACES = ("kube-system", "gangyard-system")
 _JOB_RULE = {
@@ -40,14 +43,19 @@ _QUEUE_RULE = {
 
 
 def mutating_webhooks(address: WebhookAddress, settings: Settings) -> list[Json]:
-    """A Job that loses its label meets the first two in this order: released, then held anew."""
+    """A Job that loses its label meets them in this order: released, then held anew."""
     queue, old_queue = (f"{o}.metadata.?labels[?'{QUEUE_LABEL}']" for o in ("object", "oldObject"))
+    unlabelled = Requirement(QUEUE_LABEL, "DoesNotExist")
+    removed = _if_created_or("queue-removed", f"{old_queue}.hasValue() && !{queue}.hasValue()")
     return [
         _webhook(address, JOBS, _JOB_RULE, Requirement(QUEUE_LABEL, "Exists"))
         | _if_created_or("queue-changed", f"{queue} != {old_queue}"),
-        _webhook(address, UNLABELLED_JOBS, _JOB_RULE, Requirement(QUEUE_LABEL, "DoesNotExist"))
-        | _if_created_or("queue-removed", f"{old_queue}.hasValue() && !{queue}.hasValue()")
+        _webhook(address, UNLABELLED_JOBS, _JOB_RULE, unlabelled)
+        | removed
         | {"namespaceSelector": _label_selector(_opted_in(settings))},
+        _webhook(address, DEFAULT_QUEUE_JOBS, _JOB_RULE, unlabelled)
+        | removed
+        | {"namespaceSelector": default_queue_selector(settings, ())},
         _webhook(address, PODS, _POD_RULE, Requirement(ROUTE_LABEL, "In", (ROUTE_BIND,)))
         | {"reinvocationPolicy": "IfNeeded"},
     ]
@@ -59,12 +67,27 @@ def validating_webhooks(address: WebhookAddress) -> list[Json]:
 
 
 def readdressed(webhook: Json, address: WebhookAddress) -> Json:
-    return webhook | {"clientConfig": address.client_config(webhook["name"].partition(".")[0])}
+    return webhook | {"clientConfig": address.client_config(route_of(webhook))}
+
+
+def route_of(webhook: Json) -> str:
+    return str(webhook["name"]).partition(".")[0]
+
+
+def default_queue_selector(settings: Settings, namespaces: Collection[str]) -> Json:
+    if not namespaces:  # `In` needs a value. Every namespace has this label, so none matches.
+        return _label_selector((Requirement(NAMESPACE_NAME_LABEL, "DoesNotExist"),))
+    listed = Requirement(NAMESPACE_NAME_LABEL, "In", tuple(sorted(namespaces)))
+    return _label_selector((listed, *_manageable(settings)))
 
 
 def _opted_in(settings: Settings) -> Selector:
-    if not settings.manage_unlabelled_jobs:
-        return (Requirement(MANAGED_LABEL, "In", ("true",)),)
+    if settings.manage_unlabelled_jobs:
+        return _manageable(settings)
+    return (Requirement(MANAGED_LABEL, "In", ("true",)), *_manageable(settings))
+
+
+def _manageable(settings: Settings) -> Selector:
     if settings.managed_namespaces is None:
         return (Requirement(NAMESPACE_NAME_LABEL, "NotIn", _SYSTEM_NAMESPACES),)
     return settings.managed_namespaces

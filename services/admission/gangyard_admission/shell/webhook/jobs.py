@@ -5,11 +5,10 @@ from collections.abc import Callable
 from gangyard.errors import InvalidInputError
 from gangyard.kube.labels import RESERVATION_ANNOTATION, ROUTE_BIND, ROUTE_LABEL, SCHEDULER_NAME
 from gangyard.manifests import Json, validate_object
-from gangyard.manifests.metadata import QUEUE_LABEL
+from gangyard.manifests.metadata import DEFAULT_QUEUE, QUEUE_LABEL
 from gangyard.model.settings import Settings
 from gangyard_admission.shell.webhook.reviews import Approval
 
-_DEFAULT_QUEUE = "default"
 _QUEUE_FIELD = f"metadata.labels[{QUEUE_LABEL}]"
 
 
@@ -36,7 +35,7 @@ def review_unlabelled_job(
         return Approval()
     metadata = job["metadata"]
     if has_default_queue(metadata["namespace"]):
-        labels = metadata.get("labels", {}) | {QUEUE_LABEL: _DEFAULT_QUEUE}
+        labels = metadata.get("labels", {}) | {QUEUE_LABEL: DEFAULT_QUEUE}
         return _hold(job, old, {"/metadata/labels": labels})
     return _hold(job, old, {}) if settings.manage_unlabelled_jobs else Approval()
 

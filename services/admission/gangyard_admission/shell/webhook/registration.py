@@ -17,10 +17,12 @@ from gangyard.kube.crds.definitions import OWNER, OWNER_LABEL
 from gangyard.kube.objects import Json, find, revise
 from gangyard.model.settings import Settings
 from gangyard_admission.shell.webhook.configurations import (
+    DEFAULT_QUEUE_JOBS,
     JOBS,
     QUEUES,
     mutating_webhooks,
     readdressed,
+    route_of,
     validating_webhooks,
 )
 from gangyard_admission.shell.webhook.probes import until_called
@@ -45,6 +47,9 @@ async def register(
         validating = await _installed(kube, _VALIDATING, address, validating)
 
     earlier = await find(kube, _path(_MUTATING))
+    for webhook in earlier.get("webhooks", []) if earlier else ():
+        if route_of(webhook) == DEFAULT_QUEUE_JOBS:  # No Job may slip by before we list them anew.
+            mutating = _with_default_queues(mutating, webhook["namespaceSelector"])
     await _store(kube, _MUTATING, mutating)
     try:
         await until_called(kube, address.url, [(JOBS, "Job")], called)
@@ -63,6 +68,26 @@ async def register(
     await until_called(kube, address.url, [(QUEUES, "ClusterQueue"), *probes], called)
 
 
+async def select_default_queue_namespaces(kube: Kube, selector: Json) -> None:
+    def change(current: Json | None) -> Json | None:
+        installed = current.get("webhooks", []) if current else []
+        wanted = _with_default_queues(installed, selector)
+        return current | {"webhooks": wanted} if current and wanted != installed else None
+
+    await revise(kube, _path(_MUTATING), change)
+
+
+def _with_default_queues(webhooks: list[Json], selector: Json) -> list[Json]:
+    return [
+        each | {"namespaceSelector": selector} if route_of(each) == DEFAULT_QUEUE_JOBS else each
+        for each in webhooks
+    ]
+
+
+def _configured_namespaces(webhooks: list[Json]) -> list[Json]:
+    return [each["namespaceSelector"] for each in webhooks if route_of(each) != DEFAULT_QUEUE_JOBS]
+
+
 async def _installed(
     kube: Kube, kind: str, address: WebhookAddress, ours: list[Json]
 ) -> list[Json]:
@@ -73,7 +98,7 @@ async def _installed(
             f"the cluster lacks the {kind} {_NAME}: run with --install to add it"
         )
     webhooks = configuration.get("webhooks", [])
-    if [w["namespaceSelector"] for w in webhooks] != [w["namespaceSelector"] for w in ours]:
+    if _configured_namespaces(webhooks) != _configured_namespaces(ours):
         log.warning(
             "the installed webhooks cover other namespaces than the configuration says; "
             "run with --install to update them",

@@ -15,7 +15,14 @@ from gangyard.kube.crds.definitions import CRDS
 from gangyard.manifests import Json
 from gangyard.model.settings import Settings
 from gangyard_admission.shell.webhook.certificate import make_tls
-from gangyard_admission.shell.webhook.configurations import JOBS, PODS, QUEUES, UNLABELLED_JOBS
+from gangyard_admission.shell.webhook.configurations import (
+    DEFAULT_QUEUE_JOBS,
+    JOBS,
+    PODS,
+    QUEUES,
+    UNLABELLED_JOBS,
+)
+from gangyard_admission.shell.webhook.default_queues import follow_default_queues
 from gangyard_admission.shell.webhook.jobs import review_job, review_pod, review_unlabelled_job
 from gangyard_admission.shell.webhook.listener import WebhookOptions, open_listener
 from gangyard_admission.shell.webhook.queues import review_queue_object
@@ -56,16 +63,19 @@ async def run_webhook(
         try:
             await web.SockSite(runner, listener, ssl_context=tls).start()
             await register(kube, address, settings, install, called)
-            log.info("webhook serving", url=url)
-            yield address
+            async with follow_default_queues(kube, settings):
+                log.info("webhook serving", url=url)
+                yield address
         finally:
             await runner.cleanup()
 
 
 def _answers(settings: Settings, has_default_queue: Callable[[str], bool]) -> dict[str, _Answer]:
+    unlabelled = partial(review_unlabelled_job, settings, has_default_queue)
     reviewers: dict[str, Reviewer] = {
         JOBS: review_job,
-        UNLABELLED_JOBS: partial(review_unlabelled_job, settings, has_default_queue),
+        UNLABELLED_JOBS: unlabelled,
+        DEFAULT_QUEUE_JOBS: unlabelled,
         PODS: review_pod,
         QUEUES: review_queue_object,
     }

@@ -193,7 +193,7 @@ class _EventTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventType.V
     EVENT_TYPE_UPDATED: _EventType.ValueType  # 1
     """The workload is new to this watch, or has changed. A new wait reason alone is no change."""
     EVENT_TYPE_DELETED: _EventType.ValueType  # 2
-    """The workload was deleted; this is its last state."""
+    """The workload was deleted, or no longer matches the filter; this is its last state."""
     EVENT_TYPE_SYNCED: _EventType.ValueType  # 3
     """All workloads that existed when the watch began have been sent. It carries no workload."""
 
@@ -204,7 +204,7 @@ EVENT_TYPE_UNSPECIFIED: EventType.ValueType  # 0
 EVENT_TYPE_UPDATED: EventType.ValueType  # 1
 """The workload is new to this watch, or has changed. A new wait reason alone is no change."""
 EVENT_TYPE_DELETED: EventType.ValueType  # 2
-"""The workload was deleted; this is its last state."""
+"""The workload was deleted, or no longer matches the filter; this is its last state."""
 EVENT_TYPE_SYNCED: EventType.ValueType  # 3
 """All workloads that existed when the watch began have been sent. It carries no workload."""
 Global___EventType: _TypeAlias = EventType  # noqa: Y015
@@ -254,7 +254,7 @@ class Workload(_message.Message):
     """Tells apart workloads that had the same name at different times."""
     state: Global___WorkloadState.ValueType
     attempt: _builtins.int
-    """Grows with each grant; 0 before the first."""
+    """Grows each time that quota is granted or set aside for it; 0 before the first."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property

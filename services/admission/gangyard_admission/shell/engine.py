@@ -4,12 +4,12 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 
 import structlog
 
-from gangyard.errors import PreconditionError, ResyncError, UnavailableError
+from gangyard.errors import GangyardError, UnavailableError
 from gangyard.model.placement import (
-    CapacityChange,
     Fence,
     PlacementAnswer,
     PlacementCall,
@@ -26,6 +26,7 @@ from gangyard_admission.core.dialogue import Conclusion, Dialogue
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 0.2
+_NO_PLACEMENT = "the placement service can't be reached"
 
 
 class Engine:
@@ -40,15 +41,18 @@ class Engine:
         self.synced = asyncio.Event()
         self._placement = placement
         self._placement_up = False
+        self._placement_failed = asyncio.Event()
+        self._complaint = ""
         self._fence = Fence(self.epoch, 0, 0)
         self._lock = asyncio.Lock()
-        self._posted: deque[Callable[[], None]] = deque()
+        self._posted: deque[tuple[int, Callable[[], None]]] = deque()
+        self._now = 0
         self._stirred = asyncio.Event()
         self._next_pass = asyncio.Event()
 
     def post(self, event: Callable[[], None]) -> None:
-        """Runs `event` at the start of the next turn, in the order of posting."""
-        self._posted.append(event)
+        """Runs `event` when the next turn starts, in the order and as of the time of posting."""
+        self._posted.append((now_ms(), event))
         self._stirred.set()
 
     @asynccontextmanager
@@ -74,7 +78,7 @@ class Engine:
         It must start writing them, and post `core.recorded` for each that becomes durable.
         """
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._follow_capacity())
+            group.create_task(self._keep_in_touch())
             while True:
                 async with self._lock:
                     self._stirred.clear()
@@ -86,20 +90,24 @@ class Engine:
                 await self._rest()
 
     def _catch_up(self) -> None:
-        self.core.advance(now_ms())
         while self._posted:
-            self._posted.popleft()()
+            posted_at, event = self._posted.popleft()
+            self._advance(posted_at)
+            event()
+        self._advance(now_ms())
+
+    def _advance(self, now: int) -> None:
+        # The wall clock may be set back, and the core's must not be.
+        self._now = max(self._now, now)
+        self.core.advance(self._now)
 
     async def _schedule(self) -> None:
         if not self._placement_up:
             return
-        try:
+        with suppress(UnavailableError):
             await self._conduct(self.core.schedule())
             self.synced.set()
-        except (UnavailableError, ResyncError, PreconditionError) as error:
-            log.warning("placement must be synced again", error=str(error))
-            self._placement_up = False
-            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.post, self._reconnect)
+            self._complaint = ""
 
     async def _rest(self) -> None:
         if self._placement_up and self.core.has_work:
@@ -119,7 +127,16 @@ class Engine:
                 except StopIteration as end:
                     conclusion: Conclusion = end.value
                     return conclusion
-                answer = await self._call(call)
+                if not self._placement_up:
+                    raise UnavailableError(_NO_PLACEMENT)
+                try:
+                    answer = await self._call(call)
+                except GangyardError as error:
+                    self._complain(error)
+                    # No turn waits on placement again until it has answered a new watch.
+                    self._placement_up = False
+                    self._placement_failed.set()
+                    raise UnavailableError(_NO_PLACEMENT) from error
 
     async def _call(self, call: PlacementCall) -> PlacementAnswer:
         if isinstance(call, WhatIf):
@@ -135,18 +152,28 @@ class Engine:
         self.core.placement_lost()
         self._placement_up = True
 
-    async def _follow_capacity(self) -> None:
+    async def _keep_in_touch(self) -> None:
         while True:
-            try:
-                changes = self._placement.watch_capacity()
-                await anext(changes)
-                # Events may have been missed, and a sync stands in for all of them.
-                self.post(self._reconnect)
-                async for change in changes:
-                    self._post_change(change)
-            except (UnavailableError, ResyncError) as error:
-                log.warning("can't follow placement", error=str(error))
+            self._placement_failed.clear()
+            async with asyncio.TaskGroup() as group:
+                follower = group.create_task(self._follow_capacity())
+                await self._placement_failed.wait()
+                follower.cancel()
             await asyncio.sleep(_RETRY_SECONDS)
 
-    def _post_change(self, change: CapacityChange) -> None:
-        self.post(lambda: self.core.capacity_changed(change))
+    async def _follow_capacity(self) -> None:
+        try:
+            changes = self._placement.watch_capacity()
+            await anext(changes)
+            # Events may have been missed, and a sync stands in for all of them.
+            self.post(self._reconnect)
+            async for change in changes:
+                self.post(partial(self.core.capacity_changed, change))
+        except GangyardError as error:
+            self._complain(error)
+        self._placement_failed.set()
+
+    def _complain(self, error: GangyardError) -> None:
+        if str(error) != self._complaint:
+            self._complaint = str(error)
+            log.warning("nothing is admitted until placement is synced", error=self._complaint)

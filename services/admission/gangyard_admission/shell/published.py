@@ -19,9 +19,12 @@ HISTORY = 100_000
 class Change(NamedTuple):
     workload: Workload
     deleted: bool = False
+    before: Workload | None = None
 
 
 class Published:
+    """Each `publish` and each `retract` adds exactly one to the revision."""
+
     def __init__(self, history_id: str) -> None:
         self.restore(history_id, 0, ())
 
@@ -47,13 +50,16 @@ class Published:
     def publish(self, workload: Workload) -> None:
         before = self._workloads.get(workload.key)
         self._workloads[workload.key] = workload
-        self._feed.publish(Change(workload))
+        self._feed.publish(Change(workload, before=before))
         if before is None or before.status.state is not workload.status.state:
             _announce(workload)
 
     def retract(self, workload: Workload) -> None:
-        last = self._workloads.pop(workload.key, workload)
-        self._feed.publish(Change(last, deleted=True))
+        last = self._workloads.get(workload.key)
+        # The name may already belong to a later workload.
+        if last and last.uid == workload.uid:
+            workload = self._workloads.pop(workload.key)
+        self._feed.publish(Change(workload, deleted=True))
 
     def token(self, revision: int) -> str:
         return f"{self._history_id}:{revision}"
@@ -76,5 +82,7 @@ def _announce(workload: Workload) -> None:
         log.info("evicting", workload=workload.key, why=status.eviction.message)
     else:
         log.debug(status.state.lower(), workload=workload.key, attempt=status.attempt)
-    with workload_span(workload.trace, f"admission.{status.state.lower()}", attempt=status.attempt):
-        pass
+    if workload.trace:
+        name = f"admission.{status.state.lower()}"
+        with workload_span(workload.trace, name, attempt=status.attempt):
+            pass

@@ -1,0 +1,195 @@
+"""The messages of gangyard.admission.v1."""
+
+from collections.abc import Iterable
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from gangyard.admission.v1 import admission_pb2 as pb
+from gangyard.errors import InvalidInputError
+from gangyard.model.reasons import NoRoom, Obstacle, QuotaShort, Reason
+from gangyard.model.reports import ClusterQueueReport, LocalQueueReport
+from gangyard.model.resources import MAX_AMOUNT
+from gangyard.model.workloads import (
+    CheckState,
+    Grant,
+    Result,
+    State,
+    Submission,
+    Workload,
+    WorkloadSpec,
+)
+from gangyard.wire.common import decode_pod_sets, encode_no_room, encode_pod_set
+
+DEFAULT_NAME = "default"  # Of a namespace, and of a LocalQueue.
+
+STATES = {
+    State.WAITING: pb.WORKLOAD_STATE_WAITING,
+    # What is set aside for a preemptor is not its own yet.
+    State.PREEMPTING: pb.WORKLOAD_STATE_WAITING,
+    State.RESERVED: pb.WORKLOAD_STATE_RESERVED,
+    State.ADMITTED: pb.WORKLOAD_STATE_ADMITTED,
+    State.EVICTING: pb.WORKLOAD_STATE_EVICTING,
+    State.FINISHED: pb.WORKLOAD_STATE_FINISHED,
+}
+_RESULTS = {each: pb.Result.Value(f"RESULT_{each.name}") for each in Result}
+_CHECK_STATES = {each: pb.CheckState.Value(f"CHECK_STATE_{each.name}") for each in CheckState}
+_OBSTACLES = {each: pb.Obstacle.Value(f"OBSTACLE_{each.name}") for each in Obstacle}
+_RESULT_OF = {number: each for each, number in _RESULTS.items()}
+_CHECK_STATE_OF = {number: each for each, number in _CHECK_STATES.items()}
+
+
+def decode_submission(request: pb.SubmitWorkloadRequest) -> Submission:
+    """Fills in the defaults. The result has yet to be validated."""
+    spec = request.spec
+    try:
+        pod_sets = decode_pod_sets(spec.pod_sets)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"spec.{error}") from None
+    return Submission(
+        namespace=request.namespace or DEFAULT_NAME,
+        name=request.name,
+        spec=WorkloadSpec(
+            queue=spec.queue or DEFAULT_NAME,
+            pod_sets=pod_sets,
+            priority_class=spec.priority_class,
+            max_run_seconds=spec.max_run_seconds if spec.HasField("max_run_seconds") else None,
+            lease_seconds=spec.lease_seconds if spec.HasField("lease_seconds") else None,
+        ),
+        labels=dict(request.labels),
+        priority=spec.priority if spec.HasField("priority") else None,
+    )
+
+
+def decode_result(number: pb.Result.ValueType) -> Result:
+    if result := _RESULT_OF.get(number or pb.RESULT_SUCCEEDED):
+        return result
+    raise InvalidInputError(f"result: {number} is not a Result")
+
+
+def decode_check_state(number: pb.CheckState.ValueType) -> CheckState:
+    if state := _CHECK_STATE_OF.get(number):
+        return state
+    raise InvalidInputError("state: must be PENDING, READY, RETRY or REJECTED")
+
+
+def encode_workload(workload: Workload, reasons: Iterable[Reason] = ()) -> pb.Workload:
+    spec, status = workload.spec, workload.status
+    message = pb.Workload(
+        namespace=workload.namespace,
+        name=workload.name,
+        uid=workload.uid,
+        labels=workload.labels,
+        spec=pb.WorkloadSpec(
+            queue=spec.queue,
+            pod_sets=map(encode_pod_set, spec.pod_sets),
+            priority=spec.priority,
+            priority_class=spec.priority_class,
+            max_run_seconds=spec.max_run_seconds,
+            lease_seconds=spec.lease_seconds,
+        ),
+        state=STATES[status.state],
+        attempt=status.attempt,
+        reasons=map(encode_reason, reasons),
+    )
+    _set_time(message.create_time, workload.created_at)
+    if status.grant and message.state != pb.WORKLOAD_STATE_WAITING:
+        _set_admission(message.admission, status.grant)
+    for check in status.checks:
+        message.admission_checks.add(
+            name=check.name, state=_CHECK_STATES[check.state], message=check.message
+        )
+    if eviction := status.eviction:
+        message.eviction.cause = eviction.cause
+        message.eviction.message = eviction.message
+        _set_time(message.eviction.evict_time, eviction.at)
+        _set_time(message.eviction.deadline, eviction.deadline)
+    if outcome := status.outcome:
+        message.outcome.result = _RESULTS[outcome.result]
+        message.outcome.message = outcome.message
+        _set_time(message.outcome.finish_time, outcome.at)
+    return message
+
+
+def _set_admission(message: pb.Admission, grant: Grant) -> None:
+    message.cluster_queue = grant.cluster_queue
+    for each in grant.pod_sets:
+        message.pod_sets.add(
+            name=each.name,
+            count=each.count,
+            flavors=each.flavors,
+            usage=each.usage,
+            nodes=each.nodes,
+        )
+    _set_time(message.reserve_time, grant.reserved_at)
+    if grant.admitted_at is not None:
+        _set_time(message.admit_time, grant.admitted_at)
+
+
+def _set_time(message: Timestamp, milliseconds: int) -> None:
+    message.seconds = milliseconds // 1000
+    message.nanos = milliseconds % 1000 * 1_000_000
+
+
+def encode_reason(reason: Reason) -> pb.WaitReason:
+    message = pb.WaitReason(obstacle=_OBSTACLES[reason.kind], message=reason.explain())
+    if isinstance(reason, NoRoom):
+        message.room.CopyFrom(encode_no_room(reason))
+    elif isinstance(reason, QuotaShort):
+        message.quota.CopyFrom(
+            pb.QuotaShortage(
+                cluster_queue=reason.cluster_queue,
+                flavor=reason.flavor,
+                resource=reason.resource,
+                needed=_capped(reason.needed),
+                available=_capped(reason.available),
+                used=_capped(reason.used),
+                nominal=reason.nominal,
+                maximum=_capped(reason.maximum),
+            )
+        )
+    return message
+
+
+def _capped(total: int) -> int:
+    """Each amount fits 64 bits, but a sum of them may not."""
+    return min(total, MAX_AMOUNT)
+
+
+def encode_cluster_queue(report: ClusterQueueReport) -> pb.ClusterQueue:
+    queue = report.queue
+    return pb.ClusterQueue(
+        name=queue.name, cohort=queue.parent, queueing=queue.queueing, status=_queue_status(report)
+    )
+
+
+def encode_local_queue(report: LocalQueueReport) -> pb.LocalQueue:
+    queue = report.queue
+    return pb.LocalQueue(
+        namespace=queue.namespace,
+        name=queue.name,
+        cluster_queue=queue.cluster_queue,
+        status=_queue_status(report),
+    )
+
+
+def _queue_status(report: ClusterQueueReport | LocalQueueReport) -> pb.QueueStatus:
+    return pb.QueueStatus(
+        active=report.activity.active,
+        cause=report.activity.cause,
+        message=report.activity.message,
+        waiting_workloads=report.counts.waiting,
+        reserving_workloads=report.counts.reserving,
+        admitted_workloads=report.counts.admitted,
+        quotas=[
+            pb.QuotaUse(
+                flavor=use.flavor,
+                resource=use.resource,
+                nominal=use.quota.nominal,
+                borrowing_limit=use.quota.borrowing_limit,
+                lending_limit=use.quota.lending_limit,
+                reserved=_capped(use.reserved),
+                admitted=_capped(use.admitted),
+            )
+            for use in report.quotas
+        ],
+    )

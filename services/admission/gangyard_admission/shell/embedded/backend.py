@@ -1,0 +1,252 @@
+"""Carries out the gRPC calls that change something, and the start from the store."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from gangyard.common.v1.common_pb2 import AppliedObject
+from gangyard.errors import AlreadyExistsError, InvalidInputError, NotFoundError, UnavailableError
+from gangyard.manifests import Json, ManifestFile, ObjectRef, parse
+from gangyard.manifests.objects import SUBMITTED_KINDS
+from gangyard.model.workloads import Check, Outcome, State, Submission, Workload, WorkloadSpec
+from gangyard.ports import TopologyPort
+from gangyard_admission.core.admission import AdmissionCore
+from gangyard_admission.shell.embedded.applying import (
+    TOPOLOGY_KINDS,
+    Applier,
+    Manifest,
+    missing_queue,
+    not_yet_started,
+    read_manifests,
+)
+from gangyard_admission.shell.embedded.journal import Journal
+from gangyard_admission.shell.embedded.objects import Objects
+from gangyard_admission.shell.embedded.store import Store
+from gangyard_admission.shell.embedded.workloads import Workloads, digest
+from gangyard_admission.shell.engine import Engine
+from gangyard_admission.shell.published import Published
+
+log = structlog.get_logger()
+
+_RETRY_SECONDS = 0.5
+
+
+class EmbeddedBackend:
+    """A `Backend`."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        published: Published,
+        topology: TopologyPort,
+        data_dir: Path,
+        files: Sequence[ManifestFile],
+    ) -> None:
+        self.loaded = asyncio.Event()
+        self._engine = engine
+        self._published = published
+        self._topology = topology
+        self._files = files
+        self._store = Store(data_dir / "admission.db")
+        self._journal = Journal(self._store, published, self._on_recorded)
+        self._workloads = Workloads(engine.core, self._journal)
+        self._objects = Objects(engine.core, self._journal)
+        self._applier = Applier(self._objects, self._workloads)
+        # Keeps the objects still while manifests are translated against them.
+        self._applying = asyncio.Lock()
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._journal.run())
+                await self._load()
+                self.loaded.set()
+        finally:
+            await self._store.close()
+
+    def persist(self, changes: list[Workload]) -> None:
+        self._objects.take_histories()
+        self._journal.seal(self._workloads.take(changes))
+
+    async def submit(
+        self, submissions: Sequence[Submission], traceparent: str
+    ) -> list[tuple[Workload, bool]]:
+        requests = list(map(digest, submissions))
+        async with self._change():
+            checked = list(map(self._check_submission, submissions, requests))
+            results = [
+                (found, False)
+                if isinstance(found, Workload)
+                else (self._workloads.create(submission, found, request, traceparent), True)
+                for submission, request, found in zip(submissions, requests, checked, strict=True)
+            ]
+        return [(self._as_published(workload), created) for workload, created in results]
+
+    async def finish(self, endings: Sequence[tuple[Workload, Outcome]]) -> None:
+        async with self._change() as core:
+            for workload, outcome in endings:
+                core.finish(workload.uid, outcome)
+
+    async def release(self, workload: Workload) -> None:
+        async with self._change() as core:
+            if _is_still(core, workload, State.EVICTING):
+                core.released(workload.uid, workload.status.attempt)
+
+    async def set_check(self, workload: Workload, check: Check) -> None:
+        async with self._change() as core:
+            if _is_still(core, workload, State.RESERVED, State.ADMITTED):
+                core.set_check(workload.uid, check)
+
+    async def apply(self, files: Sequence[ManifestFile]) -> tuple[list[AppliedObject], list[str]]:
+        # A caller that hangs up must not leave the nodes applied and the queues not.
+        return await asyncio.shield(self._apply(files))
+
+    async def delete(self, ref: ObjectRef) -> None:
+        if ref.kind in TOPOLOGY_KINDS:
+            await self._topology.delete(ref.kind, ref.name)
+            return
+        async with self._applying, self._change():
+            if ref.kind not in SUBMITTED_KINDS:
+                self._objects.delete(ref)
+            elif record := self._workloads.get(ref.namespace, ref.name):
+                self._workloads.delete(record.workload)
+            else:
+                raise NotFoundError(f"there is no {ref}")
+
+    async def objects(self, kind: str) -> list[Json]:
+        return await (self._topology if kind in TOPOLOGY_KINDS else self._store).objects(kind)
+
+    def workload_of_job(self, namespace: str, name: str) -> str | None:
+        return name if self._published.get(namespace, name) else None
+
+    @asynccontextmanager
+    async def _change(self) -> AsyncIterator[AdmissionCore]:
+        """A turn that ends once it, and the scheduling pass after it, are durable.
+
+        Even a turn that changes nothing waits: it may repeat a call whose write is under way.
+        """
+        async with self._engine.turn() as core:
+            self._journal.require_writable()
+            yield core
+        await self._engine.decided()
+        await self._journal.durable()
+
+    def _on_recorded(self, workloads: list[Workload]) -> None:
+        if workloads:
+            self._engine.post(partial(_tell_recorded, self._engine.core, workloads))
+
+    def _check_submission(self, submission: Submission, request: str) -> Workload | WorkloadSpec:
+        """The workload that it repeats, or else the spec of a new one."""
+        key = f"{submission.namespace}/{submission.name}"
+        record = self._workloads.get(submission.namespace, submission.name)
+        if record and record.request == request:
+            return record.workload
+        try:
+            spec = self._objects.defaults.resolve(submission)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"workload {key}: spec.priority_class: {error}") from None
+        if record:
+            if (spec, submission.labels) == (record.workload.spec, record.workload.labels):
+                return record.workload
+            raise AlreadyExistsError(
+                f"workload {key} already exists, with different content; "
+                "use another name, or delete it first"
+            )
+        if not self._objects.has_queue(submission.namespace, spec.queue):
+            cause = missing_queue(submission.namespace, spec.queue)
+            raise InvalidInputError(f"workload {key}: spec.queue: {cause}")
+        return spec
+
+    def _as_published(self, workload: Workload) -> Workload:
+        latest = self._published.get(workload.namespace, workload.name)
+        return latest if latest and latest.uid == workload.uid else workload
+
+    async def _apply(self, files: Sequence[ManifestFile]) -> tuple[list[AppliedObject], list[str]]:
+        documents = await asyncio.to_thread(parse, files)
+        async with self._applying:
+            defaults = self._objects.defaults
+            manifests, warnings = await asyncio.to_thread(read_manifests, documents, defaults)
+            forwarded = iter(await self._forward(manifests))
+            async with self._change():
+                self._applier.check(manifests)
+                applied = [
+                    next(forwarded) if _is_topology(each) else self._applier.apply(each)
+                    for each in manifests
+                ]
+        return applied, warnings
+
+    async def _forward(self, manifests: Sequence[Manifest]) -> list[AppliedObject]:
+        """Gives topology its objects, unless the others would be refused."""
+        bodies = [each.entry.body for each in manifests if _is_topology(each)]
+        if not bodies:
+            return []
+        async with self._engine.turn():
+            self._journal.require_writable()
+            self._applier.check(manifests)
+        return await self._topology.apply(bodies)
+
+    async def _load(self) -> None:
+        files, self._files = self._files, ()
+        documents = await asyncio.to_thread(parse, files)
+        stored = await self._store.open()
+        workloads = (record.workload for record in stored.records)
+        self._published.restore(stored.history_id, stored.revision, workloads)
+        async with self._engine.turn():
+            self._objects.restore(stored.objects, stored.histories)
+            self._workloads.restore(stored.records)
+        defaults = self._objects.defaults
+        manifests, warnings = await asyncio.to_thread(read_manifests, documents, defaults)
+        for warning in warnings:
+            log.warning(warning)
+        await self._apply_at_start(list(not_yet_started(manifests, stored.started)))
+
+    async def _apply_at_start(self, named: list[tuple[str, Manifest]]) -> None:
+        async with self._engine.turn():
+            # Refusing to start would leave no way to delete the workload that is in the way.
+            conflicts = [self._applier.conflict(manifest) for _, manifest in named]
+        for conflict in filter(None, conflicts):
+            log.warning(f"skipped: {conflict}")
+        named = [each for each, conflict in zip(named, conflicts, strict=True) if not conflict]
+        await self._forward_patiently([manifest for _, manifest in named])
+        async with self._engine.turn() as core:
+            self._applier.check([manifest for _, manifest in named])
+            for name, manifest in named:
+                if not _is_topology(manifest):
+                    self._applier.apply(manifest)
+                if name:
+                    self._journal.staged.started[name] = manifest.request
+            self.persist(core.take_changes())
+        await self._journal.durable()
+
+    async def _forward_patiently(self, manifests: Sequence[Manifest]) -> None:
+        complaint = ""
+        while True:
+            try:
+                await self._forward(manifests)
+                return
+            except UnavailableError as error:
+                if str(error) != complaint:
+                    complaint = str(error)
+                    log.warning("waiting for the topology service", error=complaint)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+
+def _is_topology(manifest: Manifest) -> bool:
+    return manifest.entry.ref.kind in TOPOLOGY_KINDS
+
+
+def _is_still(core: AdmissionCore, seen: Workload, *states: State) -> bool:
+    """Whether the attempt that a client saw is the current one, and in one of these states."""
+    now = core.get(seen.uid)
+    return bool(now and now.status.attempt == seen.status.attempt and now.status.state in states)
+
+
+def _tell_recorded(core: AdmissionCore, workloads: list[Workload]) -> None:
+    for workload in workloads:
+        core.recorded(workload)
+        if workload.status.state is State.FINISHED:
+            core.delete(workload.uid)

@@ -1,0 +1,204 @@
+"""The SQLite file. docs/embedded.md describes its format."""
+
+import asyncio
+import sqlite3
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from gangyard.errors import PreconditionError, UnavailableError
+from gangyard.manifests import Json, ObjectRef
+from gangyard.model.reports import UsageHistory
+from gangyard.model.workloads import Workload
+from gangyard.runtime.database import open_database
+from gangyard_admission.core.entry import LocalKey
+
+Result = TypeVar("Result")
+
+MIGRATIONS = (
+    """
+    CREATE TABLE workloads (
+        sequence INTEGER PRIMARY KEY,
+        request TEXT NOT NULL,
+        json TEXT NOT NULL
+    );
+    CREATE TABLE objects (
+        kind TEXT NOT NULL,
+        namespace TEXT NOT NULL,
+        name TEXT NOT NULL,
+        json TEXT NOT NULL,
+        PRIMARY KEY (kind, namespace, name)
+    );
+    CREATE TABLE histories (
+        namespace TEXT NOT NULL,
+        name TEXT NOT NULL,
+        json TEXT NOT NULL,
+        PRIMARY KEY (namespace, name)
+    );
+    CREATE TABLE started (
+        name TEXT NOT NULL PRIMARY KEY,
+        request TEXT NOT NULL
+    );
+    CREATE TABLE watch (
+        history_id TEXT NOT NULL,
+        revision INTEGER NOT NULL
+    )
+    """,
+)
+
+# The columns of each table's key. One more column holds the value; for workloads, two more.
+_KEYS = {
+    "workloads": ("sequence",),
+    "objects": ("kind", "namespace", "name"),
+    "histories": ("namespace", "name"),
+    "started": ("name",),
+}
+
+
+class Record(NamedTuple):
+    """`request` is a digest of the submission or manifest that last set the workload's spec."""
+
+    workload: Workload
+    request: str
+    deleted: bool = False
+
+
+@dataclass
+class Batch:
+    """Changes that become durable together. None deletes."""
+
+    records: list[Record] = field(default_factory=list)
+    objects: dict[ObjectRef, bytes | None] = field(default_factory=dict)
+    histories: dict[LocalKey, UsageHistory | None] = field(default_factory=dict)
+    started: dict[str, str] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.records or self.objects or self.histories or self.started)
+
+    def extend(self, later: "Batch") -> None:
+        self.records += later.records
+        self.objects |= later.objects
+        self.histories |= later.histories
+        self.started |= later.started
+
+
+class Contents(NamedTuple):
+    """`started` has the request of each workload that was given in the files of a start."""
+
+    records: list[Record]
+    objects: dict[ObjectRef, bytes]
+    histories: dict[LocalKey, UsageHistory]
+    started: dict[str, str]
+    history_id: str
+    revision: int
+
+
+class Store:
+    """One thread does all the work in order, so closing waits for a write that is under way."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="admission-store")
+        self._database: sqlite3.Connection | None = None
+
+    async def open(self) -> Contents:
+        def work() -> Contents:
+            self._database = open_database(self.path, MIGRATIONS)
+            try:
+                with self._database:
+                    return _read(self._database)
+            except (sqlite3.Error, msgspec.DecodeError) as error:
+                raise PreconditionError(f"can't read {self.path}: {error}") from error
+
+        return await self._in_thread(work)
+
+    async def close(self) -> None:
+        def work() -> None:
+            if self._database:
+                self._database.close()
+                self._database = None
+
+        await asyncio.shield(self._in_thread(work))
+
+    async def write(self, batch: Batch, revision: int) -> None:
+        """One transaction, which may be repeated. `revision` is that of watches after it."""
+        await self._transact(lambda database: _write(database, batch, revision))
+
+    async def objects(self, kind: str) -> list[Json]:
+        query = "SELECT json_group_array(json(json)) FROM objects WHERE kind = ?"
+        (text,) = await self._transact(lambda database: database.execute(query, (kind,)).fetchone())
+        return msgspec.json.decode(text, type=list[Json])
+
+    async def _transact(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        def transaction() -> Result:
+            if self._database is None:
+                raise UnavailableError("the admission service has stopped")
+            try:
+                with self._database:
+                    return work(self._database)
+            except sqlite3.Error as error:
+                raise UnavailableError(f"can't use {self.path}: {error}") from error
+
+        return await self._in_thread(transaction)
+
+    def _in_thread(self, work: Callable[[], Result]) -> asyncio.Future[Result]:
+        return asyncio.wrap_future(self._thread.submit(work))
+
+
+def _read(database: sqlite3.Connection) -> Contents:
+    watch = database.execute("SELECT history_id, revision FROM watch").fetchone()
+    if watch is None:
+        watch = uuid.uuid4().hex[:16], 0
+        database.execute("INSERT INTO watch VALUES (?, ?)", watch)
+    workload = msgspec.json.Decoder(Workload).decode
+    history = msgspec.json.Decoder(UsageHistory).decode
+    rows = database.execute
+    return Contents(
+        [Record(workload(text), request) for _, request, text in rows("SELECT * FROM workloads")],
+        {ObjectRef(*key): text.encode() for *key, text in rows("SELECT * FROM objects")},
+        {(space, name): history(text) for space, name, text in rows("SELECT * FROM histories")},
+        dict(rows("SELECT * FROM started")),
+        *watch,
+    )
+
+
+def _write(database: sqlite3.Connection, batch: Batch, revision: int) -> None:
+    changes: dict[str, Mapping[tuple[Any, ...], tuple[Any, ...] | None]] = {
+        "workloads": {
+            (workload.sequence,): None if deleted else (request, workload)
+            for workload, request, deleted in batch.records
+        },
+        "objects": {
+            (ref.kind, ref.namespace, ref.name): None if text is None else (msgspec.Raw(text),)
+            for ref, text in batch.objects.items()
+        },
+        "histories": {key: (each,) if each else None for key, each in batch.histories.items()},
+        "started": {(name,): (request,) for name, request in batch.started.items()},
+    }
+    for table, rows in changes.items():
+        if kept := [(*key, *value) for key, value in rows.items() if value]:
+            _for_rows(database, f"INSERT OR REPLACE INTO {table} {{}}", kept)
+        if gone := [key for key, value in rows.items() if not value]:
+            _for_rows(
+                database, f"DELETE FROM {table} WHERE ({_joined(_KEYS[table])}) IN ({{}})", gone
+            )
+    database.execute("UPDATE watch SET revision = ?", (revision,))
+
+
+def _for_rows(database: sqlite3.Connection, statement: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Passes all rows as one JSON array, selected in place of `{}`.
+
+    `executemany` gives up the GIL for each row, and waits 5 ms for it while the scheduler is busy.
+    """
+    columns = _joined(f"json_extract(value, '$[{index}]')" for index in range(len(rows[0])))
+    selection = f"SELECT {columns} FROM json_each(?)"
+    database.execute(statement.format(selection), (msgspec.json.encode(rows).decode(),))
+
+
+def _joined(columns: Iterable[str]) -> str:
+    return ", ".join(columns)

@@ -1,0 +1,108 @@
+"""The workloads by name, as of the latest turn. Finished ones live only here, not in the core."""
+
+import hashlib
+import uuid
+from collections import OrderedDict
+from collections.abc import Iterable
+
+import msgspec
+
+from gangyard.model.workloads import Submission, Workload, WorkloadSpec
+from gangyard.runtime.clock import now_ms
+from gangyard.runtime.telemetry import begin_trace
+from gangyard_admission.core.admission import AdmissionCore
+from gangyard_admission.shell.embedded.journal import Journal
+from gangyard_admission.shell.embedded.store import Record
+
+FINISHED_KEPT = 100_000
+
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+def digest(request: object) -> str:
+    """Recognises a repeated request, whatever has since become of the workload or its class."""
+    return hashlib.blake2b(_canonical(request), digest_size=12).hexdigest()
+
+
+class Workloads:
+    """Use it only inside a turn. Each change goes to the core, and is staged in the journal."""
+
+    def __init__(self, core: AdmissionCore, journal: Journal) -> None:
+        self._core = core
+        self._journal = journal
+        self._records: dict[str, Record] = {}
+        self._finished: OrderedDict[str, None] = OrderedDict()  # Keys, oldest end first.
+        self._sequence = 0
+
+    def restore(self, records: Iterable[Record]) -> None:
+        endings = []
+        for record in records:
+            workload = record.workload
+            self._records[workload.key] = record
+            self._sequence = max(self._sequence, workload.sequence)
+            if outcome := workload.status.outcome:
+                endings.append((outcome.at, workload.sequence, workload.key))
+            else:
+                self._core.add(workload)
+        self._finished = OrderedDict.fromkeys(key for *_, key in sorted(endings))
+
+    def get(self, namespace: str, name: str) -> Record | None:
+        record = self._records.get(f"{namespace}/{name}")
+        if record and (latest := self._core.get(record.workload.uid)):
+            return Record(latest, record.request)
+        return record
+
+    def create(
+        self, submission: Submission, spec: WorkloadSpec, request: str, traceparent: str = ""
+    ) -> Workload:
+        self._sequence += 1
+        workload = Workload(
+            uid=str(uuid.uuid4()),
+            namespace=submission.namespace,
+            name=submission.name,
+            spec=spec,
+            created_at=now_ms(),
+            sequence=self._sequence,
+            labels=submission.labels,
+            trace=begin_trace(f"{submission.namespace}/{submission.name}", traceparent),
+        )
+        self._put(Record(workload, request))
+        self._core.add(workload)
+        return workload
+
+    def update(
+        self, workload: Workload, spec: WorkloadSpec, labels: dict[str, str], request: str
+    ) -> None:
+        self._core.update(workload.uid, spec, labels)
+        self._put(Record(self._core.get(workload.uid) or workload, request))
+
+    def delete(self, workload: Workload) -> None:
+        self._core.delete(workload.uid)
+        self._drop(workload.key)
+
+    def take(self, changes: Iterable[Workload]) -> list[Workload]:
+        """Stages and returns the core's changes, but for those of deleted workloads."""
+        staged = self._journal.staged
+        taken = {}
+        for workload in changes:
+            record = self._records.get(workload.key)
+            if record and record.workload.uid == workload.uid:
+                taken[workload.uid] = Record(workload, record.request)
+        # A workload that is admitted at once is written once.
+        staged.records = [each for each in staged.records if each.workload.uid not in taken]
+        for record in taken.values():
+            self._put(record)
+        while len(self._finished) > FINISHED_KEPT:
+            self._drop(next(iter(self._finished)))
+        return [record.workload for record in taken.values()]
+
+    def _put(self, record: Record) -> None:
+        key = record.workload.key
+        self._records[key] = record
+        self._journal.staged.records.append(record)
+        if record.workload.status.outcome:
+            self._finished[key] = None
+
+    def _drop(self, key: str) -> None:
+        self._finished.pop(key, None)
+        self._journal.staged.records.append(self._records.pop(key)._replace(deleted=True))

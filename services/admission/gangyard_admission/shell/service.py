@@ -1,0 +1,82 @@
+"""The admission service: the engine, one of the two backends, and the gRPC face."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import grpc
+
+from gangyard.admission.v1 import admission_pb2, admission_pb2_grpc
+from gangyard.kube.client import Kube
+from gangyard.manifests import ManifestFile
+from gangyard.model.settings import Settings
+from gangyard.ports import PlacementPort, TopologyPort
+from gangyard_admission.core.admission import AdmissionCore
+from gangyard_admission.shell.backend import Backend
+from gangyard_admission.shell.embedded.backend import EmbeddedBackend
+from gangyard_admission.shell.engine import Engine
+from gangyard_admission.shell.published import Published
+from gangyard_admission.shell.servicer import AdmissionServicer
+
+if TYPE_CHECKING:
+    from gangyard_admission.shell.webhook import WebhookOptions
+
+
+class AdmissionService:
+    """A `Service`. Nothing is read or opened before `run`."""
+
+    name: str = admission_pb2.DESCRIPTOR.services_by_name["AdmissionService"].full_name
+
+    def __init__(self, engine: Engine, published: Published, backend: Backend) -> None:
+        self.ready = asyncio.Event()
+        self.engine = engine
+        self.backend = backend
+        self._published = published
+
+    @classmethod
+    def embedded(
+        cls,
+        settings: Settings,
+        placement: PlacementPort,
+        topology: TopologyPort,
+        data_dir: Path,
+        files: Sequence[ManifestFile] = (),
+    ) -> Self:
+        """Applies `files` at the start, and passes their Nodes and Topologies to `topology`."""
+        engine = Engine(AdmissionCore(settings), placement)
+        published = Published(str(engine.epoch))
+        return cls(engine, published, EmbeddedBackend(engine, published, topology, data_dir, files))
+
+    @classmethod
+    def kubernetes(
+        cls,
+        settings: Settings,
+        placement: PlacementPort,
+        kube: Kube,
+        files: Sequence[ManifestFile],
+        install: bool,
+        webhook: "WebhookOptions",
+    ) -> Self:
+        # Imported late: the webhook's cryptography would slow the start of embedded mode.
+        from gangyard_admission.shell.kubernetes import KubernetesBackend
+
+        engine = Engine(AdmissionCore(settings), placement)
+        published = Published(str(engine.epoch))
+        backend = KubernetesBackend(
+            engine, published, kube, files=files, install=install, webhook=webhook
+        )
+        return cls(engine, published, backend)
+
+    def register(self, server: grpc.aio.Server) -> None:
+        servicer = AdmissionServicer(self.engine, self._published, self.backend)
+        admission_pb2_grpc.add_AdmissionServiceServicer_to_server(servicer, server)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self.backend.run())
+            # A pass before everything is loaded would hand out quota that is already held.
+            await self.backend.loaded.wait()
+            group.create_task(self.engine.run(self.backend.persist))
+            await self.engine.synced.wait()
+            self.ready.set()

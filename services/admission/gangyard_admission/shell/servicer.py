@@ -1,0 +1,328 @@
+"""The gRPC face of both backends. The server turns raised errors into status codes."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from gangyard.admission.v1 import admission_pb2 as pb
+from gangyard.admission.v1.admission_pb2_grpc import AdmissionServiceServicer
+from gangyard.errors import InvalidInputError, NotFoundError, PreconditionError
+from gangyard.manifests import ManifestFile
+from gangyard.manifests.findings import quoted
+from gangyard.manifests.objects import SUBMITTED_KINDS, ref_of
+from gangyard.model.reasons import Blocked, Obstacle, Reason
+from gangyard.model.workloads import CheckState, Outcome, Result, State, Submission, Workload
+from gangyard.runtime.paging import key_before, take_page
+from gangyard.wire import admission as wire
+from gangyard_admission.core.admission import AdmissionCore
+from gangyard_admission.shell import requests
+from gangyard_admission.shell.backend import Backend
+from gangyard_admission.shell.engine import Engine
+from gangyard_admission.shell.published import Published
+
+_UNSTARTED = (State.WAITING, State.PREEMPTING, State.RESERVED)
+_HOLDING = (State.RESERVED, State.ADMITTED)
+# The core is ahead of what clients see, by the write that is under way.
+_OVERTAKEN = (Blocked(Obstacle.NOT_EVALUATED, "A decision about it is being recorded."),)
+
+
+class AdmissionServicer(AdmissionServiceServicer):
+    def __init__(self, engine: Engine, published: Published, backend: Backend) -> None:
+        self._engine = engine
+        self._published = published
+        self._backend = backend
+
+    # Submitting and ending
+
+    async def SubmitWorkload(
+        self, request: pb.SubmitWorkloadRequest, context: Any
+    ) -> pb.SubmitWorkloadResponse:
+        (response,) = await self._submit([requests.read_submission(request)], context)
+        return response
+
+    async def BatchSubmitWorkloads(
+        self, request: pb.BatchSubmitWorkloadsRequest, context: Any
+    ) -> pb.BatchSubmitWorkloadsResponse:
+        submissions = requests.read_batch(request.requests, requests.read_submission)
+        return pb.BatchSubmitWorkloadsResponse(responses=await self._submit(submissions, context))
+
+    async def FinishWorkload(
+        self, request: pb.FinishWorkloadRequest, context: Any
+    ) -> pb.FinishWorkloadResponse:
+        (workload,) = await self._finish([self._ending(request)])
+        return pb.FinishWorkloadResponse(workload=workload)
+
+    async def BatchFinishWorkloads(
+        self, request: pb.BatchFinishWorkloadsRequest, context: Any
+    ) -> pb.BatchFinishWorkloadsResponse:
+        workloads = await self._finish(requests.read_batch(request.requests, self._ending))
+        return pb.BatchFinishWorkloadsResponse(
+            responses=[pb.FinishWorkloadResponse(workload=each) for each in workloads]
+        )
+
+    async def CancelWorkload(
+        self, request: pb.CancelWorkloadRequest, context: Any
+    ) -> pb.CancelWorkloadResponse:
+        outcome = requests.read_outcome(Result.CANCELLED, request.message)
+        found = self._find(request.namespace, request.name, request.uid)
+        (workload,) = await self._finish([(found, outcome)])
+        return pb.CancelWorkloadResponse(workload=workload)
+
+    async def _submit(
+        self, submissions: Sequence[Submission], context: Any
+    ) -> list[pb.SubmitWorkloadResponse]:
+        named = requests.distinct(submissions)
+        traceparent = dict(context.invocation_metadata()).get("traceparent", "")
+        answers = await self._backend.submit(list(named.values()), traceparent)
+        results = dict(zip(named, answers, strict=True))
+        responses = []
+        for submission in submissions:
+            key = submission.namespace, submission.name
+            workload, created = results[key]
+            results[key] = workload, False
+            responses.append(
+                pb.SubmitWorkloadResponse(workload=self._encode(workload), created=created)
+            )
+        return responses
+
+    def _ending(self, request: pb.FinishWorkloadRequest) -> tuple[Workload, Outcome]:
+        outcome = requests.read_outcome(wire.decode_result(request.result), request.message)
+        return self._find(request.namespace, request.name, request.uid), outcome
+
+    async def _finish(self, endings: Sequence[tuple[Workload, Outcome]]) -> list[pb.Workload]:
+        unfinished: dict[str, tuple[Workload, Outcome]] = {}
+        for workload, outcome in endings:
+            if workload.status.state is not State.FINISHED:
+                unfinished.setdefault(workload.uid, (workload, outcome))
+        if unfinished:
+            await self._backend.finish(list(unfinished.values()))
+        return [self._encode_latest(workload) for workload, _ in endings]
+
+    # While it holds quota
+
+    async def ReleaseWorkload(
+        self, request: pb.ReleaseWorkloadRequest, context: Any
+    ) -> pb.ReleaseWorkloadResponse:
+        attempt = requests.read_attempt(request.attempt)
+        workload = self._find(request.namespace, request.name, request.uid)
+        state = _state_of_attempt(workload, attempt)
+        if state in _HOLDING:
+            raise PreconditionError(
+                f"attempt {attempt} of workload {workload.key} was not evicted; "
+                "finish or cancel the workload instead"
+            )
+        if state is State.EVICTING:
+            await self._backend.release(workload)
+        return pb.ReleaseWorkloadResponse(workload=self._encode_latest(workload))
+
+    async def RenewLeases(
+        self, request: pb.RenewLeasesRequest, context: Any
+    ) -> pb.RenewLeasesResponse:
+        found = requests.read_batch(
+            request.workloads,
+            lambda each: self._look_up(each.namespace, each.name, each.uid),
+            "workloads",
+        )
+        workloads = [each for each in found if each]
+        # A posted event counts from now, however long it then waits for its turn.
+        self._engine.post(partial(_renew, self._engine.core, workloads))
+        return pb.RenewLeasesResponse(
+            workloads=map(self._encode, workloads),
+            missing=[ref for ref, each in zip(request.workloads, found, strict=True) if not each],
+        )
+
+    async def SetAdmissionCheck(
+        self, request: pb.SetAdmissionCheckRequest, context: Any
+    ) -> pb.SetAdmissionCheckResponse:
+        attempt, check = requests.read_attempt(request.attempt), requests.read_check(request)
+        workload = self._find(request.namespace, request.name, request.uid)
+        subject = f"attempt {attempt} of workload {workload.key}"
+        if _state_of_attempt(workload, attempt) in _HOLDING:
+            names = [each.name for each in workload.status.checks]
+            if check.name not in names:
+                raise PreconditionError(
+                    f"{subject} has no admission check {quoted(check.name)}; "
+                    f"it has {', '.join(names) or 'none'}"
+                )
+            await self._backend.set_check(workload, check)
+        elif check.state not in (CheckState.RETRY, CheckState.REJECTED):
+            raise PreconditionError(f"{subject} no longer holds quota")
+        return pb.SetAdmissionCheckResponse(workload=self._encode_latest(workload))
+
+    # Reading workloads
+
+    async def GetWorkload(
+        self, request: pb.GetWorkloadRequest, context: Any
+    ) -> pb.GetWorkloadResponse:
+        workload = self._find(request.namespace, request.name)
+        return pb.GetWorkloadResponse(workload=self._encode(workload))
+
+    async def ListWorkloads(
+        self, request: pb.ListWorkloadsRequest, context: Any
+    ) -> pb.ListWorkloadsResponse:
+        states = requests.read_states(request.states)
+        items = (
+            (workload.key, self._encode(workload))
+            for workload in self._select(request.filter, key_before(request.page_token))
+            if wire.STATES[workload.status.state] in states
+        )
+        page, token = take_page(items, request.page_size, request.page_token, _byte_size)
+        return pb.ListWorkloadsResponse(workloads=page, next_page_token=token)
+
+    async def WatchWorkloads(
+        self, request: pb.WatchWorkloadsRequest, context: Any
+    ) -> AsyncIterator[pb.WatchWorkloadsResponse]:
+        published, event = self._published, pb.WatchWorkloadsResponse
+        if request.resume_token:
+            start = published.revision_of(request.resume_token)
+        else:
+            start = published.revision
+            for workload in list(self._select(request.filter)):
+                yield event(type=pb.EVENT_TYPE_UPDATED, workload=self._encode(workload))
+            yield event(type=pb.EVENT_TYPE_SYNCED, resume_token=published.token(start))
+        matches = requests.read_filter(request.filter)
+        async for revision, (workload, deleted, before) in published.follow(start):
+            if matches(workload):
+                kind = pb.EVENT_TYPE_DELETED if deleted else pb.EVENT_TYPE_UPDATED
+            elif before and matches(before):
+                kind = pb.EVENT_TYPE_DELETED
+            else:
+                continue
+            message = wire.encode_workload(workload) if deleted else self._encode(workload)
+            yield event(type=kind, workload=message, resume_token=published.token(revision))
+
+    async def ExplainWorkload(
+        self, request: pb.ExplainWorkloadRequest, context: Any
+    ) -> pb.ExplainWorkloadResponse:
+        namespace, name = request.namespace or wire.DEFAULT_NAME, request.name
+        if not self._look_up(namespace, name):
+            name = self._backend.workload_of_job(namespace, name) or name
+        uid = self._find(namespace, name).uid
+        explanation = await self._engine.explain(uid)
+        workload = self._find(namespace, name, uid)
+        if explanation is None:
+            grant = workload.status.grant
+            return pb.ExplainWorkloadResponse(
+                workload=self._encode(workload), cluster_queue=grant.cluster_queue if grant else ""
+            )
+        return pb.ExplainWorkloadResponse(
+            workload=_with_reasons(workload, explanation.reasons),
+            cluster_queue=explanation.cluster_queue,
+            position=explanation.position,
+        )
+
+    def _look_up(self, namespace: str, name: str, uid: str = "") -> Workload | None:
+        if not name:
+            raise InvalidInputError("name: is required")
+        workload = self._published.get(namespace or wire.DEFAULT_NAME, name)
+        return workload if workload and uid in ("", workload.uid) else None
+
+    def _find(self, namespace: str, name: str, uid: str = "") -> Workload:
+        if workload := self._look_up(namespace, name, uid):
+            return workload
+        with_uid = f" with UID {quoted(uid)}" if uid else ""
+        raise NotFoundError(
+            f"there is no workload {quoted(name)}{with_uid} in namespace "
+            f"{quoted(namespace or wire.DEFAULT_NAME)}"
+        )
+
+    def _select(self, selection: pb.WorkloadFilter, after: str = "") -> Iterator[Workload]:
+        candidates: Iterable[Workload]
+        if selection.namespace and selection.name:
+            workload = self._published.get(selection.namespace, selection.name)
+            candidates = [workload] if workload else []
+        else:
+            candidates = self._published.scan(selection.namespace, after)
+        return filter(requests.read_filter(selection), candidates)
+
+    def _encode(self, workload: Workload) -> pb.Workload:
+        unstarted = workload.status.state in _UNSTARTED
+        return _with_reasons(workload, self._engine.core.reasons(workload.uid) if unstarted else ())
+
+    def _encode_latest(self, workload: Workload) -> pb.Workload:
+        return self._encode(self._find(workload.namespace, workload.name, workload.uid))
+
+    # Objects
+
+    async def Apply(self, request: pb.ApplyRequest, context: Any) -> pb.ApplyResponse:
+        files = [ManifestFile(file.name, file.content) for file in request.files]
+        objects, warnings = await self._backend.apply(files)
+        return pb.ApplyResponse(objects=objects, warnings=warnings)
+
+    async def DeleteObject(
+        self, request: pb.DeleteObjectRequest, context: Any
+    ) -> pb.DeleteObjectResponse:
+        await self._backend.delete(requests.read_reference(request.object))
+        return pb.DeleteObjectResponse()
+
+    async def ListObjects(
+        self, request: pb.ListObjectsRequest, context: Any
+    ) -> pb.ListObjectsResponse:
+        kind = requests.read_kind(request.kind, "kind")
+        if kind.kind in SUBMITTED_KINDS:
+            raise InvalidInputError(f"kind: {kind.plural} are listed by ListWorkloads")
+        namespace, after = request.namespace, key_before(request.page_token)
+        bodies = {
+            key: body
+            for body in await self._backend.objects(kind.kind)
+            if (ref := ref_of(body)).namespace == namespace or not (namespace and kind.namespaced)
+            if (key := f"{ref.namespace}/{ref.name}") > after
+        }
+        items = ((key, msgspec.json.encode(bodies[key])) for key in sorted(bodies))
+        page, token = take_page(items, request.page_size, request.page_token, len)
+        return pb.ListObjectsResponse(objects=map(bytes.decode, page), next_page_token=token)
+
+    async def ListClusterQueues(
+        self, request: pb.ListClusterQueuesRequest, context: Any
+    ) -> pb.ListClusterQueuesResponse:
+        after = key_before(request.page_token)
+        async with self._engine.turn() as core:
+            items = (
+                (name, wire.encode_cluster_queue(report))
+                for name in core.cluster_queue_names()
+                if name > after and (report := core.cluster_queue_report(name))
+            )
+            page, token = take_page(items, request.page_size, request.page_token, _byte_size)
+        return pb.ListClusterQueuesResponse(cluster_queues=page, next_page_token=token)
+
+    async def ListLocalQueues(
+        self, request: pb.ListLocalQueuesRequest, context: Any
+    ) -> pb.ListLocalQueuesResponse:
+        after = key_before(request.page_token)
+        async with self._engine.turn() as core:
+            keys = {"/".join(key): key for key in core.local_queue_keys()}
+            items = (
+                (text, wire.encode_local_queue(report))
+                for text, key in sorted(keys.items())
+                if text > after and request.namespace in ("", key[0])
+                if (report := core.local_queue_report(key))
+            )
+            page, token = take_page(items, request.page_size, request.page_token, _byte_size)
+        return pb.ListLocalQueuesResponse(local_queues=page, next_page_token=token)
+
+
+def _with_reasons(workload: Workload, reasons: Sequence[Reason]) -> pb.Workload:
+    if workload.status.state not in _UNSTARTED:
+        return wire.encode_workload(workload)
+    return wire.encode_workload(workload, reasons or _OVERTAKEN)
+
+
+def _state_of_attempt(workload: Workload, attempt: int) -> State | None:
+    """None for an attempt before the latest."""
+    if attempt > workload.status.attempt:
+        raise PreconditionError(
+            f"workload {workload.key} has had no attempt {attempt}; "
+            f"it is at attempt {workload.status.attempt}"
+        )
+    return workload.status.state if attempt == workload.status.attempt else None
+
+
+def _renew(core: AdmissionCore, workloads: Iterable[Workload]) -> None:
+    for workload in workloads:
+        core.renew_lease(workload.uid)
+
+
+def _byte_size(message: pb.Workload | pb.ClusterQueue | pb.LocalQueue) -> int:
+    return message.ByteSize()

@@ -48,6 +48,13 @@ FAULTS = [
     (queue("kueue.x-k8s.io/v1"), "apiVersion", f"must be {V1BETA2} or {V1BETA1}"),
     (manifest("Job", version="batch.volcano.sh/v1alpha1"), "kind", "Job of batch.volcano.sh"),
     (manifest("JobSet", version="jobset.x-k8s.io/v1alpha2"), "kind", "does not read JobSet"),
+    (job() | {"kind": "\uff2a\uff4f\uff42"}, "kind", "only ASCII letters"),
+    (manifest("Secret", version=" v1"), "apiVersion", "not of the form"),
+    (
+        manifest("Novel", "a", "example.com/v1", {"labels": {"kueue.x-k8s.io/queue-name": "q"}}),
+        "kind",
+        "does not read Novel",
+    ),
     (manifest("MultiKueueConfig", version=V1BETA2), "kind", "does not read MultiKueueConfig"),
     (
         manifest("Service", version="v1", spec={"selector": None, "a/b": "c"}),
@@ -186,6 +193,11 @@ FAULTS = [
         "more than",
     ),
     (job(template(priorityClassName="x")), f"{POD}.priorityClassName", "does not exist"),
+    (
+        job(template({"gangyard.dev/synthetic": "true"})),
+        "spec.template.metadata.annotations[gangyard.dev/synthetic]",
+        "not allowed",
+    ),
     (job(template(containers=[])), f"{POD}.containers", "at least one"),
     (job(template(nodeSelector=None, pool="x")), f"{POD}.pool", "'nodeSelector' is empty"),
     (job(template(tolerations=[{"value": "v"}])), f"{POD}.tolerations[0].key", "is required"),

@@ -67,6 +67,8 @@ REFUSED = {
     "joined.yaml": (CLEAN + CLEAN, ":5: .*separate objects with a line of '---'"),
     "flat.yaml": ("limits:\ncpu: 1\nrequests:\ncpu: 1\n", ":4: .*'limits' is empty.*indentation"),
     "tab.yaml": ("a:\n\tb: 1\n", ":2: not valid YAML.*not tabs"),
+    "fenced.yaml": (f"```yaml\n{CLEAN}```\n", ":1: .*remove the lines of ```"),
+    "pasted.yaml": (CLEAN.replace(" ", "\xa0", 1), ":2: .*no-break spaces"),
     "ragged.yaml": ("a:\n  b: 1\n c: 2\n", ":3: not valid YAML.*check the indentation"),
     "latin.yaml": (CLEAN.encode("latin-1"), ":4: not valid UTF-8"),
     "latin.json": ('{"a": "é"}'.encode("latin-1"), ": not valid Unicode"),

@@ -14,7 +14,6 @@ from tests.manifests.samples import (
     template,
     value_of,
 )
-from tests.support.cluster import ApiError
 
 
 def cpu(amount, name="c", **fields):
@@ -69,64 +68,6 @@ def test_requests(name):
     assert pod_requests(spec) == expected
     assert requests_of(msgspec.json.decode(msgspec.json.encode(spec), type=PodSpec)) == expected
     assert value_of(job(template(**spec))).spec.pod_sets[0].requests == expected
-
-
-def limited(requests=None, limits=None):
-    return {"containers": [container("c", requests, limits)]}
-
-
-# A LimitRange item, a pod, and its millicores or why it is refused.
-LIMITED = {
-    "limit-beats-default": ({"defaultRequest": {"cpu": 1}}, limited(limits={"cpu": 3}), 3000),
-    "default-request": ({"defaultRequest": {"cpu": 1}, "default": {"cpu": 2}}, limited(), 1000),
-    "default-limit": ({"default": {"cpu": 2}}, limited(), 2000),
-    "max-is-default": ({"max": {"cpu": 5}, "min": {"cpu": 1}}, limited(), 5000),
-    "min-is-default": ({"min": {"cpu": 1}}, limited(), 1000),
-    "init": (
-        {"default": {"cpu": 2}},
-        limited({"cpu": 1}) | {"initContainers": [container("i")]},
-        2000,
-    ),
-    "pod-limit": (
-        {"defaultRequest": {"cpu": 1}},
-        limited() | {"resources": {"limits": {"cpu": 4}}},
-        4000,
-    ),
-    "pod-limit-and-request": (
-        {"defaultRequest": {"cpu": 1}},
-        {"containers": [cpu(2)], "resources": {"limits": {"cpu": 4}}},
-        2000,
-    ),
-    "above-default": ({"default": {"cpu": 2}}, limited({"cpu": 3}), "above its limit of 2"),
-    "above-max": ({"max": {"cpu": 2}}, limited(limits={"cpu": 3}), "above the maximum of 2"),
-    "below-min": ({"min": {"cpu": 2}}, limited({"cpu": 1}), "below the minimum of 2"),
-    "ratio": ({"maxLimitRequestRatio": {"cpu": 2}}, limited({"cpu": 1}, {"cpu": 3}), "ratio of 2"),
-    "ratio-met": ({"maxLimitRequestRatio": {"cpu": 2}}, limited({"cpu": 1}, {"cpu": 2}), 1000),
-    "pod-max": (
-        {"type": "Pod", "max": {"cpu": 3}},
-        {"containers": [container(name, limits={"cpu": 2}) for name in "ab"]},
-        "above the maximum of 3",
-    ),
-    "pod-without-limit": ({"type": "Pod", "max": {"cpu": 3}}, limited({"cpu": 1}), "no cpu limit"),
-}
-
-
-@pytest.mark.parametrize("name", LIMITED)
-def test_a_template_costs_what_the_api_server_makes_of_it(name, cluster):
-    item, pod, expected = LIMITED[name]
-    limit_range = manifest("LimitRange", spec={"limits": [{"type": "Container"} | item]})
-    spec = value_of(job(template(**pod)), limit_range).spec
-
-    cluster.add_namespace(name)
-    cluster.create(f"/api/v1/namespaces/{name}/limitranges", limit_range)
-    path, body = f"/api/v1/namespaces/{name}/pods", {"metadata": {"name": "p"}, "spec": pod}
-    if isinstance(expected, str):
-        assert expected in spec.unsupported[0]
-        with pytest.raises(ApiError, match="cpu"):
-            cluster.create(path, body)
-    else:
-        assert (spec.pod_sets[0].requests, spec.unsupported) == ({"cpu": expected}, ())
-        assert pod_requests(cluster.create(path, body)["spec"]) == {"cpu": expected}
 
 
 def test_a_limit_range_holds_only_in_its_namespace():

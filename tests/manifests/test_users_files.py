@@ -35,6 +35,7 @@ def test_each_object_is_translated_or_its_kind_is_named(shared):
             assert translate_object(bundle.entries[0].body, Defaults()) == bundle.entries[0].value
             translated += 1
         else:
+            assert not version.startswith("kueue.x-k8s.io/")
             with pytest.raises(InvalidInputError, match=f"does not read {kind} of {version}"):
                 translate([document], Defaults())
     assert translated > 30
@@ -44,6 +45,14 @@ def test_two_teams(load):
     queues = [each.value for each in load("guides/kueue-two-teams.yaml").entries[1:3]]
     quotas = [(each.parent, each.groups[0].flavors[0].quotas["nvidia.com/gpu"]) for each in queues]
     assert quotas == [("llm-platform", Quota(16, 8, 8)), ("llm-platform", Quota(8, 8, 4))]
+
+
+def test_provisioning_set_up(load):
+    *_, check, config = (
+        e.value for e in load("kueue/provisioning-provisioning-setup.yaml").entries
+    )
+    assert check.provisions
+    assert (config.managed_resources, config.retry_limit) == (("nvidia.com/gpu",), 2)
 
 
 def test_jobs(load):

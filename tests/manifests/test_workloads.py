@@ -34,6 +34,7 @@ from tests.manifests.samples import (
 )
 
 RANK = "batch.kubernetes.io/job-completion-index"
+LEASE = "gangyard.dev/lease-seconds"
 HIGH = manifest("WorkloadPriorityClass", "high", value=100)
 DEFAULT = manifest("WorkloadPriorityClass", "default", value=50)
 POD_CLASS = manifest("PriorityClass", "pods", value=20)
@@ -89,6 +90,14 @@ def test_a_stored_workload_keeps_its_priority_without_the_class(version):
     entry = bundle_of(DEFAULT, workload(version=version)).entries[-1]
     assert (entry.value.spec.priority, entry.value.spec.priority_class) == (50, "default")
     assert translate_object(entry.body, Defaults()) == entry.value
+
+
+def test_a_lease_is_an_annotation_both_ways():
+    leased = value_of(workload(metadata={"annotations": {LEASE: "45"}}))
+    assert leased.spec.lease_seconds == 45
+    assert workload_body(leased)["metadata"]["annotations"] == {LEASE: "45"}
+    with pytest.raises(InvalidInputError, match=r"lease-seconds\]: '45s' is not a whole number"):
+        value_of(workload(metadata={"annotations": {LEASE: "45s"}}))
 
 
 def test_gates_and_slices_of_a_workload_are_unsupported():
@@ -174,6 +183,7 @@ def test_topology_annotations(annotations, expected):
             job(metadata={"annotations": {"kueue.x-k8s.io/podset-required-topology": "r"}}),
             "counts only on the pod template",
         ),
+        (job(metadata={"annotations": {LEASE: "5"}}), "counts only on a Workload"),
         (
             job(metadata={"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}),
             "an elastic job, so the workload will not start",

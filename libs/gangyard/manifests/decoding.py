@@ -15,6 +15,7 @@ MAX_ALIASED_VALUES = 1_000_000
 _CHARACTERS_PER_VALUE = 32  # A long string counts as several values.
 
 _TOO_DEEP = f"values are nested more than {MAX_DEPTH} levels deep"
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {None, "!", *(_TAG + name for name in ("map", "seq", "str", "timestamp"))}
 _TYPED_TAGS = {_TAG + name for name in ("null", "bool", "int", "float")}
@@ -101,7 +102,11 @@ class YamlReader:
         if error.context and error.context_mark:
             cause += f" {error.context} from line {error.context_mark.line + 1}"
         text = b"".join(self._content.splitlines()[line - 1 : line])
-        if re.match(rb" *\t", text):
+        if text.startswith(b"```"):
+            cause += "; remove the lines of ``` that Markdown puts around code"
+        elif _NO_BREAK_SPACE in b"".join(self._content.splitlines()[max(line - 2, 0) : line]):
+            cause += "; replace the no-break spaces (U+00A0) here with plain ones"
+        elif re.match(rb" *\t", text):
             cause += "; indent with spaces, not tabs"
         elif re.search("expected (key|'-')|not allowed in this context", str(error.problem)):
             cause += "; check the indentation"

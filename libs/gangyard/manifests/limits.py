@@ -97,12 +97,31 @@ def refusals(pod: PodDemand, ranges: Sequence[LimitRange], field: str) -> Iterat
                     demand.field,
                     f"a request of {amounts} above its limit of {format_amount(name, limit)}",
                 )
+    yield from _beyond_pod_level(pod)
     for limit_range in ranges:
         whole = Demand(pod._replace(overhead={}).requests(), pod.limits(), field)
         for bounds in limit_range.limits:
             for demand in [whole] if bounds.per_pod else pod.containers:
                 for breach in _breaches(demand, bounds):
                     yield Finding(demand.field, f"{breach} in LimitRange {limit_range.ref.name}")
+
+
+def _beyond_pod_level(pod: PodDemand) -> Iterator[Finding]:
+    for name, request in pod.whole.requests.items():
+        if (summed := pod.container_requests().get(name, 0)) > request:
+            yield Finding(
+                pod.whole.field,
+                f"container requests of {format_amount(name, summed)} {name} "
+                f"above the pod's of {format_amount(name, request)}",
+            )
+    for name, limit in pod.whole.limits.items():
+        for container in pod.containers:
+            # The API server spares init containers and sidecars.
+            if container.limits.get(name, 0) > limit and ".initContainers[" not in container.field:
+                yield Finding(
+                    container.field,
+                    f"a {name} limit above the pod's of {format_amount(name, limit)}",
+                )
 
 
 def _breaches(demand: Demand, bounds: Limit) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Translates one object of any kind that Gangyard reads."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ from gangyard.manifests.kinds import (
     concerns_scheduling,
     group_of,
 )
-from gangyard.manifests.metadata import Object, check_metadata
+from gangyard.manifests.metadata import QUEUE_LABEL, Object, check_metadata
 from gangyard.manifests.shapes import conform, shaped
 from gangyard.manifests.versions import upgrade
 from gangyard.model.queues import Policy
@@ -28,6 +29,9 @@ from gangyard.model.workloads import Submission
 Translated = Policy | Node | LabelTree | Submission | DefaultsSource
 
 SUBMITTED_KINDS = frozenset(("Workload", *JOB_KINDS))
+
+_KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
+_API_VERSION = re.compile(r"([a-z0-9.-]+/)?[a-z0-9-]+")
 
 _READERS: dict[str, tuple[type[Object], Callable[[Any, Findings], Translated]]] = {
     "ResourceFlavor": (policies.FlavorShape, policies.read_flavor),
@@ -116,13 +120,27 @@ def identify(body: Json, findings: Findings) -> Kind | None:
     siblings = (each.kind for each in KINDS.values() if group_of(each.api_version) == group)
     if kind is None and (meant := closest(name, siblings, 0.8)):
         findings.error("kind", f"unknown kind; did you mean {meant}?")
-    elif concerns_scheduling(group, name) and not (kind and group == group_of(kind.api_version)):
+    elif not _KIND.fullmatch(name):
+        findings.error("kind", f"{name[:80]!a} is no kind: use only ASCII letters and digits")
+    elif not _API_VERSION.fullmatch(api_version):
+        findings.error("apiVersion", f"{quoted(api_version)} is not of the form GROUP/VERSION")
+    elif (concerns_scheduling(group, name) or _is_queued(body)) and not (
+        kind and group == group_of(kind.api_version)
+    ):
         findings.error("kind", f"Gangyard does not read {name} of {api_version} yet")
     elif kind:
         findings.error(
             "apiVersion", f"must be {' or '.join(kind.api_versions)}, not {quoted(api_version)}"
         )
     return None
+
+
+def _is_queued(body: Json) -> bool:
+    """Not for a core kind, such as a Service that only shares its job's labels."""
+    match body:
+        case {"metadata": {"labels": dict(labels)}}:
+            return QUEUE_LABEL in labels and body["apiVersion"] != "v1"
+    return False
 
 
 def read_object(

@@ -50,9 +50,12 @@ class PodDemand(NamedTuple):
     overhead: Resources
 
     def requests(self) -> Resources:
-        total = _peak(self.containers, lambda each: each.requests) | self.whole.requests
+        total = self.container_requests() | self.whole.requests
         _add(total, self.overhead)
         return {name: amount for name, amount in total.items() if amount}
+
+    def container_requests(self) -> Resources:
+        return _peak(self.containers, lambda each: each.requests)
 
     def limits(self) -> Resources:
         return _peak(self.containers, lambda each: each.limits) | self.whole.limits
@@ -98,10 +101,9 @@ def read_demand(spec: PodSpec, field: str, findings: Findings) -> PodDemand:
                     whole.field,
                     f"takes only cpu, memory and hugepages; ask for {name} in a container",
                 )
-        summed = _peak(containers, lambda each: each.requests)
-        for name, limit in limits.items():
-            if name not in summed or name.startswith("hugepages-"):
-                requests.setdefault(name, limit)
+        if limits:
+            summed = _peak(containers, lambda each: each.requests)
+            requests = limits | {n: summed[n] for n in (CPU, "memory") if n in summed} | requests
         whole = whole._replace(requests=_pod_level(requests), limits=_pod_level(limits))
     return PodDemand(
         containers, whole, read_resources(spec.overhead, f"{field}.overhead", findings)

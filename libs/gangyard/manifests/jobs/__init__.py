@@ -14,9 +14,11 @@ from gangyard.manifests.kinds import V1BETA2, Json, Kind, ObjectRef, group_of
 from gangyard.manifests.metadata import (
     DEFAULT_QUEUE,
     JOB_UID_LABEL,
+    LEASE_ANNOTATION,
     MAX_RUN_LABEL,
     PRIORITY_CLASS_LABEL,
     QUEUE_LABEL,
+    SYNTHETIC_ANNOTATION,
     Metadata,
     Object,
     positive_number,
@@ -84,6 +86,8 @@ def _workload(
     for key in TOPOLOGY_MODES:
         if key in metadata.annotations:
             findings.warn(f"metadata.annotations[{key}]", "counts only on the pod template")
+    if LEASE_ANNOTATION in metadata.annotations:
+        findings.warn(f"metadata.annotations[{LEASE_ANNOTATION}]", "counts only on a Workload")
     priority = _priority(metadata, pod_sets, defaults, findings)
     spec = {
         "queueName": metadata.labels.get(QUEUE_LABEL) or DEFAULT_QUEUE,
@@ -152,9 +156,10 @@ def _priority(
 
 def _pod_set(pod_set: JobPodSet, findings: Findings) -> Json:
     annotations = (pod_set.template.get("metadata") or {}).get("annotations") or {}
-    request = annotated_topology(
-        annotations, f"{pod_set.template_field}.metadata.annotations", findings
-    )
+    field = f"{pod_set.template_field}.metadata.annotations"
+    if SYNTHETIC_ANNOTATION in annotations:  # It would exempt real pods from part of their cost.
+        findings.error(f"{field}[{SYNTHETIC_ANNOTATION}]", "is not allowed on a job")
+    request = annotated_topology(annotations, field, findings)
     request.pod_index_label = pod_set.rank_label
     optional = {"minCount": pod_set.min_count, "topologyRequest": msgspec.to_builtins(request)}
     return {

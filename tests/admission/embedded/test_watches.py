@@ -1,0 +1,111 @@
+import asyncio
+
+from gangyard.admission.v1 import admission_pb2 as pb
+from gangyard_admission.shell import published
+from tests.admission.embedded.support import (
+    ADMITTED,
+    FINISHED,
+    WAITING,
+    basics,
+    refused,
+    request,
+    running,
+    workload,
+)
+
+UPDATED, DELETED, SYNCED = pb.EVENT_TYPE_UPDATED, pb.EVENT_TYPE_DELETED, pb.EVENT_TYPE_SYNCED
+
+
+async def read(call, count):
+    return [await call.read() for _ in range(count)]
+
+
+def gist(events):
+    return [(event.type, event.workload.name, event.workload.state) for event in events]
+
+
+async def test_a_watch_sends_what_exists_and_then_each_change(tmp_path):
+    async with running(tmp_path, basics()) as yard:
+        await yard.start("old", pods=2)
+        call = yard.watch()
+        start = await read(call, 2)
+        assert gist(start) == [(UPDATED, "old", ADMITTED), (SYNCED, "", 0)]
+        assert [bool(event.resume_token) for event in start] == [False, True]
+        await yard.submit("new")
+        await yard.finish("old")
+        await yard.until("new", ADMITTED)
+        await yard.delete("Workload", "old")
+        changes = await read(call, 4)
+        assert gist(changes) == [
+            (UPDATED, "new", WAITING),
+            (UPDATED, "old", FINISHED),
+            (UPDATED, "new", ADMITTED),
+            (DELETED, "old", FINISHED),
+        ]
+        assert gist(await read(yard.watch(changes[1].resume_token), 2)) == gist(changes[2:])
+
+
+async def test_a_workload_that_leaves_the_filter_is_deleted_from_the_watch(tmp_path):
+    def labelled(name, team):
+        body = workload(name, gpus=1)
+        body["metadata"]["labels"] = {"team": team}
+        return body
+
+    async with running(tmp_path, basics()) as yard:
+        call = yard.watch(await yard.token(), labels={"team": "x"})
+        await yard.apply(labelled("theirs", "y"), labelled("ours", "x"))
+        await yard.apply(labelled("ours", "y"))
+        await yard.apply(labelled("theirs", "x"))
+        assert gist(await read(call, 3)) == [
+            (UPDATED, "ours", ADMITTED),
+            (DELETED, "ours", ADMITTED),
+            (UPDATED, "theirs", ADMITTED),
+        ]
+
+
+async def test_a_watch_that_starts_amid_changes_misses_none(tmp_path):
+    async def work(name):
+        await yard.start(name)
+        await yard.finish(name)
+
+    async def follow(after):
+        await after
+        states = {}
+        async for event in yard.watch():
+            if event.type == UPDATED:
+                assert event.workload.state >= states.get(event.workload.name, 0)
+                states[event.workload.name] = event.workload.state
+            if list(states.values()) == [FINISHED] * 12:
+                return
+
+    async with running(tmp_path, basics()) as yard:
+        tasks = [asyncio.create_task(work(f"w{n}")) for n in range(12)]
+        await asyncio.gather(*tasks, *map(follow, tasks[::3]))
+
+
+async def test_the_latest_token_resumes_after_a_restart(tmp_path):
+    async with running(tmp_path / "ours", basics()) as yard:
+        early = await yard.token()
+        await yard.start("w")
+        latest = await yard.token()
+    async with running(tmp_path / "ours", basics()) as yard:
+        await yard.finish("w")
+        assert gist(await read(yard.watch(latest), 1)) == [(UPDATED, "w", FINISHED)]
+        with refused("OUT_OF_RANGE"):
+            await yard.watch(early).read()
+    async with running(tmp_path / "other", basics()) as yard:
+        with refused("OUT_OF_RANGE"):
+            await yard.watch(early).read()
+
+
+async def test_tokens_that_are_too_old_or_made_up_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(published, "HISTORY", 2)
+    async with running(tmp_path, basics()) as yard:
+        token = await yard.token()
+        await yard.submit_all(map(request, "abc"))
+        for stale in (token, f"{token}99"):
+            with refused("OUT_OF_RANGE"):
+                await yard.watch(stale).read()
+        for bad in ("nonsense", f"{token}x", token + "9" * 5000):
+            with refused("INVALID_ARGUMENT", "resume_token"):
+                await yard.watch(bad).read()

@@ -8,7 +8,7 @@ import typer
 
 from gangyard.errors import GangyardError
 from gangyard_cli import terminal
-from gangyard_cli.commands import services
+from gangyard_cli.commands import objects, services, simulate, workloads
 
 app = typer.Typer(
     name="gangyard",
@@ -20,6 +20,18 @@ app = typer.Typer(
 )
 app.command()(services.up)
 app.add_typer(services.serve, name="serve")
+for command in (
+    objects.apply,
+    objects.get,
+    objects.delete,
+    workloads.submit,
+    workloads.finish,
+    workloads.cancel,
+    workloads.explain,
+    objects.topology,
+    simulate.simulate,
+):
+    app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -47,4 +59,8 @@ def main() -> None:
         app(prog_name="gangyard")
     except GangyardError as error:
         terminal.report_failure(error)
+        sys.exit(1)
+    except UnicodeEncodeError as error:
+        # Bytes of another encoding in an argument, or a terminal that can't show a name.
+        terminal.note(f"error: {error.object!a} can't be written as {error.encoding} text")
         sys.exit(1)

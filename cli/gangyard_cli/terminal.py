@@ -19,6 +19,12 @@ def say(line: str = "") -> None:
     print(printable(line), flush=True)
 
 
+def say_all(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line))
+    sys.stdout.flush()
+
+
 def note(line: str) -> None:
     print(printable(line), file=sys.stderr)
 

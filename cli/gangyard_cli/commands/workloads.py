@@ -1,0 +1,180 @@
+"""`submit`, `finish`, `cancel` and `explain`."""
+
+import math
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from gangyard.errors import GangyardError, InvalidInputError
+from gangyard_cli import terminal
+from gangyard_cli.addresses import ADMISSION
+from gangyard_cli.commands.connection import connect
+from gangyard_cli.commands.options import Format, Namespace, Output, Server
+
+if TYPE_CHECKING:
+    from gangyard.client import Workload
+
+Name = Annotated[str, Argument(metavar="NAME", help="The workload's name.")]
+Message = Annotated[str, Option("--message", metavar="TEXT", help="Kept with the outcome.")]
+
+
+def submit(
+    name: Name,
+    queue: Annotated[
+        str, Option("--queue", "-q", metavar="NAME", help="A LocalQueue.")
+    ] = "default",
+    pods: Annotated[int, Option(metavar="N", help="The gang's size.")] = 1,
+    gpus: Annotated[int | None, Option(metavar="N", help="nvidia.com/gpu for each pod.")] = None,
+    cpu: Annotated[str | None, Option(metavar="QUANTITY", help="For each pod.")] = None,
+    memory: Annotated[str | None, Option(metavar="QUANTITY", help="For each pod.")] = None,
+    request: Annotated[
+        list[str] | None,
+        Option(metavar="RESOURCE=QUANTITY", help="Another resource for each pod. May be repeated."),
+    ] = None,
+    node_selector: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="A label that nodes must have. May be repeated."),
+    ] = None,
+    required_tier: Annotated[
+        str | None, Option(metavar="TIER", help="Keep the pods in one domain: a name or a number.")
+    ] = None,
+    preferred_tier: Annotated[
+        str | None, Option(metavar="TIER", help="The same, but only where there is room.")
+    ] = None,
+    priority: Annotated[int | None, Option(metavar="N", help="Higher goes first.")] = None,
+    priority_class: Annotated[
+        str, Option(metavar="NAME", help="A WorkloadPriorityClass.", show_default=False)
+    ] = "",
+    max_run_seconds: Annotated[
+        int | None, Option(metavar="N", help="The longest that it may stay admitted.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Its own label. May be repeated.")
+    ] = None,
+    wait: Annotated[bool, Option("--wait", help="Return only once it is admitted.")] = False,
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="When --wait gives up. It stays queued.")
+    ] = None,
+    namespace: Namespace = "default",
+    server: Server = ADMISSION,
+    output: Output = None,
+) -> None:
+    """Queue a gang of identical pods. For anything more, apply a Job or a Workload.
+
+    \b
+    Example:
+      gangyard submit train -n research -q gpus --pods 2 --gpus 8 --required-tier 1 --wait
+    """
+    from gangyard.client import pod_set, submission
+
+    if timeout is not None and not wait:
+        raise InvalidInputError("--timeout needs --wait")
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise InvalidInputError(f"--timeout: must be above 0, not {timeout:g}")
+    gang = pod_set(
+        pods,
+        gpus=gpus,
+        cpu=cpu,
+        memory=memory,
+        requests=_pairs("--request", request),
+        node_selector=_pairs("--node-selector", node_selector),
+        required_tier=_tier(required_tier),
+        preferred_tier=_tier(preferred_tier),
+    )
+    asked = submission(
+        name,
+        gang,
+        queue=queue,
+        namespace=namespace,
+        priority=priority,
+        priority_class=priority_class,
+        max_run_seconds=max_run_seconds,
+        labels=_pairs("--label", label),
+    )
+    with connect(server) as client:
+        response = client.submit(asked)
+        workload = response.workload
+        if not response.created:
+            terminal.note(f"Workload {workload.namespace}/{name} was already submitted.")
+        if wait:
+            try:
+                workload = client.wait_until_admitted(name, namespace=namespace, timeout=timeout)
+            except TimeoutError as error:
+                raise GangyardError(f"{error}; `gangyard explain` says why") from None
+    _show(workload, output)
+
+
+def finish(
+    name: Name,
+    failed: Annotated[bool, Option("--failed", help="End it as failed.")] = False,
+    message: Message = "",
+    namespace: Namespace = "default",
+    server: Server = ADMISSION,
+    output: Output = None,
+) -> None:
+    """End a workload that has done its work, and free what it holds."""
+    from gangyard.client import Result
+
+    result = Result.RESULT_FAILED if failed else Result.RESULT_SUCCEEDED
+    with connect(server) as client:
+        _show(client.finish(name, namespace=namespace, result=result, message=message), output)
+
+
+def cancel(
+    name: Name,
+    message: Message = "",
+    namespace: Namespace = "default",
+    server: Server = ADMISSION,
+    output: Output = None,
+) -> None:
+    """End a workload as cancelled, whether it waits or runs."""
+    with connect(server) as client:
+        _show(client.cancel(name, namespace=namespace, message=message), output)
+
+
+def explain(
+    name: Annotated[str, Argument(metavar="NAME", help="The name of a workload or of its job.")],
+    namespace: Namespace = "default",
+    server: Server = ADMISSION,
+    output: Output = None,
+) -> None:
+    """Say why a workload waits, with the numbers of this moment.
+
+    \b
+    Example:
+      gangyard explain pretrain -n research
+    """
+    from gangyard_cli.views.data import as_data, print_data
+    from gangyard_cli.views.workloads import describe
+
+    with connect(server) as client:
+        response = client.explain(name, namespace=namespace)
+    if output:
+        print_data(as_data(response), output)
+    else:
+        terminal.say_all(describe(response.workload, response.cluster_queue, response.position))
+
+
+def _show(workload: "Workload", output: Format | None) -> None:
+    from gangyard_cli.views.data import as_data, print_data
+    from gangyard_cli.views.workloads import describe
+
+    if output:
+        print_data(as_data(workload), output)
+    else:
+        terminal.say_all(describe(workload))
+
+
+def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts or ():
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise InvalidInputError(f"{flag}: {text!r} is not KEY=VALUE")
+        if pairs.setdefault(key, value) != value:
+            raise InvalidInputError(f"{flag}: {key!r} is given twice")
+    return pairs
+
+
+def _tier(text: str | None) -> str | int | None:
+    return int(text) if text and text.isdecimal() and len(text) < 20 else text

@@ -1,0 +1,1 @@
+"""The simulator: the services' own cores on a virtual clock. See docs/simulator.md."""

@@ -1,0 +1,151 @@
+"""Plays the jobs' owners and the clock, while the services' cores decide."""
+
+import heapq
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from gangyard.errors import GangyardError
+from gangyard.model.reasons import Reason
+from gangyard.model.settings import Settings
+from gangyard.model.workloads import CheckState, Grant, Outcome, Result, State, Workload
+from gangyard_admission.core.admission import AdmissionCore
+from gangyard_admission.core.dialogue import conduct
+from gangyard_cli.simulation.scenario import Job, Scenario
+from gangyard_placement.core.placement import PlacementCore
+from gangyard_topology.core.topology import TopologyCore
+
+# So many evictions of one job, while none arrives or finishes, mean that they will never stop.
+_MAX_EVICTIONS_IN_A_ROW = 1000
+
+
+@dataclass(slots=True)
+class Run:
+    """One attempt of a job. `eviction` is the cause, if it was cut short."""
+
+    job: Job
+    grant: Grant
+    start: int
+    end: int
+    eviction: str = ""
+
+
+@dataclass(frozen=True)
+class History:
+    """`runs` are in the order of their start. `unfinished` has why each such job was left."""
+
+    runs: list[Run]
+    unfinished: list[tuple[Job, tuple[Reason, ...]]]
+
+
+class Replay:
+    """With `audit`, the cores recount their books after every instant."""
+
+    def __init__(self, scenario: Scenario, settings: Settings, audit: bool = False) -> None:
+        topology = TopologyCore(epoch=1)
+        topology.apply(scenario.nodes, scenario.trees)
+        self._placement = PlacementCore()
+        self._placement.update_topology(topology.snapshot())
+        self._admission = AdmissionCore(settings)
+        self._audit = audit
+        self._unfinished = {job.workload.uid: job for job in scenario.jobs}
+        self._arrivals = deque(sorted(scenario.jobs, key=lambda job: job.workload.created_at))
+        self._running: dict[str, Run] = {}
+        self._runs: list[Run] = []
+        self._ends: list[tuple[int, int]] = []  # A heap of times, with indexes into `_runs`.
+        self._evictions_in_a_row: dict[str, int] = {}
+        self._now = self._arrivals[0].workload.created_at
+        self._admission.advance(self._now)
+        for policy in scenario.policies:
+            self._admission.apply(policy)
+
+    def run(self, on_finish: Callable[[], None] = lambda: None) -> History:
+        while (instant := self._next_instant()) is not None:
+            # A job that ends on a deadline, such as its time limit, has met it.
+            self._admission.advance(max(self._now, instant - 1))
+            self._now = instant
+            while self._next_end() == instant:
+                self._finish(self._runs[heapq.heappop(self._ends)[1]])
+                on_finish()
+            self._admission.advance(instant)
+            while self._arrivals and self._arrivals[0].workload.created_at == instant:
+                self._admission.add(self._arrivals.popleft().workload)
+                self._evictions_in_a_row.clear()
+            self._settle()
+        return History(self._runs, [(job, self._why(job)) for job in self._unfinished.values()])
+
+    def _next_instant(self) -> int | None:
+        arrival = self._arrivals[0].workload.created_at if self._arrivals else None
+        end = self._next_end()
+        # The watchdog's deadline recurs for ever, and can change nothing in an idle cluster.
+        deadline = None if end is None else self._admission.next_deadline()
+        times = [time for time in (arrival, end, deadline) if time is not None]
+        return max(self._now, min(times)) if times else None
+
+    def _next_end(self) -> int | None:
+        while self._ends and self._runs[self._ends[0][1]].eviction:
+            heapq.heappop(self._ends)
+        return self._ends[0][0] if self._ends else None
+
+    def _finish(self, run: Run) -> None:
+        uid = run.job.workload.uid
+        del self._running[uid], self._unfinished[uid]
+        self._admission.finish(uid, Outcome(Result.SUCCEEDED, self._now))
+        self._evictions_in_a_row.clear()
+
+    def _settle(self) -> None:
+        admission = self._admission
+        while True:
+            # Records come first, so that all that ended in this instant is free for the next pass.
+            if changes := admission.take_changes():
+                for workload in changes:
+                    admission.recorded(workload)
+                for workload in changes:
+                    self._react(workload)
+            elif change := self._placement.take_capacity_change():
+                admission.capacity_changed(change)
+            elif admission.has_work:
+                conduct(admission.schedule(), self._placement.handle)
+            else:
+                break
+        if self._audit:
+            admission.check_invariants()
+            self._placement.check_invariants()
+
+    def _react(self, workload: Workload) -> None:
+        """Does at once what a job's owner and the checks' controllers would."""
+        uid, status = workload.uid, workload.status
+        if status.state is State.RESERVED:
+            for check in status.checks:
+                if check.state is CheckState.PENDING:
+                    self._admission.set_check(uid, replace(check, state=CheckState.READY))
+        elif status.state is State.ADMITTED and uid not in self._running:
+            assert status.grant is not None
+            self._start(self._unfinished[uid], status.grant)
+        elif status.state is State.EVICTING:
+            assert status.eviction is not None
+            self._stop(uid, status.eviction.deactivation or status.eviction.cause)
+            self._admission.released(uid, status.attempt)
+
+    def _start(self, job: Job, grant: Grant) -> None:
+        run = self._running[job.workload.uid] = Run(
+            job, grant, self._now, self._now + job.duration_ms
+        )
+        heapq.heappush(self._ends, (run.end, len(self._runs)))
+        self._runs.append(run)
+        self._admission.set_pods_ready(job.workload.uid, True)
+
+    def _stop(self, uid: str, cause: str) -> None:
+        if run := self._running.pop(uid, None):
+            run.end, run.eviction = self._now, str(cause)
+        count = self._evictions_in_a_row[uid] = self._evictions_in_a_row.get(uid, 0) + 1
+        if count > _MAX_EVICTIONS_IN_A_ROW:
+            raise GangyardError(
+                f"job {self._unfinished[uid].id} is evicted again and again while nothing else "
+                "changes, which is a fault of Gangyard"
+            )
+
+    def _why(self, job: Job) -> tuple[Reason, ...]:
+        return conduct(self._admission.explain(job.workload.uid), self._placement.handle).reasons

@@ -1,0 +1,60 @@
+"""A simulation's results, for people and as a CSV file of runs."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from gangyard_cli import terminal
+from gangyard_cli.simulation.numbers import format_seconds
+from gangyard_cli.simulation.replay import Run
+from gangyard_cli.simulation.summary import Group, Summary
+
+_HEADER = ("CLUSTERQUEUE", "JOBS", "FINISHED", "EVICTIONS", "MEAN-WAIT", "P50", "P95", "LONGEST")
+_UNFINISHED_SHOWN = 10
+
+
+def print_summary(summary: Summary) -> None:
+    total, span = summary.total, terminal.duration(summary.makespan_seconds)
+    terminal.say(f"Jobs: {total.jobs:,}, of which {total.finished:,} finished in {span}")
+    terminal.say(f"Nodes: {summary.nodes:,}")
+    shares = [f"{share:.1%} of {resource}" for resource, share in summary.utilization.items()]
+    terminal.say(f"Utilisation: {', '.join(shares) or 'none'}")
+    causes = ", ".join(f"{n:,} {cause}" for cause, n in sorted(summary.evictions_by_cause.items()))
+    lost = f"{causes}; {terminal.duration(summary.lost_run_seconds)} of running lost"
+    terminal.say(f"Evictions: {lost if causes else 0}")
+    terminal.say()
+    rows = [_row(name, group) for name, group in summary.cluster_queues.items()]
+    terminal.table(_HEADER, [*rows, _row("(all)", total)] if len(rows) > 1 else rows)
+    for title, started in (("Never ran", False), ("Ran but never finished", True)):
+        if jobs := [job for job in summary.unfinished if job.started == started]:
+            terminal.say()
+            terminal.say(f"{title}: {len(jobs):,}")
+            for job in jobs[:_UNFINISHED_SHOWN]:
+                terminal.say(f"  {job.job_id}")
+                terminal.say_all(f"    {each.obstacle}: {each.message}" for each in job.reasons)
+            if len(jobs) > _UNFINISHED_SHOWN:
+                terminal.say(f"  and {len(jobs) - _UNFINISHED_SHOWN:,} more; -o json lists all")
+
+
+def _row(name: str, group: Group) -> Sequence[object]:
+    waits = group.wait_seconds
+    times = map(terminal.duration, (waits.mean, waits.p50, waits.p95, waits.max)) if waits else None
+    return (name, group.jobs, group.finished, group.evictions, *(times or [""] * 4))
+
+
+def write_runs(file: TextIO, runs: Iterable[Run]) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(("job_id", "start_time", "end_time", "nodes"))
+    for run in runs:
+        nodes = " ".join(node for pod_set in run.grant.pod_sets for node in pod_set.nodes)
+        job_id = _as_text(run.job.id)
+        writer.writerow((job_id, format_seconds(run.start), format_seconds(run.end), nodes))
+
+
+def _as_text(cell: str) -> str:
+    """Puts an apostrophe wherever a spreadsheet could see a formula begin.
+
+    That is also after a semicolon or a tab, at which some spreadsheets split the line.
+    """
+    return re.sub(r"""(?:^|(?<=[;\t]))(?=[\s"]*[=+\-@])""", "'", cell)

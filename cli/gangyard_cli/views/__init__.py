@@ -1,0 +1,1 @@
+"""Turns the API's messages into text and data."""

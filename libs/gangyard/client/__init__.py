@@ -1,0 +1,44 @@
+"""The Python client. It takes and returns the API's own messages. See docs/client.md.
+
+The names in `__all__` are public. The modules of this package are not.
+"""
+
+from gangyard.admission.v1.admission_pb2 import (
+    CheckState,
+    EventType,
+    Obstacle,
+    Result,
+    Workload,
+    WorkloadState,
+)
+from gangyard.client._asynchronous import AsyncClient
+from gangyard.client._blocking import Client
+from gangyard.client._builders import manifest_files, pod_set, submission
+from gangyard.errors import (
+    AlreadyExistsError,
+    GangyardError,
+    InvalidInputError,
+    NotFoundError,
+    PreconditionError,
+    UnavailableError,
+)
+
+__all__ = [
+    "AlreadyExistsError",
+    "AsyncClient",
+    "CheckState",
+    "Client",
+    "EventType",
+    "GangyardError",
+    "InvalidInputError",
+    "NotFoundError",
+    "Obstacle",
+    "PreconditionError",
+    "Result",
+    "UnavailableError",
+    "Workload",
+    "WorkloadState",
+    "manifest_files",
+    "pod_set",
+    "submission",
+]

@@ -1,0 +1,156 @@
+"""Runs the calls and watches on an asyncio channel."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from contextlib import aclosing, asynccontextmanager, suppress
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from gangyard.admission.v1.admission_pb2 import Workload
+from gangyard.client import _calls, _watches
+from gangyard.client._calls import Call, Step
+from gangyard.client._connection import DEFAULT_TIMEOUT_SECONDS, Attempts, Connection
+from gangyard.client._leases import Renewal
+from gangyard.client._watches import Watch
+from gangyard.errors import ResyncError, UnavailableError
+from gangyard.runtime.rpc import DEFAULT_ADDRESS, open_channel
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+async def _send(connection: Connection, step: Step) -> Any:
+    attempts = Attempts(connection, step.repeatable)
+    while True:
+        try:
+            with connection._errors():
+                reply = step.method(step.request, timeout=attempts.seconds_left())
+                return [part async for part in reply] if step.streams else await reply
+        except UnavailableError as error:
+            await asyncio.sleep(attempts.pause_after(error))
+
+
+def _call(
+    plan: Callable[Concatenate[Connection, P], Call[T]],
+) -> Callable[Concatenate[Connection, P], Coroutine[Any, Any, T]]:
+    @wraps(plan)
+    async def method(self: Connection, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call, response = plan(self, *args, **kwargs), None
+        while True:
+            try:
+                step = call.send(response)
+            except StopIteration as end:
+                answer: T = end.value
+                return answer
+            response = await _send(self, step)
+            self._reached = True
+
+    return method
+
+
+def _stream(
+    plan: Callable[Concatenate[Connection, P], Watch[T]],
+) -> Callable[Concatenate[Connection, P], AsyncGenerator[T, None]]:
+    @wraps(plan)
+    async def method(
+        self: Connection, /, *args: P.args, **kwargs: P.kwargs
+    ) -> AsyncGenerator[T, None]:
+        watch = plan(self, *args, **kwargs)
+        while True:
+            try:
+                with self._errors():
+                    stream = watch.open()
+                    try:
+                        async for response in stream:
+                            self._reached = True
+                            for item in watch.take(response):
+                                yield item
+                    finally:
+                        stream.cancel()
+                raise UnavailableError(f"Gangyard at {self._address} ended the watch")
+            except (ResyncError, UnavailableError) as error:
+                await asyncio.sleep(watch.pause_after(error, self._reached))
+
+    return method
+
+
+def _first(
+    plan: Callable[Concatenate[Connection, P], Watch[T]],
+) -> Callable[Concatenate[Connection, P], Coroutine[Any, Any, T]]:
+    @wraps(plan)
+    async def method(self: Connection, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        async with aclosing(_stream(plan)(self, *args, **kwargs)) as items:
+            return await anext(items)
+
+    return method
+
+
+class AsyncClient(Connection):
+    """`Client` for asyncio. Create it inside the event loop that will use it."""
+
+    def __init__(
+        self, address: str = DEFAULT_ADDRESS, *, timeout: float = DEFAULT_TIMEOUT_SECONDS
+    ) -> None:
+        super().__init__(address, timeout, open_channel(address))
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @asynccontextmanager
+    async def keep_alive(self, workload: Workload) -> AsyncIterator[asyncio.Event]:
+        """Renews an admitted workload's lease from a task, until the block ends.
+
+        The event is set once this attempt must stop: it was evicted, ended or deleted.
+        """
+        renewal, must_stop = Renewal(workload), asyncio.Event()
+
+        async def renew() -> None:
+            try:
+                while True:
+                    with suppress(UnavailableError), self._errors():
+                        reply = await self._admission.RenewLeases(
+                            renewal.request, timeout=renewal.timeout
+                        )
+                        if renewal.is_over(reply):
+                            must_stop.set()
+                    await asyncio.sleep(renewal.interval)
+            except Exception:
+                must_stop.set()
+                raise
+
+        renewing = asyncio.create_task(renew())
+        try:
+            yield must_stop
+        finally:
+            renewing.cancel()
+            await asyncio.wait([renewing])
+        if not renewing.cancelled():
+            renewing.result()
+
+    submit = _call(_calls.submit)
+    submit_batch = _call(_calls.submit_batch)
+    get = _call(_calls.get)
+    list = _call(_calls.list_workloads)
+    finish = _call(_calls.finish)
+    finish_batch = _call(_calls.finish_batch)
+    cancel = _call(_calls.cancel)
+    release = _call(_calls.release)
+    renew_leases = _call(_calls.renew_leases)
+    set_admission_check = _call(_calls.set_admission_check)
+    explain = _call(_calls.explain)
+    apply = _call(_calls.apply)
+    delete = _call(_calls.delete)
+    objects = _call(_calls.objects)
+    cluster_queues = _call(_calls.cluster_queues)
+    local_queues = _call(_calls.local_queues)
+    topology = _call(_calls.topology)
+    watch = _stream(_watches.watch)
+    watch_topology = _stream(_watches.watch_topology)
+    wait_until_admitted = _first(_watches.wait_until_admitted)

@@ -1,0 +1,157 @@
+"""Runs the calls and watches on a blocking channel."""
+
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import grpc
+
+from gangyard.admission.v1.admission_pb2 import Workload
+from gangyard.client import _calls, _watches
+from gangyard.client._calls import Call, Step
+from gangyard.client._connection import DEFAULT_TIMEOUT_SECONDS, Attempts, Connection
+from gangyard.client._leases import Renewal
+from gangyard.client._watches import Watch
+from gangyard.errors import ResyncError, UnavailableError
+from gangyard.runtime.rpc import CHANNEL_OPTIONS, DEFAULT_ADDRESS
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _send(connection: Connection, step: Step) -> Any:
+    attempts = Attempts(connection, step.repeatable)
+    while True:
+        try:
+            with connection._errors():
+                reply = step.method(step.request, timeout=attempts.seconds_left())
+                return list(reply) if step.streams else reply
+        except UnavailableError as error:
+            time.sleep(attempts.pause_after(error))
+
+
+def _call(
+    plan: Callable[Concatenate[Connection, P], Call[T]],
+) -> Callable[Concatenate[Connection, P], T]:
+    @wraps(plan)
+    def method(self: Connection, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call, response = plan(self, *args, **kwargs), None
+        while True:
+            try:
+                step = call.send(response)
+            except StopIteration as end:
+                answer: T = end.value
+                return answer
+            response = _send(self, step)
+            self._reached = True
+
+    return method
+
+
+def _stream(
+    plan: Callable[Concatenate[Connection, P], Watch[T]],
+) -> Callable[Concatenate[Connection, P], Generator[T, None, None]]:
+    @wraps(plan)
+    def method(self: Connection, /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        watch = plan(self, *args, **kwargs)
+        while True:
+            try:
+                with self._errors():
+                    stream = watch.open()
+                    try:
+                        for response in stream:
+                            self._reached = True
+                            yield from watch.take(response)
+                    finally:
+                        stream.cancel()
+                raise UnavailableError(f"Gangyard at {self._address} ended the watch")
+            except (ResyncError, UnavailableError) as error:
+                time.sleep(watch.pause_after(error, self._reached))
+
+    return method
+
+
+def _first(
+    plan: Callable[Concatenate[Connection, P], Watch[T]],
+) -> Callable[Concatenate[Connection, P], T]:
+    @wraps(plan)
+    def method(self: Connection, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with closing(_stream(plan)(self, *args, **kwargs)) as items:
+            return next(items)
+
+    return method
+
+
+class Client(Connection):
+    """A blocking client, which threads may share. Each call has a deadline of `timeout` seconds."""
+
+    def __init__(
+        self, address: str = DEFAULT_ADDRESS, *, timeout: float = DEFAULT_TIMEOUT_SECONDS
+    ) -> None:
+        super().__init__(address, timeout, grpc.insecure_channel(address, CHANNEL_OPTIONS))
+
+    def close(self) -> None:
+        self._closed = True
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def keep_alive(self, workload: Workload) -> Iterator[threading.Event]:
+        """Renews an admitted workload's lease from a thread, until the block ends.
+
+        The event is set once this attempt must stop: it was evicted, ended or deleted.
+        """
+        renewal, must_stop, left = Renewal(workload), threading.Event(), threading.Event()
+
+        def renew() -> None:
+            try:
+                while True:
+                    with suppress(UnavailableError), self._errors():
+                        reply = self._admission.RenewLeases(
+                            renewal.request, timeout=renewal.timeout
+                        )
+                        if renewal.is_over(reply):
+                            must_stop.set()
+                    if left.wait(renewal.interval):
+                        return
+            except Exception:
+                must_stop.set()
+                raise
+
+        with ThreadPoolExecutor(1, "gangyard-lease") as thread:
+            renewing = thread.submit(renew)
+            try:
+                yield must_stop
+            finally:
+                left.set()
+        renewing.result()
+
+    submit = _call(_calls.submit)
+    submit_batch = _call(_calls.submit_batch)
+    get = _call(_calls.get)
+    list = _call(_calls.list_workloads)
+    finish = _call(_calls.finish)
+    finish_batch = _call(_calls.finish_batch)
+    cancel = _call(_calls.cancel)
+    release = _call(_calls.release)
+    renew_leases = _call(_calls.renew_leases)
+    set_admission_check = _call(_calls.set_admission_check)
+    explain = _call(_calls.explain)
+    apply = _call(_calls.apply)
+    delete = _call(_calls.delete)
+    objects = _call(_calls.objects)
+    cluster_queues = _call(_calls.cluster_queues)
+    local_queues = _call(_calls.local_queues)
+    topology = _call(_calls.topology)
+    watch = _stream(_watches.watch)
+    watch_topology = _stream(_watches.watch_topology)
+    wait_until_admitted = _first(_watches.wait_until_admitted)

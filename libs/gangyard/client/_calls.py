@@ -1,0 +1,215 @@
+"""The calls of both clients, written once and without I/O.
+
+Each is a generator that yields a request and is sent the response. `self` is the client.
+"""
+
+import json
+from collections.abc import Generator, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from gangyard.admission.v1 import admission_pb2 as pb
+from gangyard.client._connection import Connection
+from gangyard.client._leases import renewal_request
+from gangyard.common.v1.common_pb2 import ManifestFile, ObjectReference
+from gangyard.runtime.paging import MAX_PAGE_SIZE
+from gangyard.topology.v1 import topology_pb2
+
+Answer = TypeVar("Answer")
+
+
+class Step(NamedTuple):
+    """With `streams`, the response is the list of all that the server sent.
+
+    A request is `repeatable` if a second delivery can neither do more nor get another answer. One
+    that names a workload without its UID could reach a later workload of that name.
+    """
+
+    method: Any
+    request: Any
+    repeatable: bool = True
+    streams: bool = False
+
+
+Call = Generator[Step, Any, Answer]
+
+
+def submit(self: Connection, request: pb.SubmitWorkloadRequest) -> Call[pb.SubmitWorkloadResponse]:
+    """Queues a workload. The same request again returns the existing one."""
+    response: pb.SubmitWorkloadResponse = yield Step(self._admission.SubmitWorkload, request)
+    return response
+
+
+def submit_batch(
+    self: Connection, requests: Iterable[pb.SubmitWorkloadRequest]
+) -> Call[list[pb.SubmitWorkloadResponse]]:
+    """Queues up to 1,000 workloads in order: all of them or none."""
+    batch = pb.BatchSubmitWorkloadsRequest(requests=requests)
+    return list((yield Step(self._admission.BatchSubmitWorkloads, batch)).responses)
+
+
+def get(self: Connection, name: str, *, namespace: str = "") -> Call[pb.Workload]:
+    """Returns a workload, or raises NotFoundError."""
+    request = pb.GetWorkloadRequest(namespace=namespace, name=name)
+    return _workload(self._admission.GetWorkload, request)
+
+
+def list_workloads(
+    self: Connection,
+    *,
+    namespace: str = "",
+    name: str = "",
+    queue: str = "",
+    labels: Mapping[str, str] | None = None,
+    states: Iterable[pb.WorkloadState.ValueType] = (),
+) -> Call[list[pb.Workload]]:
+    """The matching workloads, by namespace and name. An empty namespace matches all."""
+    selection = pb.WorkloadFilter(namespace=namespace, name=name, queue=queue, labels=labels)
+    request = pb.ListWorkloadsRequest(filter=selection, states=states)
+    return _pages(self._admission.ListWorkloads, request, "workloads")
+
+
+def finish(
+    self: Connection,
+    name: str,
+    *,
+    namespace: str = "",
+    uid: str = "",
+    result: pb.Result.ValueType = pb.RESULT_SUCCEEDED,
+    message: str = "",
+) -> Call[pb.Workload]:
+    """Ends a workload and frees what it holds."""
+    request = pb.FinishWorkloadRequest(
+        namespace=namespace, name=name, uid=uid, result=result, message=message
+    )
+    return _workload(self._admission.FinishWorkload, request, repeatable=bool(uid))
+
+
+def finish_batch(
+    self: Connection, requests: Iterable[pb.FinishWorkloadRequest]
+) -> Call[list[pb.Workload]]:
+    """Ends up to 1,000 workloads: all of them or none."""
+    batch = pb.BatchFinishWorkloadsRequest(requests=requests)
+    repeatable = all(request.uid for request in batch.requests)
+    reply = yield Step(self._admission.BatchFinishWorkloads, batch, repeatable)
+    return [response.workload for response in reply.responses]
+
+
+def cancel(
+    self: Connection, name: str, *, namespace: str = "", uid: str = "", message: str = ""
+) -> Call[pb.Workload]:
+    """Ends a workload as cancelled, whether it waits or runs."""
+    request = pb.CancelWorkloadRequest(namespace=namespace, name=name, uid=uid, message=message)
+    return _workload(self._admission.CancelWorkload, request, repeatable=bool(uid))
+
+
+def release(
+    self: Connection, name: str, *, attempt: int, namespace: str = "", uid: str = ""
+) -> Call[pb.Workload]:
+    """Confirms that an evicted attempt has stopped, which queues the workload again."""
+    request = pb.ReleaseWorkloadRequest(namespace=namespace, name=name, uid=uid, attempt=attempt)
+    return _workload(self._admission.ReleaseWorkload, request, repeatable=bool(uid))
+
+
+def renew_leases(
+    self: Connection, workloads: Iterable[pb.Workload | pb.WorkloadReference]
+) -> Call[pb.RenewLeasesResponse]:
+    """Starts the leases of up to 1,000 workloads afresh, and returns their current state."""
+    request = renewal_request(workloads)
+    response: pb.RenewLeasesResponse = yield Step(self._admission.RenewLeases, request)
+    return response
+
+
+def set_admission_check(
+    self: Connection,
+    name: str,
+    *,
+    attempt: int,
+    check: str,
+    state: pb.CheckState.ValueType,
+    namespace: str = "",
+    uid: str = "",
+    message: str = "",
+    retry_after_seconds: int = 0,
+) -> Call[pb.Workload]:
+    """Gives a controller's answer to one admission check of an attempt."""
+    request = pb.SetAdmissionCheckRequest(
+        namespace=namespace,
+        name=name,
+        uid=uid,
+        attempt=attempt,
+        check=check,
+        state=state,
+        message=message,
+        retry_after_seconds=retry_after_seconds,
+    )
+    return _workload(self._admission.SetAdmissionCheck, request, repeatable=bool(uid))
+
+
+def explain(
+    self: Connection, name: str, *, namespace: str = ""
+) -> Call[pb.ExplainWorkloadResponse]:
+    """Why a workload waits, with the numbers of this moment."""
+    request = pb.ExplainWorkloadRequest(namespace=namespace, name=name)
+    response: pb.ExplainWorkloadResponse = yield Step(self._admission.ExplainWorkload, request)
+    return response
+
+
+def apply(self: Connection, files: Iterable[ManifestFile]) -> Call[pb.ApplyResponse]:
+    """Creates or updates the objects in manifests: all of them or none."""
+    # Each delivery of an object with `generateName` creates another.
+    step = Step(self._admission.Apply, pb.ApplyRequest(files=files), repeatable=False)
+    response: pb.ApplyResponse = yield step
+    return response
+
+
+def delete(self: Connection, kind: str, name: str, *, namespace: str = "") -> Call[None]:
+    """Deletes an object, or raises NotFoundError."""
+    reference = ObjectReference(kind=kind, namespace=namespace, name=name)
+    yield Step(
+        self._admission.DeleteObject, pb.DeleteObjectRequest(object=reference), repeatable=False
+    )
+
+
+def objects(self: Connection, kind: str, *, namespace: str = "") -> Call[list[dict[str, Any]]]:
+    """The manifests of one kind other than Workload and Job. An empty namespace matches all."""
+    request = pb.ListObjectsRequest(kind=kind, namespace=namespace)
+    texts = yield from _pages(self._admission.ListObjects, request, "objects")
+    return [json.loads(text) for text in texts]
+
+
+def cluster_queues(self: Connection) -> Call[list[pb.ClusterQueue]]:
+    """The ClusterQueues, with their use of quota."""
+    request = pb.ListClusterQueuesRequest()
+    return _pages(self._admission.ListClusterQueues, request, "cluster_queues")
+
+
+def local_queues(self: Connection, *, namespace: str = "") -> Call[list[pb.LocalQueue]]:
+    """The LocalQueues, with their use of quota. An empty namespace matches all."""
+    request = pb.ListLocalQueuesRequest(namespace=namespace)
+    return _pages(self._admission.ListLocalQueues, request, "local_queues")
+
+
+def topology(self: Connection) -> Call[topology_pb2.Update]:
+    """All nodes, trees and supernodes."""
+    whole = topology_pb2.Update()
+    request = topology_pb2.GetSnapshotRequest()
+    for part in (yield Step(self._topology.GetSnapshot, request, streams=True)):
+        whole.MergeFrom(part.update)
+    whole.more = False
+    return whole
+
+
+def _workload(method: Any, request: Any, repeatable: bool = True) -> Call[pb.Workload]:
+    workload: pb.Workload = (yield Step(method, request, repeatable)).workload
+    return workload
+
+
+def _pages(method: Any, request: Any, field: str) -> Call[list[Any]]:
+    request.page_size = MAX_PAGE_SIZE
+    items: list[Any] = []
+    while True:
+        page = yield Step(method, request)
+        items += getattr(page, field)
+        if not page.next_page_token:
+            return items
+        request.page_token = page.next_page_token

@@ -1,0 +1,73 @@
+"""What both clients know about their server."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+
+from gangyard.admission.v1.admission_pb2_grpc import AdmissionServiceStub
+from gangyard.errors import PreconditionError, UnavailableError
+from gangyard.runtime.rpc import translated_errors
+from gangyard.topology.v1.topology_pb2_grpc import TopologyServiceStub
+
+DEFAULT_TIMEOUT_SECONDS = 60.0
+
+_FIRST_PAUSE_SECONDS = 0.05
+_LONGEST_PAUSE_SECONDS = 1.0
+
+
+class Backoff:
+    def __init__(self) -> None:
+        self._pause = _FIRST_PAUSE_SECONDS
+
+    def next_pause(self) -> float:
+        pause, self._pause = self._pause, min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+        return pause
+
+
+class Attempts:
+    """The tries of one request, which share one deadline."""
+
+    def __init__(self, connection: "Connection", repeatable: bool) -> None:
+        self._repeatable = repeatable and connection._reached
+        self._deadline = time.monotonic() + connection._timeout
+        self._backoff = Backoff()
+
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def pause_after(self, error: UnavailableError) -> float:
+        """Seconds until the next try. Raises if there is to be none."""
+        pause = self._backoff.next_pause()
+        if not self._repeatable or pause >= self.seconds_left():
+            raise error
+        return pause
+
+
+class Connection:
+    def __init__(self, address: str, timeout: float, channel: Any) -> None:
+        self._address = address
+        self._timeout = timeout
+        self._channel = channel
+        self._closed = False
+        # Until the server has answered once, nothing is retried: the address may be wrong.
+        self._reached = False
+        self._admission = AdmissionServiceStub(channel)
+        self._topology = TopologyServiceStub(channel)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        if self._closed:
+            raise PreconditionError("the client is closed")
+        with translated_errors(self._address):
+            try:
+                yield
+            except grpc.RpcError as error:
+                if error.code() is not grpc.StatusCode.UNIMPLEMENTED:
+                    raise
+                raise PreconditionError(
+                    f"the server at {self._address} does not offer this call; under `gangyard "
+                    "serve`, admission and topology each have their own address"
+                ) from error

@@ -36,6 +36,7 @@ class Binder:
         self._unsettled_slots: dict[Claim, Slots] = {}
         self._unsettled_nodes: set[str] = set()
         self._relieved: set[str] = set()
+        self._former_charges: dict[Occupant, Resources] = {}
         self._shrinking: dict[Hold, None] = {}
         # Nodes that a sync left overbooked. A slot there may be one that its gang gave up before
         # placement restarted, so it is the first to be freed and the last to be filled.
@@ -124,6 +125,9 @@ class Binder:
 
     def settle(self) -> set[str]:
         """Returns the nodes where pods and slots have come to cost less since the last time."""
+        noted = self._unsettled_nodes or self._unsettled_slots or self._shrinking
+        if not (noted or self._relieved or self._former_charges):
+            return set()
         if self._unsettled_nodes:
             for node in sorted(self._unsettled_nodes):
                 for occupant, slots in self._waiting_at.pop(node, {}).items():
@@ -137,6 +141,10 @@ class Binder:
                     self._try_to_bind(occupant, slots)
         self._unsettled_slots.clear()
         relieved, self._relieved = self._relieved, set()
+        relieved.update(
+            o.node for o, was in self._former_charges.items() if _beyond(was, o.charged)
+        )
+        self._former_charges.clear()
         return relieved
 
     def _seat_bound(self) -> None:
@@ -225,8 +233,7 @@ class Binder:
 
     def _set_charge(self, occupant: Occupant, charge: Resources) -> None:
         if charge != occupant.charged:
-            if _beyond(occupant.charged, charge):
-                self._relieved.add(occupant.node)
+            self._former_charges.setdefault(occupant, occupant.charged)
             self._ledger.charge(occupant.charged, {occupant.node: 1}, -1)
             self._ledger.charge(charge, {occupant.node: 1})
             occupant.charged = charge

@@ -5,23 +5,16 @@ from fractions import Fraction
 from itertools import permutations
 from typing import NamedTuple
 
-import numpy as np
-
 from gangyard.model.placement import Assignment, Gang
 from gangyard.model.reasons import NoRoom
-from gangyard.model.workloads import PodSet
+from gangyard_placement.core.backtracking import backtrack
 from gangyard_placement.core.cluster import Cluster
 from gangyard_placement.core.nodes import Ints, Room
 from gangyard_placement.core.packing import pack
-from gangyard_placement.core.shapes import MOST_PODS, Shape
+from gangyard_placement.core.shapes import MOST_PODS, Part
 
 # Every order of up to four pod sets.
 MAX_ORDERS = 24
-
-
-class Part(NamedTuple):
-    pod_set: PodSet
-    shape: Shape
 
 
 class Miss(NamedTuple):
@@ -75,13 +68,14 @@ class GangSearch:
             order = (loser, *(position for position in order if position != loser))
             if order in misses:
                 order = next((other for other in untried if other not in misses), None)
-        return next(iter(misses.values()))
+        return backtrack(parts, room) or next(iter(misses.values()))
 
     def explain(self, miss: Miss, revision: int) -> NoRoom:
         pod_set, shape = miss.part
-        fitting = if_idle = 0
+        fitting, if_idle, scarce = 0, 0, ""
         if not shape.problem:
             fitting, if_idle = shape.most(shape.fit(miss.room)), shape.most_if_idle
+            scarce = shape.scarcest(miss.room, fitting, pod_set.count)
         if miss.crowded and isinstance(idle := self._try_orders(self.table.idle), Miss):
             # The gang is in its own way even on idle nodes, so waiting won't help.
             left = shape.most(shape.fit(idle.room)) if idle.part is miss.part else fitting
@@ -89,7 +83,7 @@ class GangSearch:
         tier = shape.layout.tiers[shape.bound] if shape.layout and shape.bound is not None else None
         return NoRoom(
             pod_set=pod_set.name,
-            requests=pod_set.requests,
+            requests={r: amount for r, amount in pod_set.requests.items() if amount},
             needed=pod_set.count,
             fitting=fitting,
             # The wire's counts have 32 bits.
@@ -97,7 +91,7 @@ class GangSearch:
             matching_nodes=shape.eligible.count,
             revision=revision,
             excluded=shape.eligible.excluded,
-            scarce_resource="" if shape.problem else shape.scarcest(miss.room),
+            scarce_resource=scarce,
             tier=(tier.name or f"tier {tier.number}") if tier else "",
             crowded=miss.crowded,
             problem=shape.problem,
@@ -113,6 +107,5 @@ def _in_order(parts: Sequence[Part], room: Room) -> dict[str, Ints] | Miss:
             return Miss(part, room, crowded=bool(placed))
         placed[pod_set.name] = rows
         if part is not parts[-1]:
-            pods = np.bincount(rows, minlength=len(shape.table.names))
-            room = room | {r: room[r] - pods * amount for r, amount in shape.demand.items()}
+            room = shape.room_after(rows, room)
     return placed

@@ -55,9 +55,9 @@ class Ledger:
         capacity = table.capacity.get(resource) or [0] * len(table.names)
         return [n - used.get(name, 0) for name, n in zip(table.names, capacity, strict=True)]
 
-    def snapshot(self, nodes: Collection[str] | None = None) -> Usage:
+    def snapshot(self, nodes: Collection[str]) -> Usage:
         return {
-            resource: dict(used) if nodes is None else {n: used[n] for n in nodes if n in used}
+            resource: {n: used[n] for n in nodes if n in used}
             for resource, used in self.used.items()
         }
 

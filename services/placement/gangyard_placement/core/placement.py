@@ -85,9 +85,11 @@ class PlacementCore:
 
     def release(self, call: Release) -> CapacityChange:
         for hold in self._known(call.ids):
-            before = self._ledger.snapshot(hold.nodes())
+            nodes = hold.nodes()
+            # A slot's pod may take over its whole charge, and then nothing is gained yet.
+            before = self._ledger.snapshot(nodes) if self._binder.slots else None
             self._end(hold)
-            self._news.gained(self._ledger.relieved_since(before))
+            self._news.gained(nodes if before is None else self._ledger.relieved_since(before))
         self._settle()
         return self._news.take()
 
@@ -109,8 +111,8 @@ class PlacementCore:
 
     def sync(self, call: Sync) -> CapacityChange:
         former = dict(self._holds)
-        for hold in former.values():
-            self._end(hold)
+        for ended in former.values():
+            self._end(ended)
         reservations = {reservation.gang.id: reservation for reservation in call.reservations}
         everyone = frozenset(reservations)
         for reservation in reservations.values():

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from gangyard.model.resources import CPU, PODS, Resources
+from gangyard.model.workloads import PodSet
 from gangyard_placement.core.eligibility import Eligible
 from gangyard_placement.core.layout import Layout
 from gangyard_placement.core.nodes import Ints, Mask, NodeTable, Room, is_accelerator
@@ -48,11 +50,16 @@ class Shape:
 
     def fit(self, room: Room, demand: Resources | None = None) -> Ints:
         """How many pods each node has room for."""
-        fit: Ints = self.eligible.mask * MOST_PODS
+        fit = self._unlimited
         for resource, amount in (demand or self.demand).items():
             free = room.get(resource, self.table.nothing)
-            np.minimum(fit, free if amount == 1 else free // amount, out=fit)
+            fit = np.minimum(fit, free if amount == 1 else free // amount)
         return fit
+
+    def room_after(self, rows: Ints, room: Room) -> Room:
+        """What is left with one pod on each of `rows`."""
+        pods = np.bincount(rows, minlength=len(self.table.names))
+        return room | {r: room[r] - pods * amount for r, amount in self.demand.items()}
 
     def most(self, fit: Ints) -> int:
         """The largest pod set that fits."""
@@ -60,10 +67,29 @@ class Shape:
             return int(fit.sum())
         return int(self.layout.sums(fit)[self.bound].max(initial=0))
 
-    def scarcest(self, room: Room) -> str:
+    def scarcest(self, room: Room, fitting: int, needed: int) -> str:
+        """The resource that is shortest on its own, or else whose release would help the most."""
         if not self.eligible.count:
             return ""
-        return min(self.demand, key=lambda r: self.most(self.fit(room, {r: self.demand[r]})))
+        most = {}
+        for resource, amount in self.demand.items():
+            most[resource] = self.most(self.fit(room, {resource: amount}))
+            if most[resource] == fitting:
+                return resource
+        if min(most.values()) < needed:
+            return min(most, key=most.__getitem__)
+        return max(most, key=lambda r: self.most(self.fit(room | {r: self.table.idle[r]})))
+
+    @property
+    def domain_of(self) -> Ints:
+        """By row. A pod set must stay inside one domain."""
+        if self.layout is None or self.bound is None:
+            return self.table.nothing
+        return self.layout.domain_of[self.bound]
+
+    @cached_property
+    def _unlimited(self) -> Ints:
+        return self.eligible.mask * MOST_PODS
 
     @cached_property
     def most_if_idle(self) -> int:
@@ -90,3 +116,8 @@ class Shape:
         devices = [r for r in asked if "/" in r or is_accelerator(r)]
         first = devices + self.unused_accelerators + ([] if devices else asked[:1])
         return first, [r for r in asked if r not in first]
+
+
+class Part(NamedTuple):
+    pod_set: PodSet
+    shape: Shape

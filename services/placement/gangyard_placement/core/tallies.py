@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gangyard.model.resources import Resources
-from gangyard_placement.core.gangs import GangSearch, Part
+from gangyard_placement.core.gangs import GangSearch
 from gangyard_placement.core.holds import Hold
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.nodes import Ints, Mask, NodeTable, Room
-from gangyard_placement.core.shapes import MOST_PODS
+from gangyard_placement.core.shapes import MOST_PODS, Part
 
 
 class _Condition(NamedTuple):
@@ -109,23 +109,19 @@ def _fit(condition: _Condition, room: Room, table: NodeTable) -> Ints:
 
 
 def _conditions(parts: list[Part], table: NodeTable) -> Iterator[_Condition]:
-    def domains(part: Part) -> Ints:
-        layout, bound = part.shape.layout, part.shape.bound
-        return table.nothing if layout is None or bound is None else layout.domain_of[bound]
-
     for part in parts:
         yield _Condition(
-            part.shape.demand, part.shape.eligible.mask, domains(part), part.pod_set.count, 1
+            part.shape.demand, part.shape.eligible.mask, part.shape.domain_of, part.pod_set.count, 1
         )
     # Sets compete for each resource: measured in one set's pods, all together need so many.
     seen = set()
     for part in parts:
         for resource, amount in part.shape.demand.items():
-            for domain_of, size in ((table.nothing, 1), (domains(part), part.pod_set.count)):
+            for domain_of, size in ((table.nothing, 1), (part.shape.domain_of, part.pod_set.count)):
                 needs = [
                     (rival, rival.pod_set.count * (rival.shape.demand.get(resource, 0) // amount))
                     for rival in parts
-                    if domain_of is table.nothing or domains(rival) is domain_of
+                    if domain_of is table.nothing or rival.shape.domain_of is domain_of
                 ]
                 size = 1 if domain_of is table.nothing else size
                 masks = [rival.shape.eligible.mask for rival, pods in needs if pods >= size]

@@ -1,0 +1,189 @@
+"""Placement and topology, each behind its own socket."""
+
+import asyncio
+from contextlib import aclosing, asynccontextmanager
+from random import Random
+
+import pytest
+
+from gangyard.errors import InvalidInputError, PreconditionError, ResyncError, UnavailableError
+from gangyard.model.placement import Commit, Fence, Release, Reserve, Shrink, Sync, WhatIf
+from gangyard.model.resources import GPU
+from gangyard.model.workloads import TopologyRequest
+from gangyard.remote.placement import RemotePlacement
+from gangyard.remote.topology import RemoteTopology
+from gangyard.runtime.server import serving
+from gangyard_placement.core.placement import PlacementCore
+from gangyard_placement.shell.service import PlacementService
+from gangyard_topology.shell.service import TopologyService
+from tests.placement.caller import Caller
+from tests.placement.oracle import random_gang, random_nodes
+from tests.placement.support import gang, held, ids, pods, required, snapshot
+from tests.topology.support import ANY_PORT, node, topology
+
+JOB = Reserve((gang("job", pods(1)),))
+
+
+class StillTopology:
+    def __init__(self, update):
+        self.update = update
+
+    async def watch(self):
+        yield self.update
+        await asyncio.Event().wait()
+
+
+@asynccontextmanager
+async def placement_of(source):
+    service = PlacementService(source)
+    async with (
+        serving(ANY_PORT, [service]) as address,
+        connected(RemotePlacement(address)) as remote,
+    ):
+        yield remote
+    service.core.check_invariants()
+
+
+@asynccontextmanager
+async def connected(remote):
+    try:
+        yield remote
+    finally:
+        await remote.close()
+
+
+@asynccontextmanager
+async def two_nodes(tmp_path):
+    async with (
+        serving(ANY_PORT, [TopologyService.embedded(tmp_path)]) as address,
+        connected(RemoteTopology(address)) as remote,
+    ):
+        await remote.apply(
+            [node("a", rack="r1"), node("b", rack="r1"), topology("network", "rack")]
+        )
+        yield remote
+
+
+async def test_the_wire_changes_no_answer():
+    for seed in range(25):
+        dice, known = Random(seed), ids(*"abcdefgh")
+        source = StillTopology(snapshot(random_nodes(dice).values()))
+        twin = PlacementCore()
+        twin.update_topology(source.update)
+        twin.take_capacity_change()
+        calls = [Sync((held("a", 1, "n0", "n1", main=1), held("b", 1, "lost", committed=False)))]
+        for first, second in ("cd", "ef", "gh"):
+            one, *others = dice.sample(known, 6)
+            calls += [
+                Reserve((random_gang(dice, first), random_gang(dice, second)), (one,)),
+                WhatIf(random_gang(dice, "probe"), (one,), tuple(others)),
+                Commit(ids(first)),
+                Shrink(*ids(first), {"s0": 1}),
+                Release((one,)),
+            ]
+        async with placement_of(source) as remote:
+            caller = Caller(remote)
+            for call in calls:
+                assert await caller.send(call) == twin.handle(call), seed
+
+
+async def test_nothing_is_decided_before_a_sync(tmp_path):
+    async with two_nodes(tmp_path) as source, placement_of(source) as remote:
+        with pytest.raises(ResyncError):
+            await remote.change(Fence(0, 0, 1), JOB)
+
+
+@pytest.mark.parametrize("sequence", [1, 3], ids=["repeated", "after a lost one"])
+async def test_a_call_out_of_step_does_nothing_and_forces_a_sync(tmp_path, sequence):
+    async with two_nodes(tmp_path) as source, placement_of(source) as remote:
+        epoch, _ = await remote.sync(1, Sync(()))
+        await remote.change(Fence(1, epoch, 1), Commit(()))
+        for number in sequence, 2:
+            with pytest.raises(ResyncError):
+                await remote.change(Fence(1, epoch, number), JOB)
+        assert (await remote.what_if(WhatIf(gang("probe", pods(3))))).fitting == 2
+        epoch, _ = await remote.sync(1, Sync(()))
+        assert await remote.change(Fence(1, epoch, 1), JOB) == [{"main": ("a",)}]
+
+
+async def test_late_calls_and_deposed_leaders_do_not_disturb_the_present_one(tmp_path):
+    async with two_nodes(tmp_path) as source, placement_of(source) as remote:
+        deposed, _ = await remote.sync(1, Sync(()))
+        earlier, _ = await remote.sync(2, Sync(()))
+        present, _ = await remote.sync(2, Sync((held("kept", 8, "a"),)))
+        with pytest.raises(PreconditionError, match="replaced by 2"):
+            await remote.sync(1, Sync(()))
+        for fence in Fence(1, deposed, 1), Fence(2, earlier, 1):
+            with pytest.raises(ResyncError):
+                await remote.change(fence, Release(ids("kept")))
+        assert await remote.change(Fence(2, present, 1), JOB) == [{"main": ("b",)}]
+
+
+async def test_a_restarted_placement_asks_for_a_sync(tmp_path):
+    async with two_nodes(tmp_path) as source, placement_of(source) as remote:
+        old, _ = await remote.sync(1, Sync(()))
+    async with two_nodes(tmp_path) as source, placement_of(source) as remote:
+        with pytest.raises(ResyncError):
+            await remote.change(Fence(1, old, 1), JOB)
+        new, _ = await remote.sync(1, Sync((held("kept", 8, "a"),)))
+        with pytest.raises(ResyncError):
+            await remote.change(Fence(1, old, 1), JOB)
+        assert await remote.change(Fence(1, new, 1), JOB) == [{"main": ("b",)}]
+
+
+def after_a_good_gang(*pod_sets):
+    return Reserve((gang("good", pods(1)), gang("bad", *pod_sets)))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (after_a_good_gang(pods(-1)), r"gangs\[1\].pod_sets\[0\].count"),
+        (after_a_good_gang(pods(2**31 - 1)), "at most"),
+        (after_a_good_gang(pods(1, -1)), "negative"),
+        (after_a_good_gang(pods(1), pods(1)), "also named 'main'"),
+        (after_a_good_gang(pods(1, topology=TopologyRequest(required=True))), "needs a tier"),
+        (Shrink(*ids("job"), {"main": -1}), r"counts\['main'\]: -1 is negative"),
+    ],
+)
+async def test_a_bad_call_changes_nothing_not_even_the_sequence(tmp_path, call, message):
+    async with two_nodes(tmp_path) as source, placement_of(source) as remote:
+        epoch, _ = await remote.sync(1, Sync(()))
+        with pytest.raises(InvalidInputError, match=message):
+            await remote.change(Fence(1, epoch, 1), call)
+        assert await remote.change(Fence(1, epoch, 1), JOB) == [{"main": ("a",)}]
+
+
+async def test_a_watcher_hears_of_new_and_lost_nodes(tmp_path):
+    async with (
+        two_nodes(tmp_path) as source,
+        placement_of(source) as remote,
+        aclosing(remote.watch_capacity()) as changes,
+    ):
+        first = await anext(changes)
+        assert (first.reshaped, first.trees) == (True, ("network",))
+        caller, job = Caller(remote), Reserve((gang("job", pods(3, topology=required("rack"))),))
+        await caller.send(Sync(()))
+        (refusal,) = await caller.send(job)
+        await source.apply([node("c", rack="r1")])
+        change = await anext(changes)
+        assert (change.largest_free[GPU], change.revision > refusal.revision) == (8, True)
+        assert await caller.send(job) == [{"main": ("a", "b", "c")}]
+        await source.delete("Node", "b")
+        (damage,) = (await anext(changes)).damaged
+        async with aclosing(remote.watch_capacity()) as late:
+            assert (await anext(late)).damaged == (damage,)
+        assert (damage.id, damage.message) == (*ids("job"), "lost node b")
+
+
+async def test_a_watch_fails_when_placement_stops(tmp_path):
+    async with (
+        two_nodes(tmp_path) as source,
+        serving(ANY_PORT, [PlacementService(source)]) as address,
+    ):
+        remote = RemotePlacement(address)
+        changes = remote.watch_capacity()
+        await anext(changes)
+    with pytest.raises(UnavailableError):
+        await anext(changes)
+    await remote.close()

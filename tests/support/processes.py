@@ -1,5 +1,6 @@
 """The `gangyard` command as real processes."""
 
+import json
 import os
 import signal
 import socket
@@ -95,3 +96,18 @@ class Server:
 
 def up(*arguments, listen=ANY_PORT, **options):
     return Server("up", "--listen", listen, *arguments, **options)
+
+
+def node_list(count, gpus=8, labels=None, taints=()):
+    """A manifest of nodes named n00, n01 and so on."""
+    nodes = [
+        {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": f"n{index:02}", "labels": labels or {}},
+            "spec": {"taints": list(taints)},
+            "status": {"allocatable": {"nvidia.com/gpu": gpus, "cpu": 64, "memory": "512Gi"}},
+        }
+        for index in range(count)
+    ]
+    return json.dumps({"apiVersion": "v1", "kind": "List", "items": nodes})

@@ -1,0 +1,100 @@
+"""Traces as people save them, and as they get them wrong."""
+
+from dataclasses import astuple
+
+import pytest
+
+from gangyard.errors import InvalidInputError
+from gangyard_cli.simulation.trace import read_trace
+
+HEADER = "job_id,submission_time,duration,num_gpu"
+CLEAN = f"{HEADER},queue,priority,time_limit\na,0,90.5,8,q,-2,100\nb,1200,60,16,,,\n"
+EXPECTED = [("a", 0, 90_500, 8, "q", -2, 100), ("b", 1_200_000, 60_000, 16, "", 0, None)]
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def read(content):
+        path = (tmp_path / "t.csv").relative_to(tmp_path)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_trace(path)
+
+    return read
+
+
+SAVED = {
+    "clean": CLEAN,
+    "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.rstrip(),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "Excel's sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "title rows": "Jobs of March,,\n\n" + CLEAN,
+    "header case": CLEAN.replace(HEADER, "Job ID,SUBMISSION_TIME, Duration ,Num-GPU"),
+    "blank rows": CLEAN.replace("\n", "\n\n,,,,,,\n  \n"),
+    "spaces and quotes": CLEAN.replace("a,0,", '"a", "0" , '),
+    "short rows": CLEAN.replace("16,,,", "16"),
+    "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "pandas' floats": CLEAN.replace(",8,", ",8.0,").replace("1200", "1.2E+03"),
+    "an index column": "".join(f"{n or ''},{row}\n" for n, row in enumerate(CLEAN.split())),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_it_reads_the_same_however_it_was_saved(read, form):
+    trace = read(SAVED[form])
+    assert [astuple(row)[1:] for row in trace.rows] == EXPECTED
+    assert trace.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("b,soon,60,1", "column 2 (submission_time): 'soon' is not a plain number"),
+        ("b,nan,60,1", "column 2 (submission_time): 'nan' is not a plain number"),
+        ("b,1700000000000,60,1", "column 2 (submission_time): must be from 0 to 10000000000"),
+        ("b,0,-5,1", "column 3 (duration): must be from 0 to 100000000, not -5"),
+        ('b,0,"1,200",1', "column 3 (duration): '1,200' is not a plain number"),
+        ("b,0,1,200,1", "column 5: the row has 5 cells and the header 4"),
+        ("b,0,60,1.5", "column 4 (num_gpu): must be a whole number, not 1.5"),
+        ("b,0,60,1e999", "column 4 (num_gpu): must be from 0 to 800000"),
+        ("b,0,60", "column 4 (num_gpu): is empty"),
+        (",0,60,1", "column 1 (job_id): is empty"),
+        ("a,0,60,1", "column 1 (job_id): 'a' is also on line 2"),
+        ('"b,0,60,1\nc,0,60,1', "column 1 (job_id): spans several lines"),
+    ],
+)
+def test_a_bad_row_gets_its_file_line_column_and_cause(read, row, message):
+    with pytest.raises(InvalidInputError) as refusal:
+        read(f"{HEADER}\na,0,60,1\n\n{row}\n")
+    assert str(refusal.value).startswith(f"t.csv:4: {message}")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "found no header"),
+        ("a,0,60,1\n", "found no header"),
+        (HEADER, "has a header but no jobs"),
+        ("job_id,submission_time,duration,gpus\n", "t.csv:1: the header lacks the column num_gpu"),
+        (f"{HEADER},Duration\n", r"column 5 \(duration\): is given twice"),
+        (CLEAN.encode("utf-16"), "t.csv:1: is not UTF-8"),
+        (f"{HEADER}\ncafé,0,1,1".encode("cp1252"), "t.csv:2: is not UTF-8"),
+        (f"{HEADER}\na,0,1.200,1".replace(",", ";"), "'1.200' may be a fraction or thousands"),
+        (f'{HEADER}\n"' + "a,0,1,1\n" * 20_000, "t.csv:2: .* is a quote left open"),
+        (f"{HEADER}\n" + "a,x,1,1\n" * 100, "the lines after 21 were not checked"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_file_gets_its_cause(read, content, message):
+    with pytest.raises(InvalidInputError, match=message):
+        read(content)
+
+
+def test_unknown_columns_are_named(read):
+    trace = read(f"{HEADER},prio\na,0,1,1,5")
+    assert trace.warnings == ["t.csv:1: these columns are ignored: 'prio'"]

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from gangyard.errors import PreconditionError
-from gangyard.kube.client import api_path, connect
+from gangyard.kube.client import Kube, api_path, connect
 from gangyard.kube.crds import install_crds
 from gangyard.model.selectors import HOSTNAME_LABEL, Taint
 from gangyard.model.topology import Node
@@ -25,6 +25,11 @@ GPUS = {"nvidia.com/gpu": "8"}
 
 def topologies(version="v1beta2"):
     return api_path(f"kueue.x-k8s.io/{version}", "topologies")
+
+
+@pytest.fixture(autouse=True)
+def _quick_version_checks(monkeypatch):
+    monkeypatch.setattr(source, "VERSION_CHECK_SECONDS", 0.2)
 
 
 @pytest.fixture(autouse=True)
@@ -138,6 +143,35 @@ async def test_either_version_alone_will_do(cluster, first, then):
         cluster.create(topologies(then), topology("added", "rack", version=then))
         await eventually(lambda: mirror.trees.keys() == {"kept", "added"})
     assert [name for delta in deltas for name in delta.removed_trees] == ["dropped"]
+
+
+async def test_a_switch_of_versions_between_two_probes_drops_no_tree(cluster, monkeypatch):
+    install_lax_crd(cluster, "v1beta1")
+    cluster.create(topologies("v1beta1"), topology("kept", "rack", version="v1beta1"))
+    call = Kube.call
+
+    async def switch_before_the_older_is_probed(kube, method, path, *args, **options):
+        if path == topologies("v1beta1") and options.get("params") == {"limit": "1"}:
+            monkeypatch.setattr(Kube, "call", call)
+            cluster.patch(CRD, {"spec": {"versions": lax_versions("v1beta2")}})
+            wait_until(lambda: cluster.find(topologies()) and not cluster.find(path))
+            cluster.create(topologies(), topology("added", "rack"))
+        return await call(kube, method, path, *args, **options)
+
+    async with followed(cluster) as (mirror, deltas):
+        monkeypatch.setattr(Kube, "call", switch_before_the_older_is_probed)
+        await eventually(lambda: mirror.trees.keys() == {"kept", "added"})
+    assert not any(delta.removed_trees for delta in deltas)
+
+
+async def test_trees_go_when_no_version_is_served(cluster):
+    install_lax_crd(cluster, "v1beta2")
+    cluster.create(topologies(), topology("network", "rack"))
+    async with followed(cluster) as (mirror, _):
+        assert mirror.trees.keys() == {"network"}
+        cluster.patch(CRD, {"spec": {"versions": lax_versions()}})
+        await eventually(lambda: not mirror.trees)
+    cluster.patch(CRD, {"spec": {"versions": lax_versions("v1beta2")}})
 
 
 async def test_a_malformed_object_stops_only_itself(cluster):

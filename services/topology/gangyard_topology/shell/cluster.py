@@ -123,7 +123,8 @@ class ClusterObjects:
     async def _served_path(self) -> str | None:
         """The collection in the newest version that is served; None without the CRD."""
         kind = KINDS[TOPOLOGY]
-        for version in kind.api_versions:
+        # A CRD that moves to a newer version between two probes would seem to serve none.
+        for version in (*kind.api_versions, *kind.api_versions[:-1]):
             if await self._exists(path := api_path(version, kind.plural)):
                 return path
         return None

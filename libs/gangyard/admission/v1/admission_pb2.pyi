@@ -144,6 +144,8 @@ class _ObstacleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obstacle.Val
     """Admission checks have yet to pass."""
     OBSTACLE_PODS_READY: _Obstacle.ValueType  # 16
     """Admission is paused until the pods of an admitted workload are ready."""
+    OBSTACLE_PREEMPTION_SUSPENDED: _Obstacle.ValueType  # 17
+    """Its preemptions kept coming to nothing, so it may not preempt any more."""
 
 class Obstacle(_Obstacle, metaclass=_ObstacleEnumTypeWrapper):
     """What stands between a workload and its start. Later releases may add values."""
@@ -181,6 +183,8 @@ OBSTACLE_ADMISSION_CHECKS: Obstacle.ValueType  # 15
 """Admission checks have yet to pass."""
 OBSTACLE_PODS_READY: Obstacle.ValueType  # 16
 """Admission is paused until the pods of an admitted workload are ready."""
+OBSTACLE_PREEMPTION_SUSPENDED: Obstacle.ValueType  # 17
+"""Its preemptions kept coming to nothing, so it may not preempt any more."""
 Global___Obstacle: _TypeAlias = Obstacle  # noqa: Y015
 
 class _EventType:

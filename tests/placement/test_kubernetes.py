@@ -2,9 +2,11 @@
 
 import asyncio
 from contextlib import aclosing, asynccontextmanager
+from datetime import UTC, datetime
 
 import pytest
 
+from gangyard.errors import PreconditionError
 from gangyard.kube.client import ApiError, api_path, connect
 from gangyard.kube.labels import POD_SET_ANNOTATION, RESERVATION_ANNOTATION, SCHEDULER_NAME
 from gangyard.model.placement import Commit, Release, Reserve, Shrink, Sync, WhatIf
@@ -189,6 +191,19 @@ async def test_a_bind_that_a_policy_denies_damages_the_gang(cluster):
         assert "not this one" in await first_damage(placement)
         await admission.send(Release(ids("denied")))
         assert await admission.free_gpus() == 24
+
+
+async def test_it_does_not_start_beside_a_live_peer(cluster):
+    leases = api_path("coordination.k8s.io/v1", "leases", "default")
+    now = datetime.now(UTC).isoformat(timespec="microseconds")
+    spec = {"holderIdentity": "leader", "renewTime": now, "leaseDurationSeconds": 600}
+    cluster.create(leases, {"metadata": {"name": "volcano"}, "spec": spec})
+    try:
+        with pytest.raises(PreconditionError, match="Volcano"):
+            async with running(cluster):
+                pass
+    finally:
+        cluster.delete(f"{leases}/volcano")
 
 
 async def test_a_bind_never_reaches_another_pod_of_the_same_name(cluster):

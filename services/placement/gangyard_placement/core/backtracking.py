@@ -44,7 +44,7 @@ def _places(part: Part, room: Room) -> Iterator[Ints]:
     fit, layout = shape.fit(room), shape.layout
     rows = layout.rows[fit[layout.rows] > 0] if layout else fit.nonzero()[0]
     domain_of = shape.domain_of
-    for domain in np.unique(domain_of[rows]):
+    for domain in dict.fromkeys(domain_of[rows].tolist()):
         members = rows[domain_of[rows] == domain]
         for pods in _spreads(pod_set.count, fit[members].tolist()):
             yield members.repeat(pods)

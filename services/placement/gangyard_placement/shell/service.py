@@ -9,6 +9,7 @@ import structlog
 
 from gangyard.errors import GangyardError
 from gangyard.kube.client import Kube, api_path
+from gangyard.kube.crds import refuse_live_peers
 from gangyard.kube.informer import Informer
 from gangyard.model.placement import (
     Assignment,
@@ -61,6 +62,8 @@ class PlacementService:
         add_PlacementServiceServicer_to_server(Servicer(self), server)
 
     async def run(self) -> None:
+        if self._kube:
+            await refuse_live_peers(self._kube)
         async with asyncio.TaskGroup() as group:
             group.create_task(self._follow_topology())
             if self._kube:

@@ -159,17 +159,11 @@ async def test_a_workload_starts_when_its_check_is_ready(tmp_path):
         assert await answer(yard, ready) == admitted
 
 
-async def stopped(yard):
-    if (await yard.get("w")).state == EVICTING:
-        await yard.release("w", 1)
-
-
 async def test_a_retry_requeues_after_its_delay_and_spares_the_next_attempt(tmp_path):
     async with running(tmp_path, CHECKED) as yard:
         await yard.submit("w")
         asked_at = now_ms()
         await answer(yard, pb.CHECK_STATE_RETRY, retry_after_seconds=1)
-        await stopped(yard)
         second = await yard.until("w", RESERVED)
         assert second.attempt == 2
         assert second.admission.reserve_time.ToMilliseconds() >= asked_at + 1000
@@ -182,14 +176,13 @@ async def test_a_rejection_deactivates_until_a_manifest_says_active(tmp_path):
     async with running(tmp_path, [*CHECKED, workload("w")]) as yard:
         await yard.until("w", RESERVED)
         await answer(yard, pb.CHECK_STATE_REJECTED, message="over budget")
-        await stopped(yard)
         await yard.blocked_by("w", pb.OBSTACLE_DEACTIVATED)
         assert await yard.actions(workload("w")) == ["UNCHANGED"]
         for attempt in (2, 3):
             assert await yard.actions(workload("w", active=True)) == ["CONFIGURED"]
             assert (await yard.until("w", RESERVED)).attempt == attempt
             await answer(yard, pb.CHECK_STATE_REJECTED, attempt=attempt)
-            await yard.release("w", attempt)
+            await yard.until("w", WAITING)
 
 
 async def test_checks_that_cannot_work_keep_their_queue_inactive(tmp_path):

@@ -74,7 +74,8 @@ async def test_the_files_of_a_start_run_each_workload_once(tmp_path, monkeypatch
     generated = job(generateName="run-")
     bodies = [*basics(), workload("dropped"), job(name="kept"), generated, generated]
     async with running(tmp_path, bodies) as yard:
-        await yard.finish_all(["dropped", "kept"])
+        await yard.finish("dropped")
+        await yard.finish("kept")
         before = await yard.names()
         assert len(before) == 3
     async with running(tmp_path, bodies) as yard:

@@ -46,7 +46,6 @@ class Engine:
         self._fence = Fence(self.epoch, 0, 0)
         self._lock = asyncio.Lock()
         self._posted: deque[tuple[int, Callable[[], None]]] = deque()
-        self._now = 0
         self._stirred = asyncio.Event()
         self._next_pass = asyncio.Event()
 
@@ -92,14 +91,9 @@ class Engine:
     def _catch_up(self) -> None:
         while self._posted:
             posted_at, event = self._posted.popleft()
-            self._advance(posted_at)
+            self.core.advance(posted_at)
             event()
-        self._advance(now_ms())
-
-    def _advance(self, now: int) -> None:
-        # The wall clock may be set back, and the core's must not be.
-        self._now = max(self._now, now)
-        self.core.advance(self._now)
+        self.core.advance(now_ms())
 
     async def _schedule(self) -> None:
         if not self._placement_up:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import structlog
+from msgspec.structs import replace
 
 from gangyard.common.v1.common_pb2 import AppliedObject
 from gangyard.errors import AlreadyExistsError, InvalidInputError, NotFoundError, UnavailableError
@@ -99,7 +100,8 @@ class EmbeddedBackend:
     async def set_check(self, workload: Workload, check: Check) -> None:
         async with self._change() as core:
             if _is_still(core, workload, State.RESERVED, State.ADMITTED):
-                core.set_check(workload.uid, check)
+                # The core stamps a new answer, and so sees that a repeated one is no change.
+                core.set_check(workload.uid, replace(check, changed_at=0))
 
     async def apply(self, files: Sequence[ManifestFile]) -> tuple[list[AppliedObject], list[str]]:
         # A caller that hangs up must not leave the nodes applied and the queues not.

@@ -68,8 +68,12 @@ class World:
 
     def change_a_node(self):
         name = f"n{self.dice.randrange(6)}"
-        self.nodes[name] = oracle.random_node(self.dice, name)
-        if self.dice.random() < 0.3:
+        changed = oracle.random_node(self.dice, name)
+        # New labels and taints can help a gang though no node gains room.
+        if name in self.nodes and self.dice.random() < 0.7:
+            changed = replace(changed, allocatable=self.nodes[name].allocatable)
+        self.nodes[name] = changed
+        if self.dice.random() < 0.1:
             del self.nodes[name]
         self.yard.set_nodes(*self.nodes.values())
 
@@ -185,7 +189,7 @@ def test_a_parked_gang_that_is_not_woken_still_does_not_fit(with_pods):
                     changes.append(world.shrink(*world.some(1)))
                 case 5 if not with_pods:
                     world.reserve(world.gang(), world.some(1))
-                case 6 if dice.random() < 0.3:
+                case 6:
                     world.change_a_node()
                 case 7:
                     running.append(world.name())

@@ -23,6 +23,7 @@ class Obstacle(StrEnum):
     VICTIMS = "Victims"
     ADMISSION_CHECKS = "AdmissionChecks"
     PODS_READY = "PodsReady"
+    PREEMPTION_SUSPENDED = "PreemptionSuspended"
 
 
 class Blocked(Value, frozen=True):

@@ -92,6 +92,7 @@ class EvictionCause(StrEnum):
     CLUSTER_QUEUE_STOPPED = "ClusterQueueStopped"
     LOCAL_QUEUE_STOPPED = "LocalQueueStopped"
     DEACTIVATED = "Deactivated"
+    SPEC_CHANGED = "SpecChanged"
 
 
 class PreemptionGround(StrEnum):
@@ -173,7 +174,7 @@ class WorkloadStatus(Value, frozen=True):
     requeue_at: int | None = None
     readiness_timeouts: int = 0
     past_run_ms: int = 0
-    futile_preemptions: int = 0
+    futile_preemptions: int = 0  # Its preemptions since it last had something to show for one.
 
 
 class Workload(Value, frozen=True):

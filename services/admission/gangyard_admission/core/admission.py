@@ -7,8 +7,6 @@ answers. No event may be reported while one is suspended.
 
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from gangyard.model.placement import CapacityChange
 from gangyard.model.queues import Policy
 from gangyard.model.reasons import Reason
@@ -26,7 +24,10 @@ from gangyard.model.workloads import (
 from gangyard_admission.core import explanations, invariants, reports
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.entry import LocalKey
+from gangyard_admission.core.grants import needed_counts
 from gangyard_admission.core.lifecycle import Lifecycle
+from gangyard_admission.core.link import Link
+from gangyard_admission.core.policy_changes import PolicyChanges
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.scheduler import MAX_BATCH, Scheduler
 
@@ -38,35 +39,55 @@ class AdmissionCore:
         self.settings = settings
         self._registry = Registry(settings)
         self._life = Lifecycle(self._registry)
-        self._scheduler = Scheduler(self._registry, self._life, max_batch)
+        self._policy = PolicyChanges(self._registry)
+        self._link = Link(self._registry, self._life, self._policy)
+        self._scheduler = Scheduler(self._registry, self._life, self._link, max_batch)
 
     # Time
 
     def advance(self, now: int) -> None:
         """Sets the clock, and acts on every deadline that has passed."""
-        self._life.advance(now)
+        registry = self._registry
+        registry.now = now = max(now, registry.now)
+        while entry := registry.alarms.pop_due(now):
+            self._life.ring(entry)
+        if registry.usage.sample(now, registry.holders):
+            registry.changed_local_queues.update(registry.usage.histories)
+            for queue in filter(registry.usage.orders, registry.directory.queues.values()):
+                registry.agenda.activate(queue)
+        registry.agenda.advance(now)
+        registry.parking.advance(now)
+        registry.watchdog.advance(now)
 
     def next_deadline(self) -> int | None:
         """When `advance` may next have something to do."""
-        return self._life.next_deadline()
+        registry = self._registry
+        moments = (
+            registry.alarms.next_deadline(),
+            registry.agenda.next_deadline(),
+            registry.parking.next_deadline(),
+            registry.usage.next_sample,
+            registry.watchdog.next_round,
+        )
+        return min((moment for moment in moments if moment is not None), default=None)
 
     # Policy and capacity
 
     def apply(self, policy: Policy) -> None:
-        self._registry.set_policy(policy, present=True)
+        self._policy.store(policy, present=True)
 
     def remove(self, policy: Policy) -> None:
-        self._registry.set_policy(policy, present=False)
+        self._policy.store(policy, present=False)
 
     def restore_history(self, key: LocalKey, history: UsageHistory) -> None:
         self._registry.usage.histories[key] = history
 
     def capacity_changed(self, change: CapacityChange) -> None:
-        self._life.capacity_changed(change)
+        self._link.capacity_changed(change)
 
     def placement_lost(self) -> None:
         """The next `schedule` starts with a sync."""
-        self._scheduler.synced = False
+        self._link.synced = False
 
     # Workloads
 
@@ -119,12 +140,15 @@ class AdmissionCore:
         if entry is None:
             return
         before = entry.record.status.reclaimable
-        if entry.queue:
+        if entry.queue and entry.state is not State.PREEMPTING:
             counts = before | {name: max(n, before.get(name, 0)) for name, n in counts.items()}
-        if counts != before:
-            self._registry.put(
-                entry, replace(entry.record, status=replace(entry.record.status, reclaimable=counts))
-            )
+        if counts == before:
+            return
+        if entry.state is State.PREEMPTING:
+            self._life.drop_claim(entry)
+        self._registry.set_status(entry, reclaimable=counts)
+        if entry.queue and (grant := entry.record.status.grant):
+            self._registry.outbox.shrinks[entry.reservation] = needed_counts(entry.record, grant)
 
     def renew_lease(self, uid: str) -> None:
         if entry := self._registry.entries.get(uid):
@@ -132,7 +156,8 @@ class AdmissionCore:
 
     def recorded(self, workload: Workload) -> None:
         """A record from `take_changes` is durable. Only now do binds and evictions follow."""
-        self._life.recorded(workload)
+        if entry := self._registry.entries.get(workload.uid):
+            self._life.recorded(entry, workload)
 
     # Decisions
 
@@ -178,7 +203,7 @@ class AdmissionCore:
 
     def explain(self, uid: str) -> Dialogue[Explanation]:
         """Works the reasons out afresh. Yields only WhatIf calls, and changes nothing."""
-        self._life.refresh()
+        self._link.refresh()
         return explanations.explain(self._registry, self._registry.entries[uid])
 
     def cluster_queue_names(self) -> list[str]:
@@ -188,16 +213,16 @@ class AdmissionCore:
         return sorted(self._registry.directory.local_queues)
 
     def cluster_queue_report(self, name: str) -> ClusterQueueReport | None:
-        self._life.refresh()
+        self._link.refresh()
         return reports.cluster_queue_report(self._registry, name)
 
     def local_queue_report(self, key: LocalKey) -> LocalQueueReport | None:
-        self._life.refresh()
+        self._link.refresh()
         return reports.local_queue_report(self._registry, key)
 
     def cohort_shares(self) -> dict[str, int]:
         """Each Cohort's weighted share; empty without fair sharing."""
-        self._life.refresh()
+        self._link.refresh()
         return reports.cohort_shares(self._registry)
 
     def holders(self, *, cluster_queue: str = "", flavor: str = "") -> list[Workload]:
@@ -212,8 +237,8 @@ class AdmissionCore:
     @property
     def watchdog_rescues(self) -> int:
         """How often a parked workload started only because the watchdog retried it."""
-        return self._registry.parking.rescues
+        return self._registry.watchdog.rescues
 
     def check_invariants(self) -> None:
-        self._life.refresh()
+        self._link.refresh()
         invariants.check(self._registry)

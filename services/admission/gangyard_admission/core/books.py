@@ -22,7 +22,7 @@ def enter(entry: Entry, queue: Queue, usage: Usage, tenure: Tenure) -> None:
         return
     queue.charge(usage)
     queue.holders[entry] = None
-    family.priorities[entry.priority] += 1
+    queue.priorities[entry.priority] += 1
     if tenure is Tenure.CLAIMS:
         family.claims[entry] = None
 
@@ -38,9 +38,9 @@ def strike(entry: Entry) -> None:
         queue.charge(entry.usage, -1)
         del queue.holders[entry]
         family.claims.pop(entry, None)
-        family.priorities[entry.priority] -= 1
-        if not family.priorities[entry.priority]:
-            del family.priorities[entry.priority]
+        queue.priorities[entry.priority] -= 1
+        if not queue.priorities[entry.priority]:
+            del queue.priorities[entry.priority]
     entry.queue, entry.usage, entry.tenure = None, {}, None
 
 
@@ -102,10 +102,10 @@ def _before_claims_start(queue: Queue, still_running: Iterable[Entry]) -> Iterat
 def available(queue: Queue, pool: Pool) -> int:
     """What a new workload may plan on. It can't count on a victim that is overdue."""
     amount = queue.available(pool)
-    if not queue.family.stuck:
-        return amount
-    with _before_claims_start(queue, queue.family.stuck):
-        return min(amount, queue.available(pool))
+    if queue.family.stuck:
+        with _before_claims_start(queue, queue.family.stuck):
+            amount = min(amount, queue.available(pool))
+    return amount if amount > 0 else 0
 
 
 def fits(queue: Queue, usage: Usage) -> bool:

@@ -48,6 +48,16 @@ class Demand:
         elastic = next((p for p in self.pod_sets if p.min_count is not None), None)
         return range(elastic.min_count or 1, elastic.count) if elastic else ()
 
+    @property
+    def intricate(self) -> bool:
+        """Whether one slot's flavor can decide whether another slot gets any."""
+        return len(self.slots) > 1 and any(len(slot.options) > 1 for slot in self.slots)
+
+    def elastic_count(self, counts: tuple[int, ...]) -> int:
+        return next(
+            n for p, n in zip(self.pod_sets, counts, strict=True) if p.min_count is not None
+        )
+
     def resized(self, count: int) -> tuple[int, ...]:
         return tuple(p.count if p.min_count is None else count for p in self.pod_sets)
 
@@ -122,7 +132,9 @@ def build_demand(
 
 def _mismatch(pod_set: PodSet, flavor: Flavor, only_trees: bool, on_nodes: bool) -> Blocked | None:
     request, labels = pod_set.topology, flavor.node_labels
-    clashes = [key for key, value in labels.items() if pod_set.node_selector.get(key, value) != value]
+    clashes = [
+        key for key, value in labels.items() if pod_set.node_selector.get(key, value) != value
+    ]
     if request and request.tier is not None and on_nodes and not (request.tree or flavor.tree):
         cause = f"has no topologyName, and the pods ask for the tier {request.tier}"
     elif not request and flavor.tree and not only_trees:

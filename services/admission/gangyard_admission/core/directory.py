@@ -1,7 +1,7 @@
 """The queues, cohorts and flavors that were applied, and how they connect."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from gangyard.model.queues import (
@@ -13,6 +13,7 @@ from gangyard.model.queues import (
     Namespace,
     Policy,
     StopPolicy,
+    VictimRule,
 )
 from gangyard.model.reasons import Blocked, Obstacle
 from gangyard.model.reports import Activity
@@ -33,6 +34,7 @@ class Directory:
         self.trees: tuple[str, ...] = ()
         self.queues: dict[str, Queue] = {}
         self.cohort_nodes: dict[str, QuotaNode] = {}
+        self._by_target: dict[str, list[LocalKey]] | None = None
 
     def store(self, policy: Policy, present: bool) -> bool:
         """Adds, replaces or removes an object, and says whether that changed anything."""
@@ -46,6 +48,8 @@ class Directory:
         }
         table = tables[type(policy)]
         key = (policy.namespace, policy.name) if isinstance(policy, LocalQueue) else policy.name
+        if isinstance(policy, LocalQueue):
+            self._by_target = None
         if not present:
             return table.pop(key, None) is not None
         changed: bool = table.get(key) != policy
@@ -79,6 +83,8 @@ class Directory:
             *_, root = queue.path()
             queue.family = families.setdefault(root, Family(root))
             queue.family.queues.append(queue)
+            queue.family.reclaims |= queue.spec.preemption.reclaim is not VictimRule.NEVER
+            queue.family.has_choices |= any(len(group.flavors) > 1 for group in queue.spec.groups)
         for root in families:
             root.add_up()
 
@@ -163,8 +169,27 @@ class Directory:
             return Blocked(Obstacle.NAMESPACE_NOT_ALLOWED, message)
         return queue
 
-    def local_queues_by_target(self) -> dict[str, list[LocalKey]]:
-        targets = defaultdict(list)
-        for key, local in self.local_queues.items():
-            targets[local.cluster_queue].append(key)
-        return targets
+    def local_queues_of(self, cluster_queue: str) -> Sequence[LocalKey]:
+        if self._by_target is None:
+            self._by_target = defaultdict(list)
+            for key, local in self.local_queues.items():
+                self._by_target[local.cluster_queue].append(key)
+        return self._by_target.get(cluster_queue, ())
+
+    def target_of(self, key: LocalKey) -> str:
+        local = self.local_queues.get(key)
+        return local.cluster_queue if local else ""
+
+    def checks_for(self, queue: Queue, flavors: Collection[str]) -> list[str]:
+        return [
+            rule.name
+            for rule in queue.spec.checks
+            if not rule.flavors or any(flavor in flavors for flavor in rule.flavors)
+        ]
+
+    def defers(self, queue: Queue, flavors: Sequence[Flavor]) -> bool:
+        """Whether a pod set on these flavors is admitted without nodes."""
+        if any(flavor.deferred for flavor in flavors):
+            return True
+        names = self.checks_for(queue, [f.name for f in flavors]) if queue.spec.checks else ()
+        return any(name in self.checks and self.checks[name].provisions for name in names)

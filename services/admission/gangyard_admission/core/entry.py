@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from gangyard.model.placement import ReservationId
 from gangyard.model.reasons import Blocked
-from gangyard.model.workloads import Workload
+from gangyard.model.workloads import State, Workload
 from gangyard_admission.core.quota_tree import Usage
 
 if TYPE_CHECKING:
@@ -30,8 +30,10 @@ class Entry:
         "alarm",
         "blocked",
         "doomed_by",
+        "durable",
         "lease_ends",
         "line",
+        "lingers",
         "order",
         "queue",
         "record",
@@ -42,6 +44,7 @@ class Entry:
 
     def __init__(self, record: Workload) -> None:
         self.record = record
+        self.durable = record.status
         self.order = order_of(record)
         # While it waits, it is in a line or is kept out of all lines.
         self.line: Line | None = None
@@ -51,9 +54,11 @@ class Entry:
         self.tenure: Tenure | None = None
         self.usage: Usage = {}
         self.reserved_at = 0
-        # The preemptor that will evict it, as soon as that plan is durable.
+        # The preemptor that has evicted it, or will as soon as that plan is durable.
         self.doomed_by: Entry | None = None
-        self.lease_ends = 0
+        # The core has finished it, and keeps it charged until that is durable.
+        self.lingers = False
+        self.lease_ends: int | None = None
         self.alarm: int | None = None
 
     @property
@@ -71,6 +76,19 @@ class Entry:
     @property
     def reservation(self) -> ReservationId:
         return ReservationId(self.record.uid, self.record.status.attempt)
+
+    @property
+    def next_reservation(self) -> ReservationId:
+        return ReservationId(self.record.uid, self.record.status.attempt + 1)
+
+    @property
+    def state(self) -> State:
+        return self.record.status.state
+
+    @property
+    def state_is_durable(self) -> bool:
+        status = self.record.status
+        return (self.durable.state, self.durable.attempt) == (status.state, status.attempt)
 
 
 def order_of(record: Workload) -> Order:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from gangyard.model.queues import ClusterQueue
+from gangyard.model.queues import ClusterQueue, Queueing
 from gangyard.model.reasons import Reason
 from gangyard.model.reports import Activity
 from gangyard_admission.core.entry import Entry, Order
@@ -23,10 +23,26 @@ if TYPE_CHECKING:
 _order = attrgetter("order")
 
 
+Cursor = tuple[int, ...]  # Per slot of a demand, the flavor to start at. Empty: the first of each.
+
+
+class Scan:
+    """How far the head of a line has got through its flavors, over several cycles."""
+
+    __slots__ = ("cursor", "entry", "failed", "passed_over", "passed_over_at")
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.cursor: Cursor = ()
+        self.failed: set[Cursor] = set()
+        self.passed_over: set[Cursor] = set()
+        self.passed_over_at = -1
+
+
 class Line:
     """Workloads that would get the same answer, in queue order. With `reasons`, it is parked."""
 
-    __slots__ = ("key", "members", "queue", "reasons", "shape")
+    __slots__ = ("key", "members", "queue", "reasons", "scan", "shape")
 
     def __init__(self, queue: Queue, key: tuple[object, ...], shape: bytes) -> None:
         self.queue = queue
@@ -34,6 +50,7 @@ class Line:
         self.shape = shape
         self.members: list[Entry] = []
         self.reasons: tuple[Reason, ...] = ()
+        self.scan: Scan | None = None
 
     @property
     def head(self) -> Entry:
@@ -56,7 +73,11 @@ class Family:
         self.claims: dict[Entry, None] = {}
         self.leaving: dict[Entry, None] = {}
         self.stuck: dict[Entry, None] = {}
-        self.priorities: Counter[int] = Counter()
+        self.resting: dict[Queue, None] = {}
+        # Grows with each change that could give a cycle another outcome.
+        self.progress = 0
+        self.reclaims = False
+        self.has_choices = False
 
 
 class Queue(QuotaNode):
@@ -69,10 +90,15 @@ class Queue(QuotaNode):
         self.family = Family(self)
         self.family.queues.append(self)
         self.holders: dict[Entry, None] = {}
+        self.priorities: Counter[int] = Counter()
         self.demands: dict[bytes, Demand] = {}
         self.lines: dict[tuple[object, ...], Line] = {}
         self.ready: list[Line] = []
         self.parked: list[Line] = []
+
+    @property
+    def strict(self) -> bool:
+        return self.spec.queueing is Queueing.STRICT
 
     def join(self, entry: Entry, line: Line) -> None:
         self.lines[line.key] = entry.line = line

@@ -1,0 +1,90 @@
+"""The moments at which a workload's state changes by itself."""
+
+from heapq import heappop, heappush
+
+from gangyard.model.settings import ReadinessPolicy
+from gangyard.model.workloads import EvictionCause, Owner, State, Workload
+from gangyard_admission.core.entry import Entry
+
+
+def run_limit_at(record: Workload) -> int | None:
+    limit, grant = record.spec.max_run_seconds, record.status.grant
+    if limit is None or grant is None or grant.admitted_at is None:
+        return None
+    return grant.admitted_at + limit * 1000 - record.status.past_run_ms
+
+
+def awaits_pods(record: Workload) -> bool:
+    """A gRPC client has no pods to report on; its lease does this job."""
+    readiness = record.status.readiness
+    return (
+        record.status.state is State.ADMITTED
+        and record.owner is not Owner.CLIENT
+        and not (readiness and readiness.ready)
+    )
+
+
+def readiness_limit_at(record: Workload, policy: ReadinessPolicy | None) -> int | None:
+    grant, readiness = record.status.grant, record.status.readiness
+    if not (policy and grant and awaits_pods(record)) or grant.admitted_at is None:
+        return None
+    if readiness is None:
+        return grant.admitted_at + policy.timeout_ms
+    return readiness.since + policy.recovery_timeout_ms if policy.recovery_timeout_ms else None
+
+
+def ends_at_deadline(record: Workload) -> bool:
+    """Whether its eviction is over at the deadline, even if its owner says nothing."""
+    eviction = record.status.eviction
+    deactivated = eviction is not None and eviction.cause is EvictionCause.DEACTIVATED
+    return record.owner is Owner.CLIENT or (record.owner is Owner.OTHER and deactivated)
+
+
+class Alarms:
+    """An alarm may ring for nothing: the listener checks what is due, and sets the next."""
+
+    def __init__(self, entries: dict[str, Entry], policy: ReadinessPolicy | None) -> None:
+        self._entries = entries
+        self._policy = policy
+        self._heap: list[tuple[int, str]] = []
+
+    def set(self, entry: Entry, now: int) -> None:
+        moment = self._next_moment(entry, now)
+        if moment is None:
+            entry.alarm = None
+        elif entry.alarm is None or moment < entry.alarm:
+            entry.alarm = moment
+            heappush(self._heap, (moment, entry.record.uid))
+
+    def next_deadline(self) -> int | None:
+        while self._heap:
+            moment, uid = self._heap[0]
+            if (entry := self._entries.get(uid)) and entry.alarm == moment:
+                return moment
+            heappop(self._heap)
+        return None
+
+    def pop_due(self, now: int) -> Entry | None:
+        moment = self.next_deadline()
+        if moment is None or moment > now:
+            return None
+        entry = self._entries[heappop(self._heap)[1]]
+        entry.alarm = None
+        return entry
+
+    def _next_moment(self, entry: Entry, now: int) -> int | None:
+        record, status = entry.record, entry.record.status
+        if status.state is State.WAITING:
+            return status.requeue_at if status.requeue_at and status.requeue_at > now else None
+        if status.state is State.EVICTING and status.eviction:
+            if ends_at_deadline(record):
+                return status.eviction.deadline if entry.state_is_durable else None
+            return status.eviction.deadline if status.eviction.deadline > now else None
+        if status.state not in (State.RESERVED, State.ADMITTED):
+            return None
+        moments = (
+            run_limit_at(record),
+            readiness_limit_at(record, self._policy),
+            entry.lease_ends,
+        )
+        return min((moment for moment in moments if moment is not None), default=None)

@@ -1,0 +1,120 @@
+"""Why a workload has not started."""
+
+from collections.abc import Sequence
+
+from gangyard.model.reasons import Blocked, Obstacle, Reason
+from gangyard.model.reports import Explanation
+from gangyard.model.workloads import CheckState, State
+from gangyard_admission.core import books
+from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.entry import Entry
+from gangyard_admission.core.nomination import Contender
+from gangyard_admission.core.queues import Line
+from gangyard_admission.core.registry import Registry
+from gangyard_admission.core.room import RoomSearch
+from gangyard_admission.core.victims import NO_PREEMPTION, rights_of
+
+_NOT_TRIED = Blocked(Obstacle.NOT_EVALUATED, "It has not been tried since the last change.")
+_NAMES_SHOWN = 5
+
+
+def known_reasons(registry: Registry, entry: Entry) -> tuple[Reason, ...]:
+    if entry.state is State.PREEMPTING:
+        return (_victims_left(registry, entry) or _pods_awaited(registry) or _NOT_TRIED,)
+    if entry.state is State.RESERVED:
+        checks = [c for c in entry.record.status.checks if c.state is not CheckState.READY]
+        names = "; ".join(f"{c.name} ({c.message})" if c.message else c.name for c in checks)
+        return (Blocked(Obstacle.ADMISSION_CHECKS, f"Admission checks have yet to pass: {names}."),)
+    if entry.state is not State.WAITING:
+        return ()
+    if entry.blocked or entry.line is None:
+        return (entry.blocked or _NOT_TRIED,)
+    if held_back := _held_back(registry, entry, entry.line):
+        return (held_back,)
+    _, resting = registry.agenda.rests.get(entry.line.queue, (0, ()))
+    return _with_lost_rights(entry, entry.line, entry.line.reasons or resting) or (_NOT_TRIED,)
+
+
+def explain(registry: Registry, entry: Entry) -> Dialogue[Explanation]:
+    line, record = entry.line, entry.record
+    if line is None:
+        target = entry.queue.name if entry.queue else registry.directory.target_of(entry.local_key)
+        return Explanation(record, target, 0, known_reasons(registry, entry))
+    contender = Contender(registry, line, entry)
+    choice = contender.choose()
+    shortages = choice.reasons
+    if choice.victims is not None:
+        search = RoomSearch(registry, contender)
+        shortages = [] if (yield from search.run(choice)) else search.reasons
+    held_back = _held_back(registry, entry, line)
+    reasons = (*filter(None, [held_back]), *_with_lost_rights(entry, line, shortages))
+    if not reasons:
+        _, resting = registry.agenda.rests.get(line.queue, (0, ()))
+        reasons = resting or (_NOT_TRIED,)
+    return Explanation(record, line.queue.name, _position(registry, entry, line), reasons)
+
+
+def _position(registry: Registry, entry: Entry, line: Line) -> int:
+    queue, usage = line.queue, registry.usage
+    if not usage.orders(queue):
+        return 1 + queue.count_ahead(entry)
+    own = usage.score(entry.local_key), entry.order
+    members = (member for other in queue.lines.values() for member in other.members)
+    return 1 + sum((usage.score(member.local_key), member.order) < own for member in members)
+
+
+def _held_back(registry: Registry, entry: Entry, line: Line) -> Blocked | None:
+    queue = line.queue
+    if awaited := _pods_awaited(registry):
+        return awaited
+    holds_up = queue.strict or (queue in registry.agenda.rests and not line.reasons)
+    first = registry.agenda.first_line(queue) if holds_up else None
+    if first is None or first.head is entry:
+        return None
+    message = (
+        f"Workload {first.head.record.key} is ahead of it in {queue.spec.queueing} "
+        f"ClusterQueue {queue.name}, and must start or leave first."
+    )
+    return Blocked(Obstacle.BEHIND, message)
+
+
+def _pods_awaited(registry: Registry) -> Blocked | None:
+    if not registry.blocked_by_pods:
+        return None
+    first = next(iter(registry.unready))
+    message = f"Admission is paused until the pods of workload {first.record.key} are ready."
+    return Blocked(Obstacle.PODS_READY, message)
+
+
+def _with_lost_rights(entry: Entry, line: Line, reasons: Sequence[Reason]) -> tuple[Reason, ...]:
+    rights = rights_of(entry.record, line.queue)
+    if not reasons or line.queue.spec.preemption in (rights, NO_PREEMPTION):
+        return tuple(reasons)
+    message = (
+        f"It may no longer preempt: {entry.record.status.futile_preemptions} of its preemptions "
+        "in a row came to nothing. Deactivating and reactivating it restores the right."
+    )
+    return (*reasons, Blocked(Obstacle.PREEMPTION_SUSPENDED, message))
+
+
+def _victims_left(registry: Registry, claim: Entry) -> Blocked | None:
+    planned = {(victim.uid, victim.attempt) for victim in claim.record.status.victims}
+    left = [e for e in registry.leaving if (e.record.uid, e.record.status.attempt) in planned]
+    left = left or list(books.queue_of(claim).family.leaving)
+    if not left:
+        return None
+
+    def describe(victim: Entry) -> str:
+        eviction = victim.record.status.eviction
+        if eviction is None or victim not in books.queue_of(victim).family.stuck:
+            return victim.record.key
+        seconds = (registry.now - eviction.at) // 1000
+        return f"{victim.record.key} (stuck: evicted {seconds} s ago, and still not stopped)"
+
+    left.sort(key=lambda victim: (victim not in books.queue_of(victim).family.stuck, victim.order))
+    names = ", ".join(map(describe, left[:_NAMES_SHOWN]))
+    more = f" and {len(left) - _NAMES_SHOWN} more" if len(left) > _NAMES_SHOWN else ""
+    message = (
+        f"Its quota and nodes are set aside; it starts when these have stopped: {names}{more}."
+    )
+    return Blocked(Obstacle.VICTIMS, message)

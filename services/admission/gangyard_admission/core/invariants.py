@@ -1,0 +1,87 @@
+"""Recounts the core's bookkeeping from the records. Tests and simulations run it."""
+
+from collections import Counter
+
+from gangyard.errors import InvariantError
+from gangyard.model.workloads import State
+from gangyard_admission.core import grants
+from gangyard_admission.core.entry import Entry, Tenure
+from gangyard_admission.core.queues import Queue
+from gangyard_admission.core.quota_tree import Pool, QuotaNode
+from gangyard_admission.core.registry import Registry
+
+
+def check(registry: Registry) -> None:
+    for entry in registry.entries.values():
+        _check_filing(registry, entry)
+    queues = registry.directory.queues.values()
+    for queue in queues:
+        _check_lines(registry, queue)
+    for root in {queue.family.root for queue in queues}:
+        _recount(registry, root)
+    parked = {line for queue in queues for line in queue.parked}
+    _expect(parked == set(registry.parking.lines), "the parked lines differ from those on file")
+    waiting = Counter(
+        entry.local_key
+        for entry in registry.entries.values()
+        if entry.record.spec.active and entry.state in (State.WAITING, State.PREEMPTING)
+    )
+    _expect(waiting == registry.waiting, f"{registry.waiting} wait, but a recount gives {waiting}")
+
+
+def _expect(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise InvariantError(otherwise)
+
+
+def _check_filing(registry: Registry, entry: Entry) -> None:
+    record, state = entry.record, entry.state
+    places = [place for place in (entry.line, entry.blocked, entry.queue) if place is not None]
+    expected = int(state is not State.FINISHED or entry.lingers)
+    _expect(len(places) == expected, f"{record.key} is {state}, and filed under {places}")
+    _expect((entry.queue is None) == (entry not in registry.holders), f"{record.key} is astray")
+    if entry.queue is None:
+        _expect(state in (State.WAITING, State.FINISHED), f"{record.key} is {state} without quota")
+        return
+    grant, family = record.status.grant, entry.queue.family
+    _expect(
+        grant is not None and entry.usage == grants.usage_of(record, grant),
+        f"{record.key} is charged {entry.usage}, against its grant {grant}",
+    )
+    claims, leaves = entry.tenure is Tenure.CLAIMS, entry.tenure is Tenure.LEAVES
+    _expect(
+        claims
+        == (state is State.PREEMPTING)
+        == (entry in registry.claims)
+        == (entry in family.claims)
+        and leaves == (entry in registry.leaving) == (entry in family.leaving)
+        and leaves == (entry not in entry.queue.holders)
+        and (leaves or state is not State.EVICTING),
+        f"{record.key} is {state}, but on the books as {entry.tenure}",
+    )
+
+
+def _check_lines(registry: Registry, queue: Queue) -> None:
+    series = [[line.order for line in lines] for lines in (queue.ready, queue.parked)]
+    series += ([member.order for member in line.members] for line in queue.lines.values())
+    for orders in series:
+        _expect(orders == sorted(orders), f"a line of {queue.name} is out of order")
+    listed = {*queue.ready, *queue.parked}
+    _expect(listed == set(queue.lines.values()), f"{queue.name} has lost a line")
+    for line in queue.lines.values():
+        for member in line.members:
+            known = registry.entries.get(member.record.uid) is member
+            _expect(known and member.line is line, f"{member.record.key} is in the wrong line")
+
+
+def _recount(registry: Registry, node: QuotaNode) -> Counter[Pool]:
+    used: Counter[Pool] = Counter()
+    if isinstance(node, Queue):
+        for holder in node.holders:
+            used.update(holder.usage)
+    for child in node.children:
+        for pool, amount in _recount(registry, child).items():
+            used[pool] += max(0, amount - child.kept[pool])
+    cached = {pool: amount for pool, amount in node.used.items() if amount}
+    _expect(cached == +used, f"{node.name} is charged {cached}, but a recount gives {used}")
+    return used

@@ -1,0 +1,367 @@
+"""A workload's changes of state, apart from the decision to start it."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from gangyard.model.queues import StopPolicy
+from gangyard.model.workloads import (
+    Check,
+    CheckState,
+    DeactivationCause,
+    Eviction,
+    EvictionCause,
+    Grant,
+    Outcome,
+    Owner,
+    PreemptionGround,
+    Result,
+    State,
+    Workload,
+    WorkloadSpec,
+)
+from gangyard_admission.core import alarms, books, grants
+from gangyard_admission.core.entry import Entry
+from gangyard_admission.core.registry import Registry
+
+_HOLDING = (State.RESERVED, State.ADMITTED)
+# A run this long was worth the preemption that it began with.
+_WORTHWHILE_RUN_MS = 3_600_000
+# After these, the same preemption would come to nothing again.
+_OWN_FAILURES = (EvictionCause.PODS_NOT_READY, EvictionCause.ADMISSION_CHECK)
+
+
+class Lifecycle:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._unreviewed: dict[Entry, None] = {}
+
+    # Starting
+
+    def reserve(self, entry: Entry, grant: Grant, attempt: int) -> None:
+        """Quota and nodes are the workload's. It is admitted unless it has checks to pass."""
+        registry, now = self._registry, self._registry.now
+        queue = registry.directory.queue(grant.cluster_queue)
+        checks = self._checks_due(entry, grant, fresh=True) if queue.spec.checks else ()
+        registry.renew_lease(entry)
+        registry.set_status(
+            entry,
+            state=State.RESERVED if checks else State.ADMITTED,
+            attempt=attempt,
+            grant=replace(grant, reserved_at=now, admitted_at=None if checks else now),
+            checks=checks,
+            victims=(),
+            eviction=None,
+            readiness=None,
+            requeue_at=None,
+        )
+        registry.usage.charge_entry(entry, now)
+        family = queue.family
+        if family.has_choices or (family.reclaims and queue.borrows(queue.used)):
+            registry.parking.stir(queue, now)
+
+    def set_check(self, entry: Entry, answer: Check) -> None:
+        status, now = entry.record.status, self._registry.now
+        before = next((check for check in status.checks if check.name == answer.name), None)
+        if before is None or status.state not in _HOLDING:
+            return
+        changed_at = answer.changed_at or (
+            before.changed_at if before.state is answer.state else now
+        )
+        answer = replace(answer, changed_at=changed_at, retries=before.retries)
+        if answer == before:
+            return
+        self._set_checks(entry, [answer if c is before else c for c in status.checks])
+        said = f": {answer.message}" if answer.message else "."
+        if answer.state is CheckState.REJECTED:
+            message = f"Admission check {answer.name} rejected it{said}"
+            self.deactivate(entry, DeactivationCause.ADMISSION_CHECK, message)
+        elif answer.state is CheckState.RETRY:
+            message = f"Admission check {answer.name} asked for a retry{said}"
+            self.evict(entry, EvictionCause.ADMISSION_CHECK, message)
+            back_at = changed_at + 1000 * answer.retry_after_seconds
+            self._registry.set_status(
+                entry, queued_at=now, requeue_at=back_at if back_at > now else None
+            )
+
+    def _set_checks(self, entry: Entry, checks: Sequence[Check]) -> None:
+        registry, status = self._registry, entry.record.status
+        passed = all(check.state is CheckState.READY for check in checks)
+        if passed and status.state is State.RESERVED and status.grant:
+            grant = replace(status.grant, admitted_at=registry.now)
+            registry.set_status(entry, checks=tuple(checks), state=State.ADMITTED, grant=grant)
+        elif tuple(checks) != status.checks:
+            registry.set_status(entry, checks=tuple(checks))
+
+    def _checks_due(self, entry: Entry, grant: Grant, fresh: bool) -> tuple[Check, ...]:
+        directory, now = self._registry.directory, self._registry.now
+        names = directory.checks_for(
+            directory.queue(grant.cluster_queue), grants.flavor_names(grant)
+        )
+        known = {check.name: check for check in entry.record.status.checks}
+        checks = tuple(known.get(name) or Check(name, changed_at=now) for name in names)
+        return _pending(checks, now) if fresh else checks
+
+    # Stopping
+
+    def evict(
+        self,
+        entry: Entry,
+        cause: EvictionCause,
+        message: str,
+        ground: PreemptionGround | None = None,
+        deactivation: DeactivationCause | None = None,
+    ) -> None:
+        """Tells a holder to stop. A preemptor that has not started just gives up its claim."""
+        registry, record, now = self._registry, entry.record, self._registry.now
+        status = record.status
+        if status.state is State.PREEMPTING:
+            self.drop_claim(entry)
+        if status.state not in _HOLDING or status.grant is None:
+            return
+        ran_ms = 0 if status.grant.admitted_at is None else now - status.grant.admitted_at
+        # Nothing of a client's runs before admission, and Kueue frees a deactivated one at once.
+        idle = status.state is State.RESERVED and record.owner is Owner.CLIENT
+        unowned = record.owner is Owner.OTHER and cause is EvictionCause.DEACTIVATED
+        deadline = now if idle or unowned else now + registry.settings.eviction_grace_ms
+        registry.set_status(
+            entry,
+            state=State.EVICTING,
+            eviction=Eviction(cause, message, now, deadline, ground, deactivation),
+            checks=_pending(status.checks, now),
+            past_run_ms=status.past_run_ms + max(0, ran_ms),
+            futile_preemptions=status.futile_preemptions if _in_vain(entry, cause, ran_ms) else 0,
+        )
+        registry.parking.room_promised(now)
+
+    def deactivate(self, entry: Entry, cause: DeactivationCause | None, message: str) -> None:
+        self.evict(entry, EvictionCause.DEACTIVATED, message, deactivation=cause)
+        record = entry.record
+        status = replace(
+            record.status,
+            requeue_at=None,
+            readiness_timeouts=0,
+            futile_preemptions=0,
+            past_run_ms=0 if cause is DeactivationCause.TIME_LIMIT else record.status.past_run_ms,
+        )
+        spec = replace(record.spec, active=False)
+        self._registry.put(entry, replace(record, spec=spec, status=status))
+
+    def requeue(self, entry: Entry) -> None:
+        """Nothing of its attempt runs any more."""
+        registry, status = self._registry, entry.record.status
+        if status.state not in (*_HOLDING, State.EVICTING) or status.grant is None:
+            return
+        started = status.grant.admitted_at if status.state is State.ADMITTED else None
+        registry.set_status(
+            entry,
+            state=State.WAITING,
+            grant=None,
+            readiness=None,
+            checks=_pending(status.checks, registry.now),
+            past_run_ms=status.past_run_ms + (0 if started is None else registry.now - started),
+        )
+
+    def drop_claim(self, claim: Entry) -> None:
+        registry = self._registry
+        queue, victims = books.queue_of(claim), self.victims_of(claim)
+        registry.set_status(claim, state=State.WAITING, grant=None, victims=())
+        registry.agenda.resume(queue)
+        for victim in victims:
+            if victim.doomed_by is claim and victim.state in _HOLDING:
+                self._pardon(victim)
+
+    def victims_of(self, claim: Entry) -> dict[Entry, PreemptionGround]:
+        """Those in its plan that are still there."""
+        return {
+            entry: victim.ground
+            for victim in claim.record.status.victims
+            if (entry := self._registry.entries.get(victim.uid))
+            and entry.queue
+            and entry.record.status.attempt == victim.attempt
+        }
+
+    def _pardon(self, victim: Entry) -> None:
+        """Its preemptor has gone before the eviction. It stays, unless a later plan needs it."""
+        registry = self._registry
+        victim.doomed_by = None
+        registry.refile(victim)
+        for claim in list(registry.claims):
+            queue = books.queue_of(claim)
+            if victim in self.victims_of(claim) or (
+                queue.family is books.queue_of(victim).family
+                and any(queue.available(pool) < 0 for pool in claim.usage if pool in victim.usage)
+            ):
+                same_queue = victim.queue is queue
+                ground = PreemptionGround.IN_QUEUE if same_queue else PreemptionGround.RECLAIM
+                self.preempt(victim, claim, ground)
+                return
+
+    def preempt(self, victim: Entry, claim: Entry, ground: PreemptionGround) -> None:
+        victim.doomed_by = claim
+        message = (
+            f"Preempted ({ground}) for workload {claim.record.key} of ClusterQueue "
+            f"{books.queue_of(claim).name}, priority {claim.priority} against {victim.priority}."
+        )
+        self.evict(victim, EvictionCause.PREEMPTED, message, ground)
+
+    def finish(self, entry: Entry, outcome: Outcome) -> None:
+        if entry.state is State.PREEMPTING:
+            self.drop_claim(entry)
+        if entry.state is not State.FINISHED:
+            self._registry.set_status(entry, state=State.FINISHED, outcome=outcome)
+
+    # Reports from outside
+
+    def add(self, record: Workload) -> None:
+        if record.uid in self._registry.entries:
+            return
+        if record.status.grant is None and record.status.state is not State.FINISHED:
+            record = replace(record, status=replace(record.status, state=State.WAITING, victims=()))
+        entry = self._registry.add(record)
+        if entry.queue:
+            self._unreviewed[entry] = None
+
+    def update(self, entry: Entry, spec: WorkloadSpec, labels: dict[str, str]) -> None:
+        before = entry.record.spec
+        if (spec, labels) == (before, entry.record.labels):
+            return
+        if before.active and not spec.active and entry.state is not State.FINISHED:
+            self.deactivate(entry, None, "It was deactivated.")
+        elif (spec.queue, spec.pod_sets) != (before.queue, before.pod_sets):
+            self.evict(entry, EvictionCause.SPEC_CHANGED, "Its queue or its pod sets changed.")
+        elif entry.state is State.PREEMPTING and spec.priority < before.priority:
+            self.drop_claim(entry)
+        self._registry.put(entry, replace(entry.record, spec=spec, labels=labels))
+        if spec.lease_seconds != before.lease_seconds:
+            self._registry.renew_lease(entry)
+            self._registry.alarms.set(entry, self._registry.now)
+        if entry.queue and spec.priority != before.priority:
+            self._registry.parking.freed(entry.queue, self._registry.now, by_eviction=False)
+            self._registry.agenda.activate(entry.queue)
+            self._registry.watchdog.disturbed()
+
+    def delete(self, entry: Entry) -> None:
+        if entry.state is State.PREEMPTING:
+            self.drop_claim(entry)
+        self._unreviewed.pop(entry, None)
+        self._registry.remove(entry)
+
+    def recorded(self, entry: Entry, record: Workload) -> None:
+        registry, before = self._registry, entry.durable
+        entry.durable = status = record.status
+        if (before.state, before.attempt) == (status.state, status.attempt):
+            return
+        if not entry.state_is_durable:
+            return
+        if status.state is State.ADMITTED:
+            registry.outbox.commits.append(entry.reservation)
+        elif status.state is State.PREEMPTING:
+            registry.claims_affected = True
+            registry.parking.stir(books.queue_of(entry), registry.now)
+        elif status.state is State.EVICTING:
+            self.ring(entry)
+        elif entry.lingers:
+            entry.lingers = False
+            registry.refile(entry)
+
+    # Time and policy
+
+    def ring(self, entry: Entry) -> None:
+        """Acts on whatever is due for this workload."""
+        registry, record, now = self._registry, entry.record, self._registry.now
+        status = record.status
+
+        def passed(moment: int | None) -> bool:
+            return moment is not None and moment <= now
+
+        if status.state is State.EVICTING and status.eviction and alarms.ends_at_deadline(record):
+            if entry.state_is_durable and passed(status.eviction.deadline):
+                self.requeue(entry)
+        elif status.state not in _HOLDING:
+            registry.refile(entry)
+        elif passed(entry.lease_ends):
+            entry.lingers = True
+            message = f"Its lease of {record.spec.lease_seconds} s was not renewed."
+            self.finish(entry, Outcome(Result.FAILED, now, message))
+        elif passed(alarms.run_limit_at(record)):
+            message = f"It reached its maximum execution time of {record.spec.max_run_seconds} s."
+            self.deactivate(entry, DeactivationCause.TIME_LIMIT, message)
+        elif passed(alarms.readiness_limit_at(record, registry.settings.readiness)):
+            self._time_out(entry)
+        registry.alarms.set(entry, now)
+
+    def _time_out(self, entry: Entry) -> None:
+        registry, policy = self._registry, self._registry.settings.readiness
+        assert policy
+        status = entry.record.status
+        timeouts = status.readiness_timeouts + 1
+        if policy.backoff_limit is not None and timeouts > policy.backoff_limit:
+            message = f"Its pods were not ready in time, after {policy.backoff_limit} requeues."
+            self.deactivate(entry, DeactivationCause.REQUEUE_LIMIT, message)
+            return
+        limit_ms = policy.recovery_timeout_ms if status.readiness else policy.timeout_ms
+        again = " again" if status.readiness else ""
+        message = f"Its pods were not all ready{again} within {limit_ms / 1000:g} s."
+        self.evict(entry, EvictionCause.PODS_NOT_READY, message)
+        backoff_ms = min(policy.backoff_max_ms, policy.backoff_base_ms << min(timeouts - 1, 62))
+        registry.set_status(
+            entry,
+            readiness_timeouts=timeouts,
+            requeue_at=registry.now + backoff_ms,
+            queued_at=registry.now if policy.requeue_at_back else status.queued_at,
+        )
+
+    @property
+    def has_unreviewed(self) -> bool:
+        return bool(self._unreviewed)
+
+    def review(self, holders: Sequence[Entry]) -> None:
+        """Holds these, and the holders added since the last review, against the policy."""
+        unreviewed, self._unreviewed = self._unreviewed, {}
+        for entry in (*unreviewed, *holders):
+            if entry.queue and entry.state in (*_HOLDING, State.PREEMPTING):
+                self._review(entry)
+
+    def _review(self, entry: Entry) -> None:
+        directory, status = self._registry.directory, entry.record.status
+        queue = directory.cluster_queues.get(books.queue_of(entry).name)
+        local = directory.local_queues.get(entry.local_key)
+        # A hold also cancels reservations that have not been admitted.
+        stops = {StopPolicy.DRAIN} | (
+            set() if status.state is State.ADMITTED else {StopPolicy.HOLD}
+        )
+        if not entry.record.spec.active:
+            self.deactivate(entry, None, "It was deactivated.")
+        elif local and local.stop in stops:
+            message = f"LocalQueue {local.name} was stopped ({local.stop})."
+            self.evict(entry, EvictionCause.LOCAL_QUEUE_STOPPED, message)
+        elif queue and queue.stop in stops:
+            message = f"ClusterQueue {queue.name} was stopped ({queue.stop})."
+            self.evict(entry, EvictionCause.CLUSTER_QUEUE_STOPPED, message)
+        elif queue and status.grant and status.state is State.RESERVED:
+            self._set_checks(entry, self._checks_due(entry, status.grant, fresh=False))
+
+
+def _pending(checks: tuple[Check, ...], now: int) -> tuple[Check, ...]:
+    return tuple(
+        check
+        if check.state is CheckState.PENDING
+        else Check(
+            check.name, changed_at=now, retries=check.retries + (check.state is CheckState.RETRY)
+        )
+        for check in checks
+    )
+
+
+def _in_vain(entry: Entry, cause: EvictionCause, ran_ms: int) -> bool:
+    """Whether this eviction could be part of a loop, in which it preempts and is evicted in turn.
+
+    New demand, new policy and lost nodes are no loop.
+    """
+    if ran_ms >= _WORTHWHILE_RUN_MS:
+        return False
+    if cause is EvictionCause.PREEMPTED and entry.doomed_by:
+        preemptor = entry.doomed_by.record.status
+        return preemptor.eviction is not None or preemptor.futile_preemptions > 1
+    return cause in _OWN_FAILURES

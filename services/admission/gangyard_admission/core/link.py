@@ -1,0 +1,95 @@
+"""Keeps placement's reservations the same as admission's records, and takes in its news."""
+
+from msgspec.structs import replace
+
+from gangyard.model.placement import CapacityChange, Reservation, Reserve, Sync
+from gangyard.model.reasons import NoRoom
+from gangyard.model.workloads import EvictionCause, State
+from gangyard_admission.core import books, grants
+from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.entry import Entry
+from gangyard_admission.core.lifecycle import Lifecycle
+from gangyard_admission.core.policy_changes import PolicyChanges
+from gangyard_admission.core.registry import Registry
+
+
+class Link:
+    def __init__(self, registry: Registry, life: Lifecycle, policy: PolicyChanges) -> None:
+        self.synced = False
+        self._registry = registry
+        self._life = life
+        self._policy = policy
+        self._revision = 0
+
+    @property
+    def has_work(self) -> bool:
+        return not self.synced or bool(
+            self._registry.outbox or self._policy or self._life.has_unreviewed
+        )
+
+    def refresh(self) -> None:
+        """Acts on the policy that has changed."""
+        self._life.review(self._policy.settle() if self._policy else ())
+
+    def catch_up(self) -> Dialogue[None]:
+        self.refresh()
+        if not self.synced:
+            yield from self._sync()
+        for call in self._registry.outbox.take():
+            if change := (yield call):
+                self.capacity_changed(change)
+
+    def capacity_changed(self, change: CapacityChange) -> None:
+        registry = self._registry
+        # The answer to a call can overtake an event.
+        if change.revision >= self._revision:
+            self._revision = change.revision
+            self._policy.set_trees(change.trees)
+        registry.watchdog.disturbed()
+        registry.parking.room_changed(change, registry.now)
+        for damage in change.damaged:
+            entry = registry.entries.get(damage.id.uid)
+            if entry and entry.reservation == damage.id:
+                message = f"Its gang can't be kept whole: {damage.message}."
+                self._life.evict(entry, EvictionCause.NODE_FAILURES, message)
+
+    def _sync(self) -> Dialogue[None]:
+        registry = self._registry
+        registry.outbox.take()
+        holders = [entry for entry in registry.holders if entry not in registry.claims]
+        change = yield Sync(tuple(map(self._reservation, holders)))
+        self._revision = change.revision
+        self.capacity_changed(replace(change, reshaped=True))
+        for claim in sorted(registry.claims, key=lambda claim: (claim.reserved_at, claim.order)):
+            yield from self._place_again(claim)
+        registry.claims_affected = True
+        self.synced = True
+        if not registry.leases_run:
+            registry.start_leases()
+
+    def _reservation(self, entry: Entry) -> Reservation:
+        grant, durable = entry.record.status.grant, entry.durable
+        assert grant
+        started = durable.state in (State.ADMITTED, State.EVICTING)
+        return Reservation(
+            grants.gang_in_place(entry.record, grant, self._registry.directory),
+            grants.assignment_of(grant),
+            committed=started and durable.attempt == entry.record.status.attempt,
+            counts=grants.needed_counts(entry.record, grant)
+            if entry.record.status.reclaimable
+            else {},
+        )
+
+    def _place_again(self, claim: Entry) -> Dialogue[None]:
+        """A stored claim may have been given up for a later grant, so its room is proved anew."""
+        registry, grant = self._registry, claim.record.status.grant
+        assert grant
+        gang = grants.gang_to_place(
+            claim.record, claim.reservation, grant, books.queue_of(claim), registry.directory
+        )
+        replacing = tuple(victim.reservation for victim in self._life.victims_of(claim))
+        [answer] = yield Reserve((gang,), replacing)
+        if isinstance(answer, NoRoom):
+            self._life.drop_claim(claim)
+        elif answer != grants.assignment_of(grant):
+            registry.set_status(claim, grant=grants.placed(grant, answer))

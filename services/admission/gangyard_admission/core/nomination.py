@@ -1,0 +1,248 @@
+"""What quota says about the head of a line: its flavors, its size and its victims."""
+
+from bisect import bisect_left
+from collections.abc import Container
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from gangyard.model.queues import Flavor, VictimRule
+from gangyard.model.reasons import QuotaShort, Reason
+from gangyard.model.workloads import Grant, PodSetGrant
+from gangyard_admission.core import books
+from gangyard_admission.core.demand import Slot, flavor_clash
+from gangyard_admission.core.entry import Entry
+from gangyard_admission.core.fair_victims import fair_sweeps
+from gangyard_admission.core.queues import Cursor, Line
+from gangyard_admission.core.quota_tree import Pool, Usage
+from gangyard_admission.core.reclaim import classical_sweeps
+from gangyard_admission.core.registry import Registry
+from gangyard_admission.core.victims import (
+    NO_PREEMPTION,
+    Need,
+    Sweep,
+    Victims,
+    free_quota,
+    rights_of,
+)
+
+Bans = Container[tuple[int, str]]  # Slots, by index, with flavors that they must not take.
+
+
+class Fit(IntEnum):
+    """How an amount fits a pool, from worst to best."""
+
+    NOT_AT_ALL = 0
+    LACKS_VICTIMS = 1
+    PREEMPTS = 2
+    RECLAIMS = 3
+    FITS = 4
+
+
+@dataclass(slots=True)
+class Choice:
+    """A flavor for each slot of a demand; incomplete if some slot has none.
+
+    `victims` is None if it can't have its quota. `height` is how far up the tree it borrows, and
+    `cursor` where a retry resumes.
+    """
+
+    counts: tuple[int, ...]
+    flavors: list[Flavor] = field(default_factory=list)
+    usage: Usage = field(default_factory=dict)
+    contested: list[Pool] = field(default_factory=list)
+    reasons: list[Reason] = field(default_factory=list)
+    victims: Victims | None = None
+    complete: bool = False
+    height: int = 0
+    cursor: Cursor = ()
+
+
+@dataclass(slots=True)
+class _Option:
+    """One flavor for one slot. It ranks as its worst resource does."""
+
+    flavor: Flavor
+    rank: tuple[int, int, int]
+    settles: bool
+    height: int
+    contested: list[Pool]
+
+
+class Contender:
+    """Reads the books as they are at each call, and changes nothing."""
+
+    def __init__(self, registry: Registry, line: Line, entry: Entry) -> None:
+        self.line = line
+        self.queue = line.queue
+        self.entry = entry
+        self.demand = registry.demand_of(line)
+        self.rights = rights_of(entry.record, line.queue)
+        self._registry = registry
+        self._searches: dict[object, Victims | None] = {}
+
+    def choose(self, cursor: Cursor = ()) -> Choice:
+        """At full size if that can be had, and else at the largest size that can."""
+        demand = self.demand
+        full = self.choose_at(demand.counts, cursor)
+        if full.victims is not None or not (smaller := demand.smaller_counts):
+            return full
+        sizes = range(smaller[-1] + 1, smaller[0] - 1, -1)
+        tried: dict[int, Choice] = {}
+
+        def feasible(size: int) -> bool:
+            tried[size] = self.choose_at(demand.resized(size), cursor)
+            return tried[size].victims is not None
+
+        index = bisect_left(sizes, True, key=feasible)
+        if index < len(sizes):
+            return tried[sizes[index]]
+        full.reasons = tried[sizes[-1]].reasons
+        return full
+
+    def choose_at(self, counts: tuple[int, ...], cursor: Cursor = (), bans: Bans = ()) -> Choice:
+        choice, slots = Choice(counts), self.demand.slots
+        self._searches.clear()
+        if self.demand.uncovered:
+            choice.reasons.append(self.demand.uncovered)
+            return choice
+        resume = [0] * len(slots)
+        for index, slot in enumerate(slots):
+            option, resume[index] = self._scan(index, choice, cursor[index] if cursor else 0, bans)
+            if option is None:
+                resume = [
+                    0 if s.pod_set == slot.pod_set else at
+                    for s, at in zip(slots, resume, strict=True)
+                ]
+                break
+            choice.flavors.append(option.flavor)
+            choice.height = max(choice.height, option.height)
+            choice.contested += (pool for pool in option.contested if pool not in choice.contested)
+            for resource, amount in slot.per_pod.items():
+                if amount := amount * counts[slot.pod_set]:
+                    pool = option.flavor.name, resource
+                    choice.usage[pool] = choice.usage.get(pool, 0) + amount
+        else:
+            choice.complete = True
+            contested = tuple(choice.contested)
+            choice.victims = self._victims(choice.usage, contested) if contested else {}
+        choice.cursor = tuple(resume) if any(resume) else ()
+        return choice
+
+    def need(self, usage: Usage, contested: tuple[Pool, ...], for_room: bool = False) -> Need:
+        return Need(self.entry, self.queue, self.rights, usage, contested, self._score, for_room)
+
+    def sweeps(self, need: Need) -> list[Sweep]:
+        if self.rights == NO_PREEMPTION:
+            return []
+        rules = self._registry.settings.share_rules
+        return fair_sweeps(need, rules) if rules else classical_sweeps(need)
+
+    def grant(self, choice: Choice) -> Grant:
+        """Without nodes."""
+        parts = [
+            PodSetGrant(pod_set.name, count, {}, {})
+            for pod_set, count in zip(self.demand.pod_sets, choice.counts, strict=True)
+        ]
+        for slot, flavor in zip(self.demand.slots, choice.flavors, strict=True):
+            part = parts[slot.pod_set]
+            for resource, amount in slot.per_pod.items():
+                part.flavors[resource] = flavor.name
+                part.usage[resource] = amount * part.count
+        return Grant(self.queue.name, tuple(parts), self._registry.now)
+
+    def _score(self, holder: Entry) -> float:
+        usage = self._registry.usage
+        return usage.score(holder.local_key) if usage.orders(self.queue) else 0.0
+
+    def _scan(
+        self, index: int, choice: Choice, start: int, bans: Bans
+    ) -> tuple[_Option | None, int]:
+        """The flavor for one slot, and where a retry would resume."""
+        slots = self.demand.slots
+        slot = slots[index]
+        beside = [
+            f for s, f in zip(slots, choice.flavors, strict=False) if s.pod_set == slot.pod_set
+        ]
+        best, reasons = None, list[Reason]()
+        resume = 0
+        for position in range(start, len(slot.options)):
+            flavor, mismatch = slot.options[position]
+            if (index, flavor.name) in bans:
+                continue
+            if beside and not mismatch:
+                mismatch = flavor_clash(self.demand.pod_sets[slot.pod_set], [*beside, flavor])
+            if mismatch:
+                reasons.append(mismatch)
+            elif option := self._weigh(slot, flavor, choice, reasons):
+                if option.settles or best is None or option.rank > best.rank:
+                    best = option
+                if option.settles:
+                    resume = (position + 1) % len(slot.options)
+                    break
+        if best is None or best.contested:
+            choice.reasons += reasons
+        return best, resume
+
+    def _weigh(
+        self, slot: Slot, flavor: Flavor, choice: Choice, reasons: list[Reason]
+    ) -> _Option | None:
+        queue, policy = self.queue, self.queue.spec.fungibility
+        verdicts: list[tuple[Fit, int]] = []
+        contested: list[Pool] = []
+        for resource, per_pod in slot.per_pod.items():
+            pool = flavor.name, resource
+            amount = per_pod * choice.counts[slot.pod_set] + choice.usage.get(pool, 0)
+            available = books.available(queue, pool)
+            if amount <= available:
+                verdicts.append((Fit.FITS, queue.borrow_height(pool, amount)))
+                continue
+            used, nominal, maximum = queue.used[pool], queue.total[pool], queue.potential(pool)
+            reasons.append(QuotaShort(queue.name, *pool, amount, available, used, nominal, maximum))
+            if amount > maximum:
+                # The other shortages would only suggest that waiting helps.
+                del reasons[len(reasons) - len(contested) - 1 : -1]
+                return None
+            verdicts.append(self._with_evictions(pool, amount))
+            contested.append(pool)
+
+        def rank(verdict: tuple[Fit, int]) -> tuple[int, int, int]:
+            fit, height = verdict
+            second, third = (-height, fit) if policy.prefer_preemption else (fit, -height)
+            return min(fit, Fit.PREEMPTS), second, third
+
+        fit, height = worst = min(verdicts, key=rank)
+        if fit is Fit.NOT_AT_ALL:
+            return None
+        goes_on = (
+            fit is Fit.LACKS_VICTIMS
+            or (fit is not Fit.FITS and policy.next_before_preempting)
+            or (height > 0 and policy.next_before_borrowing)
+        )
+        highest = max(height for _, height in verdicts)
+        return _Option(flavor, rank(worst), not goes_on, highest, contested)
+
+    def _with_evictions(self, pool: Pool, amount: int) -> tuple[Fit, int]:
+        queue, policy = self.queue, self.queue.spec.preemption
+        holder = queue.lowest_holder({pool: amount})
+        fair = self._registry.settings.share_rules and policy.reclaim is not VictimRule.NEVER
+        has_a_right = amount <= queue.total[pool] or (holder and holder.parent)
+        if not (has_a_right or policy.while_borrowing or fair):
+            return Fit.NOT_AT_ALL, 0
+        victims = self._victims({pool: amount}, (pool,))
+        if not victims:
+            return Fit.LACKS_VICTIMS, queue.borrow_height(pool, amount)
+        own = any(victim.queue is queue for victim in victims)
+        with books.Trial(victims):
+            return Fit.PREEMPTS if own else Fit.RECLAIMS, queue.borrow_height(pool, amount)
+
+    def _victims(self, usage: Usage, contested: tuple[Pool, ...]) -> Victims | None:
+        key = tuple(usage.items()), contested
+        if key not in self._searches:
+            self._searches[key] = None
+            need = self.need(usage, contested)
+            for sweep in self.sweeps(need):
+                with books.Trial() as trial:
+                    if victims := free_quota(need, sweep, trial):
+                        self._searches[key] = victims
+                        break
+        return self._searches[key]

@@ -1,0 +1,121 @@
+"""Collects changes of policy, and brings the trees and the workloads' filing up to date at once."""
+
+from gangyard.model.queues import ClusterQueue, Cohort, LocalQueue, Namespace, Policy
+from gangyard_admission.core import books
+from gangyard_admission.core.entry import Entry, LocalKey
+from gangyard_admission.core.queues import Queue
+from gangyard_admission.core.registry import Registry
+
+
+class PolicyChanges:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._queues: set[str] = set()
+        self._cohorts: set[str] = set()
+        self._local_queues: set[LocalKey] = set()
+        self._namespaces: set[str] = set()
+        self._everything = False
+
+    def __bool__(self) -> bool:
+        return bool(self._reshapes_trees or self._local_queues or self._namespaces)
+
+    @property
+    def _reshapes_trees(self) -> bool:
+        return bool(self._everything or self._queues or self._cohorts)
+
+    def store(self, policy: Policy, present: bool) -> None:
+        registry = self._registry
+        if isinstance(policy, LocalQueue):
+            key = policy.namespace, policy.name
+            registry.changed_queues.add(registry.directory.target_of(key) or policy.cluster_queue)
+            if not present:
+                registry.usage.histories.pop(key, None)
+        if not registry.directory.store(policy, present):
+            return
+        match policy:
+            case ClusterQueue():
+                self._queues.add(policy.name)
+            case Cohort():
+                self._cohorts.add(policy.name)
+            case LocalQueue():
+                self._local_queues.add((policy.namespace, policy.name))
+            case Namespace():
+                self._namespaces.add(policy.name)
+            case _:
+                self._everything = True
+
+    def set_trees(self, trees: tuple[str, ...]) -> None:
+        if trees != self._registry.directory.trees:
+            self._registry.directory.trees = trees
+            self._everything = True
+
+    def settle(self) -> list[Entry]:
+        """Returns the holders whose queue may now want them gone."""
+        registry = self._registry
+        registry.watchdog.disturbed()
+        suspects = set(self._local_queues)
+        suspects.update(key for key in registry.by_local_queue if key[0] in self._namespaces)
+        shaken: set[Queue] = set()
+        if self._reshapes_trees:
+            shaken = self._relink()
+            suspects.update(registry.by_local_queue)
+        registry.changed_local_queues |= self._local_queues
+        for key in sorted(suspects):
+            self._reroute(key)
+        holders = [
+            entry
+            for entry in registry.holders
+            if entry.queue in shaken or entry.local_key in self._local_queues
+        ]
+        registry.claims_affected = True
+        self._queues, self._cohorts, self._everything = set(), set(), False
+        self._local_queues, self._namespaces = set(), set()
+        return holders
+
+    def _relink(self) -> set[Queue]:
+        """Returns the queues of the families that changed."""
+        registry, directory = self._registry, self._registry.directory
+        shaken = self._affected()
+        before = list(directory.queues.values())
+        registry.agenda.end_rests()
+        holders = [(entry, books.queue_of(entry)) for entry in registry.holders]
+        for entry, _ in holders:
+            books.strike(entry)
+        directory.relink({queue.name for _, queue in holders})
+        for entry, queue in holders:
+            registry.charge(entry, queue)
+        shaken |= self._affected()
+        for queue in sorted(shaken, key=lambda queue: queue.name):
+            registry.parking.wake(queue.parked)
+            registry.parking.changed.add(queue.name)
+            for line in queue.ready:
+                line.scan = None
+        for queue in before:
+            if queue.name not in directory.queues:
+                registry.parking.drop_queue(queue)
+        return shaken
+
+    def _affected(self) -> set[Queue]:
+        queues = self._registry.directory.queues.values()
+        families = {
+            queue.family
+            for queue in queues
+            if self._everything
+            or queue.name in self._queues
+            # A cycle of cohorts leaves its queues without a path.
+            or (self._cohorts and not queue.activity.active)
+            or any(node.name in self._cohorts for node in queue.path() if node is not queue)
+        }
+        return {queue for queue in queues if queue.family in families}
+
+    def _reroute(self, key: LocalKey) -> None:
+        registry = self._registry
+        before = registry.routes.pop(key, None)
+        if key not in registry.by_local_queue:
+            return
+        after = registry.route(key)
+        # A queue's own policy decides how its workloads are grouped into lines.
+        if after != before or (isinstance(after, Queue) and after.name in self._queues):
+            for entry in list(registry.by_local_queue[key]):
+                if entry.queue is None:
+                    registry.refile(entry)

@@ -1,0 +1,258 @@
+"""Files each workload where its record says that it belongs: in a line, on the books, or aside."""
+
+from collections import Counter
+from typing import Any
+
+from msgspec.structs import replace
+
+from gangyard.model.queues import PreemptionPolicy, VictimRule
+from gangyard.model.reasons import Blocked, Obstacle
+from gangyard.model.settings import Settings
+from gangyard.model.workloads import State, Workload
+from gangyard_admission.core import books, grants
+from gangyard_admission.core.agenda import Agenda
+from gangyard_admission.core.alarms import Alarms, awaits_pods, ends_at_deadline
+from gangyard_admission.core.demand import Demand, build_demand, remaining_pod_sets, shape_of
+from gangyard_admission.core.directory import Directory
+from gangyard_admission.core.entry import Entry, LocalKey, Tenure, order_of
+from gangyard_admission.core.outbox import Outbox
+from gangyard_admission.core.parking import Parking
+from gangyard_admission.core.queues import Line, Queue
+from gangyard_admission.core.usage import UsageLedger
+from gangyard_admission.core.victims import NO_PREEMPTION, rights_of
+from gangyard_admission.core.watchdog import Watchdog
+
+_CACHED_DEMANDS = 1024
+
+
+class Registry:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.now = 0
+        self.entries: dict[str, Entry] = {}
+        self.changes: dict[str, Workload] = {}
+        self.directory = Directory()
+        self.routes: dict[LocalKey, Queue | Blocked] = {}
+        self.usage = UsageLedger(settings.usage_decay, self.directory)
+        self.agenda = Agenda(self.usage)
+        self.parking = Parking(settings, self.agenda)
+        self.watchdog = Watchdog(settings.watchdog_ms, self.agenda, self.parking)
+        self.alarms = Alarms(self.entries, settings.readiness)
+        self.outbox = Outbox()
+        # Of the workloads that have not finished.
+        self.by_local_queue: dict[LocalKey, dict[Entry, None]] = {}
+        self.waiting: Counter[LocalKey] = Counter()
+        self.holders: dict[Entry, None] = {}
+        self.claims: dict[Entry, None] = {}
+        self.leaving: dict[Entry, None] = {}
+        self.unready: dict[Entry, None] = {}
+        self.claims_affected = False
+        self.leases_run = False
+        self.changed_queues: set[str] = set()
+        self.changed_local_queues: set[LocalKey] = set()
+
+    @property
+    def blocked_by_pods(self) -> bool:
+        policy = self.settings.readiness
+        return bool(self.unready and policy and policy.block_admission)
+
+    def add(self, record: Workload) -> Entry:
+        entry = self.entries[record.uid] = Entry(record)
+        self.renew_lease(entry)
+        self._file(entry)
+        if entry.line:
+            self.parking.arrived(entry.line.queue)
+        return entry
+
+    def remove(self, entry: Entry) -> None:
+        queue, tenure = entry.queue, entry.tenure
+        self._unfile(entry)
+        del self.entries[entry.record.uid]
+        self.changes.pop(entry.record.uid, None)
+        if queue:
+            self.outbox.releases.append(entry.reservation)
+            self._freed(queue, tenure)
+
+    def set_status(self, entry: Entry, **fields: Any) -> None:
+        self.put(entry, replace(entry.record, status=replace(entry.record.status, **fields)))
+
+    def put(self, entry: Entry, record: Workload) -> None:
+        """Changes a record, which must then be made durable."""
+        self.refile(entry, record)
+        self.changes[record.uid] = record
+
+    def refile(self, entry: Entry, record: Workload | None = None) -> None:
+        queue, usage, tenure, reservation = (
+            entry.queue,
+            entry.usage,
+            entry.tenure,
+            entry.reservation,
+        )
+        self._unfile(entry)
+        if record:
+            entry.record, entry.order = record, order_of(record)
+        self._file(entry)
+        if queue is None:
+            return
+        if entry.queue is None:
+            self.outbox.releases.append(reservation)
+            self._freed(queue, tenure)
+        elif entry.usage != usage:
+            self._freed(queue, tenure)
+        if entry.tenure is Tenure.LEAVES and tenure is not Tenure.LEAVES:
+            self.parking.stir(queue, self.now)
+
+    def renew_lease(self, entry: Entry) -> None:
+        seconds = entry.record.spec.lease_seconds
+        entry.lease_ends = self.now + 1000 * seconds if seconds and self.leases_run else None
+
+    def start_leases(self) -> None:
+        """Until the service is ready nobody can renew a lease, so none runs."""
+        self.leases_run = True
+        for entry in self.holders:
+            self.renew_lease(entry)
+            self.alarms.set(entry, self.now)
+
+    def route(self, key: LocalKey) -> Queue | Blocked:
+        if key not in self.routes:
+            self.routes[key] = self.directory.route(key)
+        return self.routes[key]
+
+    def demand_of(self, line: Line) -> Demand:
+        demands = line.queue.demands
+        if line.shape not in demands:
+            if len(demands) >= _CACHED_DEMANDS:
+                demands.clear()
+            pod_sets = remaining_pod_sets(line.head.record)
+            demand = build_demand(pod_sets, line.queue.spec, self.directory, self.settings)
+            demands[line.shape] = demand
+        return demands[line.shape]
+
+    def take_changed_queues(self) -> tuple[set[str], set[LocalKey]]:
+        queues, local_queues = self.changed_queues, self.changed_local_queues
+        queues.update(filter(None, map(self.directory.target_of, local_queues)))
+        for name in self.parking.changed:
+            queues.add(name)
+            local_queues.update(self.directory.local_queues_of(name))
+        self.changed_queues, self.changed_local_queues, self.parking.changed = set(), set(), set()
+        return queues, local_queues
+
+    def _freed(self, queue: Queue, tenure: Tenure | None) -> None:
+        self.parking.freed(queue, self.now, by_eviction=tenure is not Tenure.HOLDS)
+        self.watchdog.disturbed()
+        self.claims_affected = True
+        self._touch(queue)
+
+    def _touch(self, queue: Queue) -> None:
+        queue.family.progress += 1
+        self.agenda.activate(queue)
+
+    def _file(self, entry: Entry) -> None:
+        record, key = entry.record, entry.local_key
+        state, grant = record.status.state, record.status.grant
+        self.changed_local_queues.add(key)
+        self.alarms.set(entry, self.now)
+        if state is not State.FINISHED:
+            self.by_local_queue.setdefault(key, {})[entry] = None
+        if _counts_as_waiting(record):
+            self.waiting[key] += 1
+        if state is State.WAITING:
+            self._file_waiting(entry)
+        elif grant and (state is not State.FINISHED or entry.lingers):
+            self.holders[entry] = None
+            entry.reserved_at = grant.reserved_at
+            self.charge(entry, self.directory.queue(grant.cluster_queue))
+            self.changed_queues.add(grant.cluster_queue)
+        if entry.queue is None:
+            entry.doomed_by = None
+
+    def charge(self, entry: Entry, queue: Queue) -> None:
+        """Enters a holder in the books, as its record says."""
+        record, status = entry.record, entry.record.status
+        assert status.grant
+        if status.state is State.PREEMPTING:
+            tenure = Tenure.CLAIMS
+            self.claims[entry] = None
+        elif entry.doomed_by or status.state in (State.EVICTING, State.FINISHED):
+            tenure = Tenure.LEAVES
+            self.leaving[entry] = None
+        else:
+            tenure = Tenure.HOLDS
+        books.enter(entry, queue, grants.usage_of(record, status.grant), tenure)
+        eviction = status.eviction if status.state is State.EVICTING else None
+        if eviction and eviction.deadline <= self.now and not ends_at_deadline(record):
+            queue.family.stuck[entry] = None
+            self.claims_affected = True
+        if awaits_pods(record):
+            self.unready[entry] = None
+
+    def _file_waiting(self, entry: Entry) -> None:
+        route = _own_obstacle(entry.record, self.now) or self.route(entry.local_key)
+        if isinstance(route, Blocked):
+            entry.blocked = route
+            return
+        shape, rights = shape_of(entry.record), rights_of(entry.record, route)
+        key = (
+            shape,
+            entry.priority if rights != NO_PREEMPTION else None,
+            entry.local_key if self.usage.orders(route) else None,
+        )
+        line = route.lines.get(key) or Line(route, key, shape)
+        route.join(entry, line)
+        if line.head is entry:
+            self._touch(route)
+            if line.reasons and _age_gives_rights(rights):
+                self.parking.wake([line])
+
+    def _unfile(self, entry: Entry) -> None:
+        key = entry.local_key
+        self.changed_local_queues.add(key)
+        if (members := self.by_local_queue.get(key)) is not None:
+            members.pop(entry, None)
+            if not members:
+                del self.by_local_queue[key]
+                self.routes.pop(key, None)
+        if _counts_as_waiting(entry.record):
+            self.waiting[key] -= 1
+            if not self.waiting[key]:
+                del self.waiting[key]
+        entry.blocked = None
+        if line := entry.line:
+            if line.head is entry:
+                self._touch(line.queue)
+            line.queue.leave(entry, line)
+            if not line.members:
+                self.parking.forget(line)
+        if entry.queue:
+            self.changed_queues.add(entry.queue.name)
+            books.strike(entry)
+            # A claim may have been waiting for these pods to be ready.
+            self.claims_affected |= bool(self.claims) and entry in self.unready
+            for table in (self.holders, self.claims, self.leaving, self.unready):
+                table.pop(entry, None)
+
+
+def _age_gives_rights(rights: PreemptionPolicy) -> bool:
+    return rights.within_queue is VictimRule.LOWER_OR_NEWER
+
+
+def _counts_as_waiting(record: Workload) -> bool:
+    return record.spec.active and record.status.state in (State.WAITING, State.PREEMPTING)
+
+
+def _own_obstacle(record: Workload, now: int) -> Blocked | None:
+    status = record.status
+    if not record.spec.active:
+        cause = status.eviction.message if status.eviction and status.eviction.deactivation else ""
+        remedy = "It is not active; setting spec.active to true queues it again."
+        return Blocked(Obstacle.DEACTIVATED, f"{cause} {remedy}".strip())
+    if record.spec.unsupported:
+        names = "; ".join(record.spec.unsupported)
+        return Blocked(Obstacle.UNSUPPORTED, f"It can't start with what is not supported: {names}.")
+    if status.requeue_at and status.requeue_at > now:
+        evicted_at = status.eviction.at if status.eviction else now
+        seconds = round((status.requeue_at - evicted_at) / 1000)
+        cause = status.eviction.message if status.eviction else ""
+        message = f"{cause} It returns to its queue {seconds} s after that eviction."
+        return Blocked(Obstacle.BACKOFF, message.strip())
+    return None

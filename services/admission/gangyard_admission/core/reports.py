@@ -1,0 +1,90 @@
+"""The status of queues, as Kueue counts it: a preemptor still waits, and a victim still holds."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from gangyard.model.queues import ClusterQueue, StopPolicy
+from gangyard.model.reports import (
+    Activity,
+    ClusterQueueReport,
+    Counts,
+    LocalQueueReport,
+    QuotaUse,
+)
+from gangyard_admission.core.entry import Entry, LocalKey, Tenure
+from gangyard_admission.core.queues import Queue
+from gangyard_admission.core.quota_tree import Pool
+from gangyard_admission.core.registry import Registry
+from gangyard_admission.core.shares import reported_share
+
+
+def cluster_queue_report(registry: Registry, name: str) -> ClusterQueueReport | None:
+    directory = registry.directory
+    if name not in directory.cluster_queues:
+        return None
+    queue = directory.queues[name]
+    waiting = sum(
+        registry.waiting[key]
+        for key in directory.local_queues_of(name)
+        if directory.local_queues[key].stop is StopPolicy.NONE
+    )
+    counts, quotas = _tally(queue.spec, waiting, _holders(queue))
+    share = reported_share(queue) if registry.settings.share_rules else None
+    return ClusterQueueReport(queue.spec, queue.activity, counts, quotas, share)
+
+
+def local_queue_report(registry: Registry, key: LocalKey) -> LocalQueueReport | None:
+    directory = registry.directory
+    local = directory.local_queues.get(key)
+    if local is None:
+        return None
+    spec = directory.cluster_queues.get(local.cluster_queue)
+    queue = directory.queues.get(local.cluster_queue)
+    if local.stop is not StopPolicy.NONE:
+        activity = Activity(
+            False, "Stopped", f"Admits nothing while its stopPolicy is {local.stop}."
+        )
+    elif spec is None or queue is None:
+        message = f"ClusterQueue {local.cluster_queue} does not exist."
+        activity = Activity(False, "ClusterQueueDoesNotExist", message)
+    elif not queue.activity.active:
+        activity = Activity(False, "ClusterQueueIsInactive", queue.activity.message)
+    else:
+        activity = Activity()
+    holders = [entry for entry in _holders(queue) if entry.local_key == key] if queue else []
+    counts, quotas = _tally(spec, registry.waiting[key], holders)
+    return LocalQueueReport(local, activity, counts, quotas, registry.usage.histories.get(key))
+
+
+def cohort_shares(registry: Registry) -> dict[str, int]:
+    if not registry.settings.share_rules:
+        return {}
+    nodes = registry.directory.cohort_nodes
+    return {name: reported_share(nodes[name]) for name in sorted(registry.directory.cohorts)}
+
+
+def _holders(queue: Queue) -> list[Entry]:
+    staying = (entry for entry in queue.holders if entry.tenure is Tenure.HOLDS)
+    return [*staying, *(entry for entry in queue.family.leaving if entry.queue is queue)]
+
+
+def _tally(
+    spec: ClusterQueue | None, waiting: int, holders: Iterable[Entry]
+) -> tuple[Counts, tuple[QuotaUse, ...]]:
+    reserved: Counter[Pool] = Counter()
+    admitted: Counter[Pool] = Counter()
+    reserving = running = 0
+    for entry in holders:
+        reserving += 1
+        reserved.update(entry.usage)
+        if (grant := entry.record.status.grant) and grant.admitted_at is not None:
+            running += 1
+            admitted.update(entry.usage)
+    quotas = tuple(
+        QuotaUse(*pool, quota, reserved[pool], admitted[pool])
+        for group in (spec.groups if spec else ())
+        for flavor in group.flavors
+        for resource, quota in flavor.quotas.items()
+        for pool in [(flavor.flavor, resource)]
+    )
+    return Counts(waiting, reserving, running), quotas

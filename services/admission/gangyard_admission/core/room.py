@@ -1,0 +1,196 @@
+"""Finds room for a gang that quota alone can't settle: on other flavors, by evicting, or smaller.
+
+It only asks placement what-if questions, so `explain` runs the same search as the scheduler.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from gangyard.model.placement import Fits, Gang, ReservationId, WhatIf
+from gangyard.model.reasons import NoRoom, Reason
+from gangyard_admission.core import books, grants
+from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.entry import Entry
+from gangyard_admission.core.nomination import Choice, Contender
+from gangyard_admission.core.registry import Registry
+from gangyard_admission.core.victims import Need, Sweep, Victims, free_quota, spare
+
+MAX_COMBINATIONS = 128
+
+
+@dataclass(slots=True)
+class Plan:
+    """`awaited` are on their way out already; it needs their room."""
+
+    choice: Choice
+    gang: Gang
+    victims: Victims = field(default_factory=dict)
+    awaited: list[Entry] = field(default_factory=list)
+
+    @property
+    def replacing(self) -> tuple[ReservationId, ...]:
+        return _ids((*self.victims, *self.awaited))
+
+
+def gang_for(registry: Registry, contender: Contender, choice: Choice) -> Gang:
+    entry = contender.entry
+    grant = contender.grant(choice)
+    return grants.gang_to_place(
+        entry.record, entry.next_reservation, grant, contender.queue, registry.directory
+    )
+
+
+class RoomSearch:
+    """If it finds no plan, `reasons` says why not, for the smallest size."""
+
+    def __init__(self, registry: Registry, contender: Contender) -> None:
+        self.reasons: list[Reason] = []
+        self._registry = registry
+        self._contender = contender
+        self._leaving = sorted(
+            (e for e in registry.leaving if e not in books.queue_of(e).family.stuck),
+            key=lambda entry: entry.order,
+        )
+
+    def run(self, choice: Choice, miss: NoRoom | None = None) -> Dialogue[Plan | None]:
+        """`choice` has its quota. `miss` is placement's answer to it, if that is known."""
+        if plan := (yield from self._at_size(choice, miss)):
+            return plan
+        demand = self._contender.demand
+        sizes = demand.smaller_counts
+        if not sizes:
+            return None
+        low, high = sizes[0], demand.elastic_count(choice.counts) - 1
+        # The smallest size goes first: if that fails, one search has settled it.
+        size = low
+        while low <= high:
+            smaller = self._contender.choose_at(demand.resized(size))
+            if found := (yield from self._at_size(smaller, None)):
+                plan, low = found, size + 1
+            else:
+                high = size - 1
+            size = (low + high + 1) // 2
+        return plan
+
+    def _at_size(self, first: Choice, miss: NoRoom | None) -> Dialogue[Plan | None]:
+        """Goes through the flavors, ruling out one for a pod set each time that it has no room."""
+        contender = self._contender
+        self.reasons = []
+        postponed: list[Plan] = []
+        misses: dict[tuple[str, ...], NoRoom] = {}
+        pending: list[frozenset[tuple[int, str]]] = [frozenset()]
+        seen = set(pending)
+        while pending and len(seen) <= MAX_COMBINATIONS:
+            bans = pending.pop()
+            choice = first if not misses else contender.choose_at(first.counts, (), bans)
+            self.reasons += (reason for reason in choice.reasons if reason not in self.reasons)
+            if choice.victims is None:
+                continue
+            names = tuple(flavor.name for flavor in choice.flavors)
+            if names not in misses:
+                plan = Plan(choice, gang_for(self._registry, contender, choice), choice.victims)
+                known = miss if choice is first else None
+                answer = known or (yield WhatIf(plan.gang, _ids(plan.victims)))
+                if isinstance(answer, Fits):
+                    return plan
+                misses[names] = answer
+                self.reasons.append(replace(answer, flavors=self._flavors_of(answer, choice)))
+                if answer.needed > answer.fitting_if_idle:
+                    pass
+                elif contender.queue.spec.fungibility.next_before_preempting:
+                    postponed.append(plan)
+                elif found := (yield from self._make_room(plan)):
+                    return found
+            for index in reversed(self._slots_to_vary(misses[names])):
+                if (more := bans | {(index, names[index])}) not in seen:
+                    seen.add(more)
+                    pending.append(more)
+        for plan in postponed:
+            if found := (yield from self._make_room(plan)):
+                return found
+        return None
+
+    def _flavors_of(self, miss: NoRoom, choice: Choice) -> tuple[str, ...]:
+        demand = self._contender.demand
+        return tuple(
+            flavor.name
+            for slot, flavor in zip(demand.slots, choice.flavors, strict=True)
+            if demand.pod_sets[slot.pod_set].name == miss.pod_set
+        )
+
+    def _slots_to_vary(self, miss: NoRoom) -> list[int]:
+        demand = self._contender.demand
+        return [
+            index
+            for index, slot in enumerate(demand.slots)
+            if len(slot.options) > 1
+            and (miss.crowded or demand.pod_sets[slot.pod_set].name == miss.pod_set)
+        ]
+
+    def _make_room(self, plan: Plan) -> Dialogue[Plan | None]:
+        """The victims that quota needs, if any, don't leave room enough."""
+        if self._leaving and (needed := (yield from self._ask(plan.gang, plan.victims, ()))):
+            return Plan(plan.choice, plan.gang, plan.victims, needed.awaited)
+        usage = plan.choice.usage
+        need = self._contender.need(usage, tuple(usage), for_room=True)
+        for sweep in self._contender.sweeps(need):
+            if found := (yield from self._evict_along(plan, need, sweep)):
+                return found
+        return None
+
+    def _evict_along(self, plan: Plan, need: Need, sweep: Sweep) -> Dialogue[Plan | None]:
+        with books.Trial() as trial:
+            for_quota = free_quota(need, sweep, trial)
+            if for_quota is None:
+                return None
+            eligible = sweep.eligible(trial)
+        # Placement picks from all who could each go. Together, its pick may take more from a queue
+        # than that borrows; it then picks again, from a series of which all can go.
+        needed = yield from self._ask(plan.gang, for_quota, eligible)
+        if needed is None:
+            return None
+        with books.Trial(for_quota) as trial:
+            for_room = dict(sweep.run(trial, set(needed.victims)))
+        if len(for_room) < len(needed.victims):
+            with books.Trial(for_quota) as trial:
+                series = dict(sweep.run(trial))
+            needed = yield from self._ask(plan.gang, for_quota, series)
+            if needed is None:
+                return None
+            for_room = {victim: series[victim] for victim in needed.victims}
+        # Those evicted for room free quota too, so some of the first lot may stay after all.
+        victims, doubtful = for_quota | for_room, list(for_quota)
+        while doubtful:
+            with books.Trial(victims) as trial:
+                spared = spare(need, sweep, trial, doubtful)
+            if not spared:
+                break
+            rest = {victim: victims[victim] for victim in victims if victim not in spared}
+            if again := (yield from self._ask(plan.gang, rest, spared)):
+                needed = again
+                victims = rest | {victim: victims[victim] for victim in again.victims}
+            doubtful = [victim for victim in doubtful if victim not in spared]
+        return Plan(plan.choice, plan.gang, victims, needed.awaited)
+
+    def _ask(
+        self, gang: Gang, gone: Iterable[Entry], candidates: Iterable[Entry]
+    ) -> "Dialogue[_Needed | None]":
+        offered = {entry.reservation: entry for entry in (*self._leaving, *candidates)}
+        answer = yield WhatIf(gang, _ids(gone), tuple(offered))
+        if not isinstance(answer, Fits):
+            return None
+        picked = [offered[reservation] for reservation in answer.victims]
+        leaving = self._registry.leaving
+        return _Needed([e for e in picked if e not in leaving], [e for e in picked if e in leaving])
+
+
+@dataclass(slots=True)
+class _Needed:
+    victims: list[Entry]
+    awaited: list[Entry]
+
+
+def _ids(entries: Iterable[Entry]) -> tuple[ReservationId, ...]:
+    return tuple(entry.reservation for entry in entries)

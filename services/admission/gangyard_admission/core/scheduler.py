@@ -1,0 +1,136 @@
+"""Runs cycles, and has placement confirm their grants in batches.
+
+Only plain grants are assumed. Every other step first waits for the answers, and a miss rewinds
+to the turn that caused it. So the size of a batch never changes a decision.
+"""
+
+from gangyard.model.placement import Reserve
+from gangyard.model.reasons import NoRoom
+from gangyard_admission.core import books, grants
+from gangyard_admission.core.batch import Batch
+from gangyard_admission.core.claims import Claims
+from gangyard_admission.core.cycle import Cycle, Turn
+from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.lifecycle import Lifecycle
+from gangyard_admission.core.link import Link
+from gangyard_admission.core.nomination import Contender
+from gangyard_admission.core.queues import Line
+from gangyard_admission.core.registry import Registry
+from gangyard_admission.core.turns import Turns
+
+MAX_BATCH = 256
+# A pass ends with the cycle in which it has judged this many heads, so that events get through.
+_HEADS_PER_PASS = 1000
+
+
+class Scheduler:
+    def __init__(self, registry: Registry, life: Lifecycle, link: Link, max_batch: int) -> None:
+        self._registry = registry
+        self._life = life
+        self._link = link
+        self._claims = Claims(registry, life)
+        self._turns = Turns(registry, life, self._claims)
+        self._batch = Batch(registry, max_batch)
+        self._fair = bool(registry.settings.share_rules)
+        self._cycle = Cycle([], self._fair)
+        readiness = registry.settings.readiness
+        # Under these settings a grant has effects that can't be taken back.
+        self._one_by_one = bool(
+            registry.settings.usage_decay or (readiness and readiness.block_admission)
+        )
+
+    @property
+    def has_work(self) -> bool:
+        registry = self._registry
+        if self._link.has_work or registry.claims_affected:
+            return True
+        return not registry.blocked_by_pods and (
+            bool(registry.agenda.active) or registry.parking.has_due(())
+        )
+
+    def run(self) -> Dialogue[None]:
+        try:
+            budget = _HEADS_PER_PASS
+            while True:
+                yield from self._finish_cycle()
+                judged = self._open_cycle() if budget > 0 else None
+                if judged is not None:
+                    budget -= judged
+                elif self._batch:
+                    yield from self._confirm()
+                elif self._link.has_work:
+                    yield from self._link.catch_up()
+                elif self._registry.claims_affected:
+                    self._claims.advance()
+                else:
+                    return
+        finally:
+            self._batch.close(0)
+            self._cycle.end_bookings()
+            self._cycle = Cycle([], self._fair)
+
+    def _open_cycle(self) -> int | None:
+        """The number of heads judged; None if there are none, or something else must come first."""
+        registry = self._registry
+        parking = registry.parking
+        if self._link.has_work or registry.claims_affected or registry.blocked_by_pods:
+            return None
+        lines, idle = registry.agenda.heads()
+        while parking.has_due(busy := {line.queue.family for line in lines}):
+            if self._batch:
+                return None
+            parking.wake_due(busy)
+            lines, idle = registry.agenda.heads()
+        parking.cycle_opened()
+        self._batch.retire(idle)
+        if not lines:
+            return None
+        self._cycle = Cycle([self._nominate(line) for line in lines], self._fair)
+        return len(lines)
+
+    def _nominate(self, line: Line) -> Turn:
+        contender = Contender(self._registry, line, line.head)
+        cursor = line.scan.cursor if line.scan and line.scan.entry is line.head else ()
+        return Turn(contender, cursor, contender.choose(cursor))
+
+    def _finish_cycle(self) -> Dialogue[None]:
+        while not self._registry.blocked_by_pods:
+            turn = self._cycle.next_turn()
+            if turn is None:
+                if not (self._batch and self._cycle.has_bookings):
+                    break
+                yield from self._confirm()
+            elif _is_plain_grant(turn):
+                resting = turn.contender.queue in self._registry.agenda.rests
+                self._batch.assume(self._cycle, turn)
+                if self._batch.full or self._one_by_one or resting:
+                    yield from self._confirm()
+            elif self._batch:
+                self._cycle.put_back(turn)
+                yield from self._confirm()
+            else:
+                yield from self._turns.take(self._cycle, turn)
+        self._cycle.end_bookings()
+
+    def _confirm(self) -> Dialogue[None]:
+        registry, assumptions = self._registry, self._batch.assumptions
+        answers = yield Reserve(tuple(assumption.gang for assumption in assumptions))
+        miss = answers.pop() if isinstance(answers[-1], NoRoom) else None
+        for assumption, assignment in zip(self._batch.close(len(answers)), answers, strict=True):
+            contender = assumption.turn.contender
+            registry.watchdog.started(contender.line)
+            books.strike(contender.entry)
+            grant = grants.placed(assumption.grant, assignment)
+            self._life.reserve(contender.entry, grant, assumption.gang.id.attempt)
+            if contender.queue in registry.agenda.rests:
+                registry.agenda.activate(contender.queue)
+        if miss:
+            self._cycle = assumptions[len(answers)].cycle
+            turn = self._cycle.next_turn()
+            assert turn is assumptions[len(answers)].turn
+            yield from self._turns.take(self._cycle, turn, miss)
+
+
+def _is_plain_grant(turn: Turn) -> bool:
+    choice = turn.choice
+    return choice.victims == {} and books.can_start(turn.contender.queue, choice.usage)

@@ -1,0 +1,146 @@
+"""What becomes of a head that can't simply start: it preempts, tries again, rests or is parked."""
+
+from gangyard.model.placement import Reserve
+from gangyard.model.reasons import Blocked, NoRoom, Obstacle, Reason
+from gangyard_admission.core import books, grants
+from gangyard_admission.core.claims import Claims
+from gangyard_admission.core.cycle import Cycle, Turn, may_book
+from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.lifecycle import Lifecycle
+from gangyard_admission.core.nomination import Choice, Contender
+from gangyard_admission.core.parking import could_pass
+from gangyard_admission.core.queues import Scan
+from gangyard_admission.core.registry import Registry
+from gangyard_admission.core.room import Plan, RoomSearch
+
+_MAX_SCANS = 64
+
+
+class Turns:
+    def __init__(self, registry: Registry, life: Lifecycle, claims: Claims) -> None:
+        self._registry = registry
+        self._life = life
+        self._claims = claims
+
+    def take(self, cycle: Cycle, turn: Turn, miss: NoRoom | None = None) -> Dialogue[None]:
+        """`miss` is placement's answer, if the head's quota was there and its room was not."""
+        contender, choice = turn.contender, turn.choice
+        if choice.victims is None:
+            cycle.book(turn)
+            self._lacks_quota(cycle, turn)
+            return
+        if not miss and not (choice := self._revalidated(cycle, turn)).complete:
+            self._pass_over(turn)
+            return
+        with cycle.without_bookings():
+            search = RoomSearch(self._registry, contender)
+            if plan := (yield from search.run(choice, miss)):
+                yield from self._carry_out(cycle, contender, plan)
+            else:
+                self._park(contender, search.reasons)
+
+    def _revalidated(self, cycle: Cycle, turn: Turn) -> Choice:
+        """The choice as it stands after the earlier turns; incomplete if it has fallen."""
+        contender, choice = turn.contender, turn.choice
+        victims = choice.victims or {}
+        overlap = any(v.queue is None or v not in v.queue.holders for v in victims)
+        if not (overlap or _fits_without_victims(contender, choice)):
+            return Choice(choice.counts)
+        if victims and contender.queue.family in cycle.preempted:
+            # Others' victims may have freed more than they needed, or have been its own too.
+            bans = {
+                (index, flavor.name)
+                for index, slot in enumerate(contender.demand.slots)
+                for flavor, _ in slot.options
+                if flavor is not choice.flavors[index]
+            }
+            with cycle.without_bookings():
+                choice = contender.choose_at(choice.counts, (), bans)
+            if choice.victims is None or not _fits_without_victims(contender, choice):
+                return Choice(choice.counts)
+        return choice
+
+    def _carry_out(self, cycle: Cycle, contender: Contender, plan: Plan) -> Dialogue[None]:
+        registry, entry, queue = self._registry, contender.entry, contender.queue
+        [answer] = yield Reserve((plan.gang,), plan.replacing)
+        if isinstance(answer, NoRoom):
+            # The room went between the question and the call; another plan may still work.
+            self._park(contender, [answer])
+            registry.parking.room_promised(registry.now)
+            return
+        grant = grants.placed(contender.grant(plan.choice), answer)
+        registry.watchdog.started(contender.line)
+        if not plan.replacing and books.can_start(queue, plan.choice.usage):
+            self._life.reserve(entry, grant, plan.gang.id.attempt)
+        else:
+            self._claims.file(entry, plan, grant)
+            cycle.preempted.add(queue.family)
+
+    def _lacks_quota(self, cycle: Cycle, turn: Turn) -> None:
+        agenda, contender, choice = self._registry.agenda, turn.contender, turn.choice
+        queue, scan = contender.queue, _scan_of(contender)
+        if agenda.rests_undisturbed(queue):
+            return
+        scan.failed.add(turn.cursor)
+        if choice.cursor and choice.cursor not in scan.failed and len(scan.failed) < _MAX_SCANS:
+            scan.cursor = choice.cursor
+            agenda.activate(queue)
+            return
+        scan.cursor, scan.failed = (), set()
+        if turn.cursor:
+            # A scan that began part of the way through has not seen the first flavors.
+            with cycle.without_bookings():
+                choice = contender.choose()
+            if choice.victims is not None:
+                agenda.activate(queue)
+                return
+        if queue.strict and may_book(queue) and any(map(could_pass, choice.reasons)):
+            self._rest(contender, tuple(choice.reasons))
+        else:
+            self._park(contender, choice.reasons)
+
+    def _pass_over(self, turn: Turn) -> None:
+        """An earlier turn took or booked its quota. It stays first, and tries the next flavor."""
+        agenda, contender = self._registry.agenda, turn.contender
+        queue, scan = contender.queue, _scan_of(contender)
+        if agenda.rests_undisturbed(queue):
+            return
+        if scan.passed_over_at != queue.family.progress:
+            scan.passed_over, scan.passed_over_at = set(), queue.family.progress
+        if turn.cursor in scan.passed_over:
+            scan.cursor = ()
+            names = ", ".join(
+                sorted(
+                    other.name
+                    for other in queue.family.resting
+                    if other.strict and other is not queue
+                )
+            )
+            message = (
+                f"The quota that it would borrow is kept for the first workload of StrictFIFO "
+                f"ClusterQueue {names}, which must start or leave first."
+            )
+            self._rest(contender, (Blocked(Obstacle.BEHIND, message),))
+        else:
+            scan.passed_over.add(turn.cursor)
+            scan.cursor = turn.choice.cursor
+            agenda.activate(queue)
+
+    def _rest(self, contender: Contender, reasons: tuple[Reason, ...]) -> None:
+        self._registry.agenda.rest(contender.queue, reasons)
+        self._registry.parking.changed.add(contender.queue.name)
+
+    def _park(self, contender: Contender, reasons: list[Reason]) -> None:
+        self._registry.parking.park(contender.line, tuple(reasons), contender.demand)
+
+
+def _fits_without_victims(contender: Contender, choice: Choice) -> bool:
+    with books.Trial(choice.victims or ()):
+        return books.fits(contender.queue, choice.usage)
+
+
+def _scan_of(contender: Contender) -> Scan:
+    line = contender.line
+    if line.scan is None or line.scan.entry is not contender.entry:
+        line.scan = Scan(contender.entry)
+    return line.scan

@@ -1,0 +1,129 @@
+"""Whom a workload may evict, and the fewest of them that free its quota.
+
+The rules of an order of eviction are in reclaim.py, and for fair sharing in fair_victims.py.
+"""
+
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from gangyard.model.queues import PreemptionPolicy, VictimRule
+from gangyard.model.workloads import PreemptionGround, Workload
+from gangyard_admission.core import books
+from gangyard_admission.core.entry import Entry, Tenure
+from gangyard_admission.core.queues import Queue
+from gangyard_admission.core.quota_tree import Pool, Usage
+
+NO_PREEMPTION = PreemptionPolicy()
+MAX_FUTILE_PREEMPTIONS = 3
+
+Victims = dict[Entry, PreemptionGround]
+
+
+def rights_of(record: Workload, queue: Queue) -> PreemptionPolicy:
+    """The limit is what makes evictions stop, whatever loop the policies allow."""
+    if record.status.futile_preemptions >= MAX_FUTILE_PREEMPTIONS:
+        return NO_PREEMPTION
+    return queue.spec.preemption
+
+
+@dataclass(slots=True)
+class Need:
+    """`contested` are the pools to make space in. `score` is admission fair sharing's."""
+
+    entry: Entry
+    queue: Queue
+    rights: PreemptionPolicy
+    usage: Usage
+    contested: tuple[Pool, ...]
+    score: Callable[[Entry], float]
+    for_room: bool = False
+
+    def candidates_in(self, queue: Queue) -> list[Entry]:
+        """The holders that the policy allows it to evict, in no particular order."""
+        own = queue is self.queue
+        rule = self.rights.within_queue if own else self.rights.reclaim
+        priority, queued = self.entry.priority, self.entry.order[1:]
+        lowest = min(queue.priorities, default=priority + 1)
+        if rule is VictimRule.NEVER or (rule is not VictimRule.ANY and lowest > priority):
+            return []
+        if rule is VictimRule.LOWER_PRIORITY and lowest == priority:
+            return []
+        return [
+            holder
+            for holder in queue.holders
+            if (
+                rule is VictimRule.ANY
+                or holder.priority < priority
+                or (
+                    rule is VictimRule.LOWER_OR_NEWER
+                    and holder.priority == priority
+                    and holder.order[1:] > queued
+                )
+            )
+            # Flavors may share nodes, so its own queue's holders can be in the way on any.
+            and ((own and self.for_room) or any(pool in holder.usage for pool in self.contested))
+            # Dropping a plan that is not yet durable would bring its victims back.
+            and (holder.tenure is Tenure.HOLDS or holder.state_is_durable)
+        ]
+
+    def preference(self, holder: Entry) -> tuple[object, ...]:
+        """Claims first, as they have no work to lose. Then Kueue's order."""
+        own = holder.queue is self.queue
+        return (
+            holder.tenure is not Tenure.CLAIMS,
+            own,
+            -self.score(holder) if own else 0.0,
+            holder.priority,
+            -holder.reserved_at,
+            -holder.record.sequence,
+            holder.record.uid,
+        )
+
+    def is_met(self, may_borrow: bool) -> bool:
+        queue = self.queue
+        if not may_borrow and any(
+            queue.used[pool] + amount > queue.total[pool] for pool, amount in self.usage.items()
+        ):
+            return False
+        return books.fits(queue, self.usage)
+
+
+class Sweep(Protocol):
+    """One order in which to evict. Whether a holder may go can depend on who went before it."""
+
+    may_borrow: bool
+
+    def run(
+        self, trial: books.Trial, among: Container[Entry] | None = None
+    ) -> Iterator[tuple[Entry, PreemptionGround]]:
+        """Lifts each further victim, and yields it."""
+
+    def eligible(self, trial: books.Trial) -> list[Entry]:
+        """Those that could each be the next victim, in order."""
+
+
+def free_quota(need: Need, sweep: Sweep, trial: books.Trial) -> Victims | None:
+    """Leaves the victims lifted."""
+    victims: Victims = {}
+    steps = sweep.run(trial)
+    while not need.is_met(sweep.may_borrow):
+        step = next(steps, None)
+        if step is None:
+            return None
+        victims[step[0]] = step[1]
+    for spared in spare(need, sweep, trial, list(victims)[:-1]):
+        del victims[spared]
+    return victims
+
+
+def spare(need: Need, sweep: Sweep, trial: books.Trial, victims: list[Entry]) -> list[Entry]:
+    """Puts back, from the last, each victim that the quota does not need; returns those."""
+    spared = []
+    for victim in reversed(victims):
+        trial.put_back(victim)
+        if need.is_met(sweep.may_borrow):
+            spared.append(victim)
+        else:
+            trial.lift(victim)
+    return spared[::-1]

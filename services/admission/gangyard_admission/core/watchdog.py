@@ -1,0 +1,37 @@
+"""Retries every parked line now and then, and counts the starts that no event had led to."""
+
+from gangyard_admission.core.agenda import Agenda
+from gangyard_admission.core.parking import Parking
+from gangyard_admission.core.queues import Line
+
+
+class Watchdog:
+    def __init__(self, period_ms: int, agenda: Agenda, parking: Parking) -> None:
+        self.rescues = 0
+        self.next_round: int | None = None
+        self._period_ms = period_ms
+        self._agenda = agenda
+        self._parking = parking
+        self._retried: set[Line] = set()
+
+    def advance(self, now: int) -> None:
+        if self.next_round is None:
+            self.next_round = now + self._period_ms
+        if now < self.next_round:
+            return
+        self.next_round = now + self._period_ms
+        lines = self._parking.lines
+        # With events still to be acted on, a start would prove nothing.
+        undisturbed = self._parking.expects_nothing and not self._agenda.active
+        self._retried = set(lines) if undisturbed else set()
+        self._parking.wake(lines)
+        self._agenda.end_rests()
+
+    def disturbed(self) -> None:
+        """An event that may help the retried lines has overtaken the round."""
+        self._retried.clear()
+
+    def started(self, line: Line | None) -> None:
+        if line in self._retried:
+            self.rescues += 1
+            self._retried.clear()

@@ -58,7 +58,8 @@ class Informer(Generic[Object]):
 
     `on_change(old, new)` has None for an object that did not or does not exist. One that was
     recreated under its name is a deletion and then a creation. Versions never go backwards.
-    With `optional`, a collection whose CRD is not installed counts as empty until it is.
+    With `optional`, a collection whose CRD is not installed counts as empty until it is;
+    `on_served` is called whenever `served` changes.
     """
 
     def __init__(
@@ -70,7 +71,9 @@ class Informer(Generic[Object]):
         *,
         params: Mapping[str, str] | None = None,
         optional: bool = False,
+        on_served: Callable[[], None] = lambda: None,
     ) -> None:
+        self.served: bool | None = None
         self.synced = asyncio.Event()
         self._kube = kube
         self._path = path
@@ -78,6 +81,7 @@ class Informer(Generic[Object]):
         self._on_change = on_change
         self._params = dict(params or {})
         self._optional = optional
+        self._on_served = on_served
         self._cache: dict[tuple[str, str], _Cached[Object]] = {}
         self._version = 0
 
@@ -102,19 +106,25 @@ class Informer(Generic[Object]):
                 if not listed:
                     await self._list()
                     listed = True
-                    self.synced.set()
+                    self._set_synced(served=True)
                 await self._watch()
                 continue
             except ApiError as error:
                 listed = False
                 if error.status == 404 and self._optional:
                     self._forget(list(self._cache))
-                    self.synced.set()
+                    self._set_synced(served=False)
                 elif error.status != 410:
                     log.warning("can't follow objects", path=self._path, error=str(error))
             except UnavailableError as error:
                 log.warning("can't follow objects", path=self._path, error=str(error))
             await asyncio.sleep(_RETRY_SECONDS)
+
+    def _set_synced(self, served: bool) -> None:
+        self.synced.set()
+        if served != self.served:
+            self.served = served
+            self._on_served()
 
     async def _list(self) -> None:
         present = set()

@@ -1,4 +1,4 @@
-"""The labels and annotations by which admission hands pods to placement."""
+"""The labels and annotations that Gangyard writes on a cluster's objects."""
 
 SCHEDULER_NAME = "gangyard"
 
@@ -10,3 +10,14 @@ ROUTE_BIND = "bind"
 # Annotations: the reservation as "<workload UID>/<attempt>", and the pod set within it.
 RESERVATION_ANNOTATION = "gangyard.dev/reservation"
 POD_SET_ANNOTATION = "gangyard.dev/pod-set"
+
+# On a job that was started: what was changed in it, so that it can be changed back.
+STARTED_ANNOTATION = "gangyard.dev/started"
+
+# On a Workload that a gRPC client submitted and runs.
+OWNER_ANNOTATION = "gangyard.dev/owner"
+OWNER_CLIENT = "client"
+TRACE_ANNOTATION = "gangyard.dev/traceparent"
+
+# On ClusterQueues and ResourceFlavors.
+IN_USE_FINALIZER = "kueue.x-k8s.io/resource-in-use"

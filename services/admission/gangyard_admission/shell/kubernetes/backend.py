@@ -1,0 +1,212 @@
+"""Starts the parts of Kubernetes mode in order, and carries out the changing gRPC calls."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+import structlog
+
+from gangyard.common.v1.common_pb2 import AppliedObject
+from gangyard.errors import NotFoundError, PreconditionError
+from gangyard.kube.client import ApiError, Kube
+from gangyard.kube.crds import refuse_live_peers
+from gangyard.kube.objects import find
+from gangyard.manifests import KINDS, Json, ManifestFile, ObjectRef
+from gangyard.manifests.objects import SUBMITTED_KINDS
+from gangyard.model.workloads import Check, Outcome, State, Submission, Workload
+from gangyard_admission.core.admission import AdmissionCore
+from gangyard_admission.shell.engine import Engine
+from gangyard_admission.shell.kubernetes.applying import Applier
+from gangyard_admission.shell.kubernetes.collection import (
+    Collection,
+    delete_object,
+    key_of,
+    path_of,
+)
+from gangyard_admission.shell.kubernetes.events import Events
+from gangyard_admission.shell.kubernetes.jobs import JOB_CONTROLS
+from gangyard_admission.shell.kubernetes.jobs.controller import JobController
+from gangyard_admission.shell.kubernetes.provisioning.controller import Provisioner
+from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
+from gangyard_admission.shell.kubernetes.queues.finalizers import (
+    GUARDED_KINDS,
+    Finalizers,
+    holders_of,
+)
+from gangyard_admission.shell.kubernetes.queues.history import read_history
+from gangyard_admission.shell.kubernetes.queues.status import QueueStatus
+from gangyard_admission.shell.kubernetes.refusals import refusal
+from gangyard_admission.shell.kubernetes.submissions import Submitter
+from gangyard_admission.shell.kubernetes.workloads.recorder import Recorder
+from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
+from gangyard_admission.shell.kubernetes.workloads.waiting import WaitingReasons
+from gangyard_admission.shell.published import Published
+from gangyard_admission.shell.webhook import WebhookOptions, run_webhook
+
+log = structlog.get_logger()
+
+
+class KubernetesBackend:
+    """A `Backend`."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        published: Published,
+        kube: Kube,
+        *,
+        files: Sequence[ManifestFile],
+        install: bool,
+        webhook: WebhookOptions,
+    ) -> None:
+        self.loaded = asyncio.Event()
+        self._engine, self._kube = engine, kube
+        self._files, self._install, self._webhook = files, install, webhook
+        self._events = events = Events(kube)
+        self._catalog = catalog = Catalog(kube, engine, events)
+        self._tracker = tracker = Tracker(kube, engine, published, catalog, events)
+        self._recorder = Recorder(engine, tracker, events)
+        self._reasons = WaitingReasons(engine, tracker, self._recorder, events)
+        self._queue_status = QueueStatus(engine, catalog)
+        self._finalizers = Finalizers(engine, catalog)
+        self._provisioner = Provisioner(kube, tracker, catalog, events)
+        self._job_controllers = [
+            JobController(kube, control, engine, tracker, catalog, events)
+            for control in JOB_CONTROLS
+        ]
+        self._collections: dict[str, Collection[Any]] = {
+            **catalog.collections,
+            **{each.jobs.kind.kind: each.jobs for each in self._job_controllers},
+            "Workload": tracker.collection,
+        }
+        self._submitter = Submitter(tracker, catalog)
+        self._applier = Applier(kube, catalog.defaults, self._collections)
+
+    async def run(self) -> None:
+        kube, settings = self._kube, self._engine.core.settings
+        await refuse_live_peers(kube)
+        has_default_queue = self._catalog.has_default_queue
+        async with (
+            run_webhook(kube, self._webhook, settings, self._install, has_default_queue),
+            asyncio.TaskGroup() as group,
+        ):
+            await self._load(group)
+            self.loaded.set()
+            # Until the first pass, the core does not know what holds quota or which trees exist.
+            await self._engine.synced.wait()
+            for run in (
+                self._recorder.run,
+                self._reasons.run,
+                self._queue_status.run,
+                self._finalizers.run,
+                self._provisioner.run,
+                self._events.run,
+                *(each.run for each in self._job_controllers),
+            ):
+                group.create_task(run())
+
+    async def _load(self, group: asyncio.TaskGroup) -> None:
+        """Workloads come after the classes and LimitRanges that they are read with."""
+        group.create_task(self._catalog.run())
+        await self._catalog.synced()
+        for queue in self._catalog.collections["LocalQueue"]:
+            if history := read_history(queue):
+                restore = partial(self._engine.core.restore_history, key_of(queue), history)
+                self._engine.post(restore)
+        work = [each for kind, each in self._collections.items() if kind in SUBMITTED_KINDS]
+        for collection in work:
+            group.create_task(collection.run())
+        for collection in work:
+            await collection.synced.wait()
+        files, self._files = self._files, ()
+        for warning in (await self._applier.apply(files))[1]:
+            log.warning(warning)
+
+    def persist(self, changes: list[Workload]) -> None:
+        core = self._engine.core
+        self._recorder.persist(changes)
+        cluster_queues, local_queues = core.take_changed_queues()
+        self._reasons.changed(local_queues)
+        self._queue_status.changed(cluster_queues, [*local_queues, *core.take_changed_histories()])
+
+    async def submit(
+        self, submissions: Sequence[Submission], traceparent: str
+    ) -> list[tuple[Workload, bool]]:
+        results = await self._submitter.submit(submissions, traceparent)
+        await self._settled([tracked.durable for tracked, _ in results])
+        return [(tracked.durable, created) for tracked, created in results]
+
+    async def finish(self, endings: Sequence[tuple[Workload, Outcome]]) -> None:
+        async with self._change([workload for workload, _ in endings]) as core:
+            for workload, outcome in endings:
+                core.finish(workload.uid, outcome)
+
+    async def release(self, workload: Workload) -> None:
+        if (tracked := self._tracker.get(workload.uid)) and tracked.job:
+            raise PreconditionError(
+                f"workload {workload.key} is released when the pods of its "
+                f"{tracked.job.kind} have gone"
+            )
+        async with self._change([workload]) as core:
+            if _is_still(core, workload, State.EVICTING):
+                core.released(workload.uid, workload.status.attempt)
+
+    async def set_check(self, workload: Workload, check: Check) -> None:
+        async with self._change([workload]) as core:
+            if _is_still(core, workload, State.RESERVED, State.ADMITTED):
+                core.set_check(workload.uid, check)
+
+    async def apply(self, files: Sequence[ManifestFile]) -> tuple[list[AppliedObject], list[str]]:
+        # A caller that hangs up must not leave half of its objects applied.
+        answer = await asyncio.shield(self._applier.apply(files))
+        await self._engine.decided()
+        return answer
+
+    async def delete(self, ref: ObjectRef) -> None:
+        key = ref.namespace, ref.name
+        if ref.kind in ("Node", "Namespace"):
+            raise PreconditionError(f"{ref} belongs to the Kubernetes cluster: use kubectl")
+        if ref.kind in GUARDED_KINDS and (holders := await holders_of(self._engine, ref)):
+            raise PreconditionError(f"{ref} is in use: workload {holders[0].key} holds quota in it")
+        if ref.kind == "Workload" and (tracked := self._tracker.named(key)) and tracked.job:
+            job = f"{tracked.job.kind} {tracked.job.name}"
+            raise PreconditionError(f"{ref} would be made anew: delete its {job} instead")
+        try:
+            if not await delete_object(self._kube, KINDS[ref.kind], key):
+                raise NotFoundError(f"there is no {ref}")
+        except ApiError as error:
+            raise refusal(error, str(ref)) from error
+        if collection := self._collections.get(ref.kind):
+            await collection.until_gone(key)
+        await self._engine.decided()
+
+    async def objects(self, kind: str) -> list[Json]:
+        listing = await find(self._kube, path_of(KINDS[kind], ("", "")))
+        bodies = listing["items"] if listing else []
+        for body in bodies:
+            body["metadata"].pop("managedFields", None)
+        return [{"apiVersion": KINDS[kind].api_version, "kind": kind} | body for body in bodies]
+
+    def workload_of_job(self, namespace: str, name: str) -> str | None:
+        found = (each.workload_of((namespace, name)) for each in self._job_controllers)
+        return next((tracked.durable.name for tracked in found if tracked), None)
+
+    @asynccontextmanager
+    async def _change(self, workloads: Sequence[Workload]) -> AsyncIterator[AdmissionCore]:
+        async with self._engine.turn() as core:
+            yield core
+        await self._settled(workloads)
+
+    async def _settled(self, workloads: Sequence[Workload]) -> None:
+        """Waits for a scheduling pass, and until what it decided for these is durable."""
+        await self._engine.decided()
+        for workload in workloads:
+            if tracked := self._tracker.get(workload.uid):
+                await tracked.written()
+
+
+def _is_still(core: AdmissionCore, seen: Workload, *states: State) -> bool:
+    now = core.get(seen.uid)
+    return bool(now and now.status.attempt == seen.status.attempt and now.status.state in states)

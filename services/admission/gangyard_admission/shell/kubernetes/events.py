@@ -1,0 +1,117 @@
+"""Kubernetes Events. They are a courtesy: repeats are counted, and a flood is dropped."""
+
+import asyncio
+import hashlib
+from collections import OrderedDict
+from typing import NamedTuple
+
+import structlog
+
+from gangyard.errors import UnavailableError
+from gangyard.kube.client import APPLY_PATCH, ApiError, Kube, api_path
+from gangyard.kube.rate_limit import RateLimit
+from gangyard.manifests import Json
+from gangyard.runtime.clock import now_ms
+from gangyard_admission.shell.kubernetes.conditions import timestamp
+
+log = structlog.get_logger()
+
+_PER_SECOND = 10
+_MAX_UNSENT = 500
+_MAX_REMEMBERED = 5000
+_MAX_MESSAGE = 1024
+_SOURCE = "gangyard"
+
+
+class Subject(NamedTuple):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+    @classmethod
+    def of(cls, body: Json) -> "Subject":
+        metadata = body["metadata"]
+        identity = metadata.get("namespace", ""), metadata["name"], metadata["uid"]
+        return cls(body["apiVersion"], body["kind"], *identity)
+
+
+class _Series(NamedTuple):
+    message: str
+    times: int
+    first_at: int
+    last_at: int
+
+
+_Key = tuple[Subject, str]
+
+
+class Events:
+    """One Event object for each subject and reason, with the latest message."""
+
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._series: OrderedDict[_Key, _Series] = OrderedDict()
+        self._warnings: OrderedDict[_Key, _Series] = OrderedDict()
+        self._notes: OrderedDict[_Key, _Series] = OrderedDict()
+        self._stirred = asyncio.Event()
+
+    def note(self, subject: Subject, reason: str, message: str) -> None:
+        self._add(self._notes, (subject, reason), message)
+
+    def warn(self, subject: Subject, reason: str, message: str) -> None:
+        """Goes ahead of notes. The same warning again is not news."""
+        earlier = self._series.get((subject, reason))
+        if not earlier or earlier.message != message[:_MAX_MESSAGE]:
+            self._add(self._warnings, (subject, reason), message)
+
+    async def run(self) -> None:
+        limit = RateLimit(_PER_SECOND)
+        while True:
+            await self._stirred.wait()
+            self._stirred.clear()
+            while self._warnings or self._notes:
+                await limit.acquire(lazy=False)
+                severity = "Warning" if self._warnings else "Normal"
+                (subject, reason), series = (self._warnings or self._notes).popitem(last=False)
+                try:
+                    await self._send(subject, reason, severity, series)
+                except (ApiError, UnavailableError) as error:
+                    log.debug("an Event was lost", reason=reason, error=str(error))
+
+    def _add(self, unsent: OrderedDict[_Key, _Series], key: _Key, message: str) -> None:
+        now = now_ms()
+        _, times, first_at, _ = self._series.pop(key, ("", 0, now, now))
+        unsent[key] = self._series[key] = _Series(message[:_MAX_MESSAGE], times + 1, first_at, now)
+        for kept, most in ((unsent, _MAX_UNSENT), (self._series, _MAX_REMEMBERED)):
+            if len(kept) > most:
+                kept.popitem(last=False)
+        self._stirred.set()
+
+    async def _send(self, subject: Subject, reason: str, severity: str, series: _Series) -> None:
+        identity = f"{subject.uid} {reason} {series.first_at}".encode()
+        digest = hashlib.sha256(identity).hexdigest()[:16]
+        name = f"{subject.name[:200].rstrip('.-')}.{digest}"
+        fields = ("apiVersion", "kind", "namespace", "name", "uid")
+        body = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": name},
+            "involvedObject": dict(zip(fields, subject, strict=True)),
+            "type": severity,
+            "reason": reason,
+            "message": series.message,
+            "count": series.times,
+            "firstTimestamp": timestamp(series.first_at),
+            "lastTimestamp": timestamp(series.last_at),
+            "source": {"component": _SOURCE},
+        }
+        await self._kube.call(
+            "PATCH",
+            api_path("v1", "events", subject.namespace or "default", name),
+            body,
+            params={"fieldManager": _SOURCE, "force": "true"},
+            content_type=APPLY_PATCH,
+            lazy=True,
+        )

@@ -1,0 +1,236 @@
+"""Keeps each job of one kind in step with its Workload."""
+
+import asyncio
+from collections import defaultdict
+from functools import partial
+from http import HTTPStatus
+
+from gangyard.errors import InvalidInputError, PreconditionError
+from gangyard.kube.client import ApiError, Kube
+from gangyard.manifests import Json, ObjectRef
+from gangyard.manifests.metadata import QUEUE_LABEL
+from gangyard.model.selectors import matches
+from gangyard.model.workloads import Outcome, Result, State
+from gangyard.runtime.clock import now_ms
+from gangyard_admission.shell.engine import Engine
+from gangyard_admission.shell.kubernetes.collection import JsonCollection, Key, key_of
+from gangyard_admission.shell.kubernetes.events import Events, Subject
+from gangyard_admission.shell.kubernetes.jobs.interface import JobControl
+from gangyard_admission.shell.kubernetes.jobs.mark import original, read_mark
+from gangyard_admission.shell.kubernetes.jobs.switch import Switch, reservation_of
+from gangyard_admission.shell.kubernetes.jobs.wishes import Comparison, wanted_workload
+from gangyard_admission.shell.kubernetes.queues.catalog import DEFAULTS_KINDS, Catalog
+from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
+from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
+from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
+from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
+from gangyard_admission.shell.webhook.configurations import _manageable
+
+_WORKERS = 8
+_POD_POLL_SECONDS = 1.0
+
+
+class JobController:
+    """`_tend` takes one step. Its write changes the job or the Workload, which brings the next."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        control: JobControl,
+        engine: Engine,
+        tracker: Tracker,
+        catalog: Catalog,
+        events: Events,
+    ) -> None:
+        self.jobs = JsonCollection(kube, control.definition.kind, self._on_job)
+        self._control = control
+        self._core, self._settings = engine.core, engine.core.settings
+        self._tracker = tracker
+        self._catalog = catalog
+        self._events = events
+        self._switch = Switch(kube, control, self.jobs, catalog, events)
+        self._work = WorkQueue(self._tend, _WORKERS)
+        self._workloads: dict[Key, dict[Tracked, None]] = defaultdict(dict)
+        self._refused: set[Key] = set()
+        # Workloads are created in the order of their jobs, since that is their order in line.
+        self._creating = asyncio.Lock()
+        tracker.listeners.append(self._on_workload)
+        catalog.listen(DEFAULTS_KINDS, self._on_defaults)
+        if self._settings.manage_unlabelled_jobs:
+            catalog.listen(("Namespace",), self._on_namespace)
+
+    async def run(self) -> None:
+        """Call once the jobs and the Workloads are listed."""
+        await self._work.run()
+
+    def workload_of(self, key: Key) -> Tracked | None:
+        return next(iter(self._workloads.get(key, ())), None)
+
+    def _on_job(self, old: Json | None, new: Json | None) -> None:
+        body = new or old
+        assert body is not None
+        self._work.add(key_of(body))
+
+    def _on_workload(self, tracked: Tracked) -> None:
+        if tracked.job and tracked.job.kind == self.jobs.kind.kind:
+            key = tracked.job.namespace, tracked.job.name
+            self._workloads[key][tracked] = None
+            if tracked.gone:
+                del self._workloads[key][tracked]
+                if not self._workloads[key]:
+                    del self._workloads[key]
+            self._work.add(key)
+
+    def _on_defaults(self, ref: ObjectRef) -> None:
+        for key in self._refused:
+            self._work.add(key)
+
+    def _on_namespace(self, ref: ObjectRef) -> None:
+        for job in self.jobs:
+            if job["metadata"]["namespace"] == ref.name:
+                self._work.add(key_of(job))
+
+    def _is_managed(self, job: Json) -> bool:
+        metadata = job["metadata"]
+        if "deletionTimestamp" in metadata:
+            return False
+        if QUEUE_LABEL in metadata.get("labels", {}) or read_mark(job):
+            return True
+        if not self._settings.manage_unlabelled_jobs:
+            return False
+        labels = self._catalog.namespace_labels(metadata["namespace"])
+        return labels is not None and matches(_manageable(self._settings), labels)
+
+    async def _tend(self, key: Key) -> None:
+        self._refused.discard(key)
+        job = self.jobs.get(*key)
+        uid = job["metadata"]["uid"] if job and self._is_managed(job) else None
+        tracked = None
+        for each in list(self._workloads.get(key, ())):
+            if tracked is None and each.job and each.job.uid == uid:
+                tracked = each
+            elif await self.jobs.reread(key) and self.jobs.get(*key) is not job:
+                return  # Our view of the job was older than the Workload.
+            else:
+                await self._delete(each)
+        if not (job and uid):
+            return
+        try:
+            await self._tend_job(job, tracked)
+        except InvalidInputError as error:
+            self._refused.add(key)
+            self._events.warn(Subject.of(job), "Misconfigured", str(error))
+        except (ApiError, PreconditionError) as error:
+            status = error.status if isinstance(error, ApiError) else None
+            if status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                self._events.warn(Subject.of(job), "FailedUpdate", str(error))
+            raise
+
+    async def _tend_job(self, job: Json, tracked: Tracked | None) -> None:
+        progress = self._control.progress(job)
+        if progress.result:
+            if tracked and not tracked.durable.status.outcome:
+                self._finish(job, tracked, progress.result, progress.message)
+        elif tracked is None:
+            await self._come_to_rest(job, "It has no Workload")
+            await self._create(job)
+        elif outcome := tracked.durable.status.outcome:
+            await self._come_to_rest(job, f"Its Workload has finished: {outcome.result}")
+        elif self._was_started_by_kueue(job, tracked):
+            await self._switch.adopt(job, tracked)
+        else:
+            await self._follow(job, tracked)
+
+    def _was_started_by_kueue(self, job: Json, tracked: Tracked) -> bool:
+        unmarked = read_mark(job) is None and not self._switch.is_suspended(job)
+        return unmarked and tracked.inherited and holds_quota(tracked.durable.status)
+
+    async def _follow(self, job: Json, tracked: Tracked) -> None:
+        status, plain = tracked.durable.status, original(job)
+        try:
+            comparison = Comparison(plain, tracked.stored, self._settings)
+        except InvalidInputError:
+            await self._withdraw(job, tracked, "It can't be read any more")
+            raise
+        if holds_quota(status) and comparison.asks_for_other:
+            await self._withdraw(job, tracked, "It asks for other pods than were admitted")
+            return
+        counts = self._control.reclaimable(plain)
+        if counts != status.reclaimable and not comparison.asks_for_other:
+            self._tracker.tell(tracked, partial(self._core.set_reclaimable, tracked.uid, counts))
+        if status.state is State.ADMITTED:
+            await self._keep_running(job, tracked)
+        else:
+            why = status.eviction.message if status.eviction else "Its Workload is not admitted"
+            if await self._come_to_rest(job, why) and status.state is State.EVICTING:
+                released = partial(self._core.released, tracked.uid, status.attempt)
+                self._tracker.tell(tracked, released)
+        if patch := comparison.patch(self._catalog.defaults, holds_quota(status)):
+            stored = tracked.stored
+            version = stored.metadata.resource_version
+            await self._tracker.collection.patch(stored.key, patch, version=version)
+            self._events.note(Subject.of(job), "UpdatedWorkload", f"Updated {stored.key[1]}")
+
+    def _overruns(self, job: Json, tracked: Tracked) -> bool:
+        """Whether it runs more pods than it was granted, whatever its mark says."""
+        grant = tracked.durable.status.grant
+        granted = {each.name: each.count for each in grant.pod_sets} if grant else {}
+        spare = self._control.reclaimable(job)
+        return any(
+            each.count - spare.get(each.name, 0) > granted.get(each.name, 0)
+            for each in self._control.pod_sets(job)
+        )
+
+    async def _keep_running(self, job: Json, tracked: Tracked) -> None:
+        mark = read_mark(job)
+        started = mark and mark.reservation == reservation_of(tracked.durable)
+        if started and not self._overruns(job, tracked):
+            if self._switch.is_suspended(job):
+                await self._switch.resume(job)
+            else:
+                self._tracker.tell_readiness(tracked, self._control.progress(job).ready)
+        elif await self._come_to_rest(job, "Its pods are not those of its grant"):
+            try:
+                await self._switch.start(job, tracked)
+            except InvalidInputError as error:
+                self._finish(job, tracked, Result.FAILED, f"Can't be started: {error}")
+                raise
+
+    async def _come_to_rest(self, job: Json, why: str) -> bool:
+        """Whether it is at rest already."""
+        if self._switch.is_at_rest(job):
+            return True
+        if not await self._switch.stop(job, why) and not self._control.progress(job).busy:
+            self._work.add_later(key_of(job), _POD_POLL_SECONDS)
+        return False
+
+    async def _withdraw(self, job: Json, tracked: Tracked, why: str) -> None:
+        """Its quota stays charged until its pods have gone."""
+        if await self._come_to_rest(job, why):
+            await self._delete(tracked)
+            self._events.note(Subject.of(job), "DeletedWorkload", why)
+
+    async def _create(self, job: Json) -> None:
+        body = wanted_workload(original(job), self._catalog.defaults, self._settings)
+        workloads, key = self._tracker.collection, key_of(body)
+        try:
+            async with self._creating:
+                await workloads.create(body)
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+            await workloads.reread(key)
+            if self.workload_of(key_of(job)) is None:
+                raise PreconditionError(f"another Workload has the name {key[1]}") from error
+        self._events.note(Subject.of(job), "CreatedWorkload", f"Created Workload {key[1]}")
+
+    async def _delete(self, tracked: Tracked) -> None:
+        if tracked.stored.metadata.deletion_timestamp is None:
+            await self._tracker.collection.delete(tracked.stored.key, tracked.uid)
+
+    def _finish(self, job: Json, tracked: Tracked, result: Result, message: str) -> None:
+        if tracked.unwritten and tracked.unwritten.status.outcome:
+            return
+        outcome = Outcome(result, now_ms(), message)
+        self._tracker.tell(tracked, partial(self._core.finish, tracked.uid, outcome))
+        self._events.note(Subject.of(job), "FinishedWorkload", f"{result}: {message}")

@@ -1,0 +1,132 @@
+"""Starts and stops the jobs of one kind."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from gangyard.kube.client import Kube, api_path
+from gangyard.manifests import Json
+from gangyard.model.placement import ReservationId
+from gangyard.model.workloads import Workload
+from gangyard_admission.shell.kubernetes import injection
+from gangyard_admission.shell.kubernetes.collection import JsonCollection, controller_of, key_of
+from gangyard_admission.shell.kubernetes.edits import (
+    Edit,
+    Path,
+    edited,
+    edits_for,
+    parse_path,
+    read,
+    written,
+)
+from gangyard_admission.shell.kubernetes.events import Events, Subject
+from gangyard_admission.shell.kubernetes.jobs.interface import JobControl
+from gangyard_admission.shell.kubernetes.jobs.mark import Mark, original, read_mark, with_mark
+from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
+from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
+
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_SET_BY_KUEUE: tuple[Path, ...] = (
+    ("metadata", "annotations"),
+    ("spec", "nodeSelector"),
+    ("spec", "tolerations"),
+    ("spec", "schedulingGates"),
+)
+
+
+def reservation_of(workload: Workload) -> str:
+    return str(ReservationId(workload.uid, workload.status.attempt))
+
+
+class Switch:
+    """Each write names the job's version, so it never undoes what a user has just changed."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        control: JobControl,
+        jobs: JsonCollection,
+        catalog: Catalog,
+        events: Events,
+    ) -> None:
+        self._kube = kube
+        self._control = control
+        self._jobs = jobs
+        self._catalog = catalog
+        self._events = events
+
+    def is_suspended(self, job: Json) -> bool:
+        return bool(read(job, self._control.suspend))
+
+    def is_at_rest(self, job: Json) -> bool:
+        """Suspended, without pods, and as its user wrote it."""
+        reset = self._control.status_reset(job)
+        return self.is_suspended(job) and read_mark(job) is None and reset is None
+
+    async def start(self, job: Json, tracked: Tracked) -> None:
+        """For a job at rest. Raises InvalidInputError if its template contradicts the grant."""
+        workload = tracked.durable
+        assert workload.status.grant is not None
+        grants = {each.name: each for each in workload.status.grant.pod_sets}
+        reservation, checks = reservation_of(workload), tracked.stored.checks().values()
+        values: dict[Path, Any] = {}
+        for pod_set in self._control.pod_sets(job):
+            grant, root = grants[pod_set.name], parse_path(pod_set.template_field)
+            updates = injection.flavor_updates(grant, self._catalog.flavor)
+            updates += injection.check_updates(grant, checks)
+            inside = injection.updated_values(pod_set.template, updates)
+            inside |= injection.routing_values(grant, reservation)
+            values |= {(*root, *path): value for path, value in inside.items()}
+            if grant.count < pod_set.count - workload.status.reclaimable.get(pod_set.name, 0):
+                values |= self._control.resized(job, pod_set.name, grant.count)
+        edits = edits_for(job, values)
+        await self.resume(with_mark(edited(job, edits), Mark(reservation, tuple(edits))))
+        queue = workload.status.grant.cluster_queue
+        self._events.note(Subject.of(job), "Started", f"Admitted by ClusterQueue {queue}")
+
+    async def resume(self, job: Json) -> None:
+        await self._jobs.replace(written(job, self._control.suspend, False))
+
+    async def adopt(self, job: Json, tracked: Tracked) -> None:
+        """For a job that Kueue started: its Workload still has the templates from before."""
+        listed = tracked.stored.body()["spec"].get("podSets", ())
+        before = {each["name"]: each for each in listed}
+        edits = []
+        for pod_set in self._control.pod_sets(job):
+            if (earlier := before.get(pod_set.name)) is None:
+                continue
+            root = parse_path(pod_set.template_field)
+            values = {(*root, *path): read(earlier["template"], path) for path in _SET_BY_KUEUE}
+            if "minCount" in earlier:
+                values |= self._control.resized(job, pod_set.name, earlier["count"])
+            edits += [Edit(e.path, e.after, e.before) for e in edits_for(job, values)]
+        mark = Mark(reservation_of(tracked.durable), tuple(edits))
+        await self._jobs.replace(with_mark(job, mark))
+
+    async def stop(self, job: Json, why: str) -> bool:
+        """Takes the next step towards rest. False if that must wait for pods to go."""
+        mark = read_mark(job)
+        if mark is None or mark.reservation or not self.is_suspended(job):
+            marked = with_mark(job, replace(mark or Mark(), reservation=""))
+            await self._jobs.replace(written(marked, self._control.suspend, True))
+            self._events.note(Subject.of(job), "Stopped", why)
+        elif self._control.progress(job).busy or await self._has_pods(job):
+            return False
+        elif reset := self._control.status_reset(job):
+            version = job["metadata"]["resourceVersion"]
+            await self._jobs.patch(key_of(job), {"status": reset}, "status", version=version)
+        else:
+            await self._jobs.replace(original(job))
+        return True
+
+    async def _has_pods(self, job: Json) -> bool:
+        """The job's status may not count its newest pods yet."""
+        labels = ",".join(f"{key}={value}" for key, value in self._control.pod_labels(job).items())
+        reply = await self._kube.call(
+            "GET",
+            api_path("v1", "pods", job["metadata"]["namespace"]),
+            params={"labelSelector": labels, "fieldSelector": _UNFINISHED},
+        )
+        owners = (controller_of(pod["metadata"]) for pod in msgspec.json.decode(reply)["items"])
+        return any(owner and owner["uid"] == job["metadata"]["uid"] for owner in owners)

@@ -1,0 +1,65 @@
+"""The Workload that a job should have, and how the one that it has differs."""
+
+from gangyard.manifests import Defaults, Json, job_workload_body
+from gangyard.manifests.defaults import WORKLOAD_CLASS
+from gangyard.manifests.metadata import PRIORITY_CLASS_LABEL
+from gangyard.manifests.unsupported import WORKLOAD_ANNOTATIONS
+from gangyard.model.settings import Settings
+from gangyard_admission.shell.kubernetes.provisioning.requests import PARAMETER_PREFIX
+from gangyard_admission.shell.kubernetes.workloads.reading import read_spec
+from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
+
+# Comparing without the cluster's defaults keeps their changes from looking like the job's.
+_NO_DEFAULTS = Defaults(partial=True)
+_DEFAULT_CLASS = "default"
+_PRIORITY = ("priority", "priorityClassRef")
+_DEMAND = ("queueName", "podSets")
+_MAX_RUN = "maximumExecutionTimeSeconds"
+
+
+def wanted_workload(job: Json, defaults: Defaults, settings: Settings) -> Json:
+    """Raises InvalidInputError."""
+    body = job_workload_body(job, defaults, settings)
+    body["metadata"].setdefault("annotations", {}).update(
+        (key, value)
+        for key, value in job["metadata"].get("annotations", {}).items()
+        if key.startswith(PARAMETER_PREFIX)
+    )
+    return body
+
+
+class Comparison:
+    """Raises InvalidInputError for a job that can't be read."""
+
+    def __init__(self, job: Json, stored: StoredWorkload, settings: Settings) -> None:
+        self._job, self._settings = job, settings
+        self._wanted, self._present = wanted_workload(job, _NO_DEFAULTS, settings), stored.body()
+        # In the model's terms, because Kueue's CRD prunes and completes a template.
+        new, old = read_spec(self._wanted, _NO_DEFAULTS), read_spec(self._present, _NO_DEFAULTS)
+        self.asks_for_other = (new.queue, new.pod_sets) != (old.queue, old.pod_sets)
+
+    def patch(self, defaults: Defaults, holds_quota: bool) -> Json:
+        """A merge patch for the Workload, empty if it needs none. Raises InvalidInputError."""
+        wanted, present = self._wanted["spec"], self._present["spec"]
+        spec = {field: wanted[field] for field in _DEMAND} if self.asks_for_other else {}
+        if not holds_quota and wanted.get(_MAX_RUN) != present.get(_MAX_RUN):
+            spec[_MAX_RUN] = wanted.get(_MAX_RUN)
+        if self._names_other_class():
+            resolved = job_workload_body(self._job, defaults, self._settings)["spec"]
+            spec |= {field: resolved.get(field) for field in _PRIORITY}
+        metadata = {
+            "labels": self._changes("labels", self._settings.copied_label_keys),
+            "annotations": self._changes("annotations", tuple(WORKLOAD_ANNOTATIONS)),
+        }
+        patch = {"spec": spec, "metadata": {k: v for k, v in metadata.items() if v}}
+        return {part: changes for part, changes in patch.items() if changes}
+
+    def _names_other_class(self) -> bool:
+        ref = self._present["spec"].get("priorityClassRef", {})
+        present = ref["name"] if ref.get("kind") == WORKLOAD_CLASS else ""
+        named = self._job["metadata"].get("labels", {}).get(PRIORITY_CLASS_LABEL, "")
+        return bool(present != named and (named or present != _DEFAULT_CLASS))
+
+    def _changes(self, field: str, keys: tuple[str, ...]) -> Json:
+        wanted, present = self._wanted["metadata"].get(field, {}), self._present["metadata"][field]
+        return {key: wanted.get(key) for key in keys if wanted.get(key) != present.get(key)}

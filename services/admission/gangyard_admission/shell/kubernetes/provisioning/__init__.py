@@ -1,0 +1,1 @@
+"""The admission check that asks the cluster autoscaler for nodes."""

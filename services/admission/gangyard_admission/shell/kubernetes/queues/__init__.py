@@ -1,0 +1,1 @@
+"""Queues, flavors and the other objects that administrators write."""

@@ -1,0 +1,75 @@
+"""Calls a handler for each key that needs attention, until it succeeds."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from http import HTTPStatus
+from typing import Generic, TypeVar
+
+import structlog
+
+from gangyard.errors import GangyardError
+from gangyard.kube.client import ApiError
+
+log = structlog.get_logger()
+
+Key = TypeVar("Key", bound=Hashable)
+
+_FIRST_PAUSE_SECONDS = 0.02
+_LONGEST_PAUSE_SECONDS = 5.0
+# Another writer came first, which is routine.
+_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+
+
+class WorkQueue(Generic[Key]):
+    """One key is never handled twice at once, and its failures hold up no other."""
+
+    def __init__(self, handle: Callable[[Key], Awaitable[None]], workers: int) -> None:
+        self._handle = handle
+        self._workers = workers
+        self._line: asyncio.Queue[Key] = asyncio.Queue()
+        self._due: set[Key] = set()
+        self._busy: set[Key] = set()
+        self._pauses: dict[Key, float] = {}
+        self._timers: dict[Key, asyncio.TimerHandle] = {}
+
+    def add(self, key: Key) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+        if key not in self._due:
+            self._due.add(key)
+            if key not in self._busy:
+                self._line.put_nowait(key)
+
+    def add_later(self, key: Key, seconds: float) -> None:
+        if key not in self._timers:
+            self._timers[key] = asyncio.get_running_loop().call_later(seconds, self.add, key)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(self._workers):
+                group.create_task(self._work())
+
+    async def _work(self) -> None:
+        while True:
+            key = await self._line.get()
+            self._due.remove(key)
+            self._busy.add(key)
+            try:
+                await self._handle(key)
+                self._pauses.pop(key, None)
+            except Exception as error:
+                self._failed(key, error)
+            self._busy.remove(key)
+            if key in self._due:
+                self._line.put_nowait(key)
+            # A long line of keys that need no call must not starve the rest of the process.
+            await asyncio.sleep(0)
+
+    def _failed(self, key: Key, error: Exception) -> None:
+        if not isinstance(error, ApiError | GangyardError):
+            log.exception("can't handle an object", key=str(key))
+        elif not (isinstance(error, ApiError) and error.status in _OVERTAKEN):
+            log.warning("will try again", key=str(key), error=str(error))
+        pause = self._pauses.get(key, _FIRST_PAUSE_SECONDS)
+        self._pauses[key] = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        self.add_later(key, pause)

@@ -1,0 +1,63 @@
+"""A grant as Kueue's `status.admission`."""
+
+from msgspec.structs import replace
+
+from gangyard.manifests import Json, decode_nodes, encode_nodes
+from gangyard.model.resources import format_resources, parse_amount
+from gangyard.model.workloads import Grant, PodSetGrant, State, WorkloadSpec, WorkloadStatus
+
+# A preemptor's quota is only promised, and Kueue's clients would take `admission` for a start.
+_SHOWN = (State.RESERVED, State.ADMITTED, State.EVICTING)
+
+
+def shows_grant(status: WorkloadStatus) -> bool:
+    return status.state in _SHOWN
+
+
+def holds_quota(status: WorkloadStatus) -> bool:
+    return status.state not in (State.WAITING, State.FINISHED)
+
+
+def admission_of(grant: Grant) -> Json:
+    assignments = [
+        {
+            "name": each.name,
+            "count": each.count,
+            "flavors": each.flavors,
+            "resourceUsage": format_resources(each.usage),
+        }
+        | ({"topologyAssignment": encode_nodes(each.nodes)} if each.nodes else {})
+        for each in grant.pod_sets
+    ]
+    return {"clusterQueue": grant.cluster_queue, "podSetAssignments": assignments}
+
+
+def without_nodes(grant: Grant) -> Grant:
+    return replace(grant, pod_sets=tuple(replace(each, nodes=()) for each in grant.pod_sets))
+
+
+def with_nodes(grant: Grant, admission: Json) -> Grant:
+    """Raises InvalidInputError if `admission` does not name nodes."""
+    nodes = {
+        each["name"]: decode_nodes(each["topologyAssignment"])
+        for each in admission.get("podSetAssignments", ())
+        if "topologyAssignment" in each
+    }
+    pod_sets = (replace(each, nodes=nodes.get(each.name, ())) for each in grant.pod_sets)
+    return replace(grant, pod_sets=tuple(pod_sets))
+
+
+def read_admission(admission: Json, spec: WorkloadSpec) -> tuple[PodSetGrant, ...]:
+    """Without nodes."""
+    counts = {pod_set.name: pod_set.count for pod_set in spec.pod_sets}
+    pod_sets = []
+    for each in admission.get("podSetAssignments", ()):
+        flavors = each.get("flavors", {})
+        usage = {
+            resource: parse_amount(resource, str(quantity))
+            for resource, quantity in each.get("resourceUsage", {}).items()
+            if resource in flavors
+        }
+        count = each.get("count", counts.get(each["name"], 0))
+        pod_sets.append(PodSetGrant(each["name"], count, flavors, usage))
+    return tuple(pod_sets)

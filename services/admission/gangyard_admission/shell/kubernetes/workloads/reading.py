@@ -1,0 +1,151 @@
+"""From a Workload object to the model."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from gangyard.errors import InvalidInputError
+from gangyard.manifests import Defaults, Json, translate_object
+from gangyard.model.workloads import (
+    Check,
+    CheckState,
+    Eviction,
+    EvictionCause,
+    Grant,
+    Outcome,
+    PodSet,
+    Readiness,
+    Result,
+    State,
+    Submission,
+    WorkloadSpec,
+    WorkloadStatus,
+)
+from gangyard_admission.shell.kubernetes.conditions import Conditions, milliseconds
+from gangyard_admission.shell.kubernetes.workloads.grants import (
+    holds_quota,
+    read_admission,
+    with_nodes,
+)
+from gangyard_admission.shell.kubernetes.workloads.record import RECORD, Record, checksum
+from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
+
+_RESULTS = {result.value: result for result in Result} | dict.fromkeys(
+    ("OutOfSync", "OwnerNotFound", "FailedToStart"), Result.FAILED
+)
+_CAUSES = {cause.value: cause for cause in EvictionCause}
+
+
+def read_spec(body: Json, defaults: Defaults) -> WorkloadSpec:
+    """A spec that can't be read gives one that never starts, and says why."""
+    try:
+        submission = translate_object(body, defaults)
+    except InvalidInputError as error:
+        given = body["spec"]
+        return WorkloadSpec(
+            given.get("queueName", ""),
+            pod_sets=(),
+            active=given.get("active", True),
+            unsupported=tuple(str(error).splitlines()),
+        )
+    assert isinstance(submission, Submission)
+    return submission.spec
+
+
+def read_outcome(conditions: Conditions) -> Outcome | None:
+    if not conditions.holds("Finished"):
+        return None
+    finished = conditions["Finished"]
+    result = _RESULTS.get(finished["reason"], Result.SUCCEEDED)
+    return Outcome(result, milliseconds(finished["lastTransitionTime"]), finished["message"])
+
+
+def read_check(entry: Json) -> Check:
+    return Check(
+        entry["name"],
+        CheckState(entry["state"]),
+        entry["message"],
+        milliseconds(entry["lastTransitionTime"]),
+        entry.get("requeueAfterSeconds", 0),
+        entry.get("retryCount", 0),
+    )
+
+
+def read_reclaimable(stored: StoredWorkload) -> dict[str, int]:
+    return {each["name"]: each["count"] for each in stored.status.get("reclaimablePods", ())}
+
+
+def recorded_status(stored: StoredWorkload, record: Record) -> WorkloadStatus:
+    """As we last wrote it, whatever others have written since. Raises InvalidInputError."""
+    status = record.status
+    needs = {
+        State.EVICTING: status.eviction,
+        State.FINISHED: status.outcome,
+    }.get(status.state, True)
+    if not needs or (holds_quota(status) and not status.grant):
+        raise InvalidInputError(f"{RECORD} lacks a part of the state {status.state}")
+    if status.grant and status.state is not State.PREEMPTING:
+        return replace(status, grant=with_nodes(status.grant, stored.status.get("admission", {})))
+    return status
+
+
+def inherited_status(stored: StoredWorkload, spec: WorkloadSpec) -> WorkloadStatus:
+    """From Kueue's fields alone: it is new, or Kueue had it. Raises InvalidInputError."""
+    conditions, backoff = stored.conditions(), stored.status.get("requeueState", {})
+    status = WorkloadStatus(
+        reclaimable=read_reclaimable(stored),
+        requeue_at=milliseconds(backoff["requeueAt"]) if "requeueAt" in backoff else None,
+        readiness_timeouts=backoff.get("count", 0),
+        past_run_ms=1000 * stored.status.get("accumulatedPastExecutionTimeSeconds", 0),
+    )
+    admission = stored.status.get("admission")
+    if not (admission and conditions.holds("QuotaReserved")):
+        return status
+
+    def since(name: str) -> int | None:
+        holds = conditions.holds(name)
+        return milliseconds(conditions[name]["lastTransitionTime"]) if holds else None
+
+    admitted_at, ready_at, evicted_at = since("Admitted"), since("PodsReady"), since("Evicted")
+    grant = Grant(
+        admission.get("clusterQueue", ""),
+        read_admission(admission, spec),
+        since("QuotaReserved") or 0,
+        admitted_at,
+    )
+    # Pods that Kueue started don't name a reservation, so one would charge their nodes twice.
+    if not stored.metadata.owner_references:
+        with suppress(InvalidInputError):
+            grant = with_nodes(grant, admission)
+    status = replace(
+        status,
+        state=State.RESERVED if admitted_at is None else State.ADMITTED,
+        attempt=1,
+        grant=grant,
+        # The answers that the object holds are passed on like any others.
+        checks=tuple(
+            Check(name, retries=entry.get("retryCount", 0)) if admitted_at is None else check
+            for name, entry in stored.checks().items()
+            for check in (read_check(entry),)
+        ),
+        readiness=None if ready_at is None else Readiness(True, ready_at),
+    )
+    if evicted_at is None:
+        return status
+    cause = _CAUSES.get(conditions["Evicted"]["reason"], EvictionCause.DEACTIVATED)
+    eviction = Eviction(cause, conditions["Evicted"]["message"], evicted_at, evicted_at)
+    return replace(status, state=State.EVICTING, eviction=eviction)
+
+
+def granted_spec(
+    stored: StoredWorkload, spec: WorkloadSpec, grant: Grant, record: Record | None
+) -> WorkloadSpec:
+    """`spec`, unless it was edited while nobody watched: then one that matches the grant."""
+    fits = [each.name for each in spec.pod_sets] == [each.name for each in grant.pod_sets]
+    if fits and record:
+        seen = stored.conditions()[RECORD].get("observedGeneration")
+        # The checksum alone would also change with a LimitRange, which concerns only new pods.
+        fits = seen == stored.metadata.generation or record.asked == checksum(spec)
+    if fits:
+        return spec
+    return replace(spec, pod_sets=tuple(PodSet(each.name, each.count) for each in grant.pod_sets))

@@ -1,0 +1,82 @@
+"""The condition that holds what Kueue's schema has no field for. This is a stored format.
+
+Its reason is the version. Its message is JSON or, if that is too long, the JSON compressed with
+zlib and in base64, continued if need be in the conditions `gangyard.dev/Record-2` and so on.
+"""
+
+import base64
+import zlib
+from itertools import count, takewhile
+
+import msgspec
+
+from gangyard.errors import InvalidInputError
+from gangyard.model.value import Value
+from gangyard.model.workloads import WorkloadSpec, WorkloadStatus
+from gangyard_admission.shell.kubernetes.conditions import MAX_MESSAGE, Conditions
+
+RECORD = "gangyard.dev/Record"
+
+_VERSION = "V1"
+# Kueue's schema allows 16 conditions, and Kueue itself uses up to 8.
+_MAX_PARTS = 7
+_MAX_UNPACKED_BYTES = 16 * 2**20
+
+
+class Record(Value, frozen=True):
+    """`epoch` and `serial` name the write. `status` lacks the nodes that `admission` lists.
+
+    `asked` is a checksum of what the grant was for, and `waiting` the kind of the reason shown.
+    """
+
+    epoch: int
+    serial: int
+    sequence: int
+    status: WorkloadStatus = WorkloadStatus()
+    asked: int = 0
+    waiting: str = ""
+    trace: str = ""
+
+
+_decode = msgspec.json.Decoder(Record).decode
+
+
+def checksum(spec: WorkloadSpec) -> int:
+    return zlib.crc32(msgspec.json.encode((spec.queue, spec.pod_sets), order="deterministic"))
+
+
+def write_record(conditions: Conditions, record: Record) -> None:
+    encoded = msgspec.json.encode(record)
+    if len(encoded) > MAX_MESSAGE:
+        encoded = base64.b64encode(zlib.compress(encoded))
+    if len(encoded) > _MAX_PARTS * MAX_MESSAGE:
+        raise InvalidInputError(
+            f"it takes {len(encoded):,} bytes, and {_MAX_PARTS * MAX_MESSAGE:,} fit"
+        )
+    for name in _parts(conditions)[1:]:
+        del conditions[name]
+    text = encoded.decode()
+    for index, start in enumerate(range(0, len(text), MAX_MESSAGE)):
+        conditions.set(_part(index), True, _VERSION, text[start : start + MAX_MESSAGE])
+
+
+def read_record(conditions: Conditions) -> Record | None:
+    if RECORD not in conditions:
+        return None
+    if (version := conditions[RECORD]["reason"]) != _VERSION:
+        raise InvalidInputError(f"{RECORD} is of version {version}, and this is {_VERSION}")
+    text = "".join(conditions[name]["message"] for name in _parts(conditions))
+    try:
+        if text.startswith("{"):
+            return _decode(text)
+        return _decode(zlib.decompressobj().decompress(base64.b64decode(text), _MAX_UNPACKED_BYTES))
+    except (ValueError, zlib.error) as error:
+        raise InvalidInputError(f"{RECORD} can't be read: {error}") from error
+
+
+def _part(index: int) -> str:
+    return f"{RECORD}-{index + 1}" if index else RECORD
+
+
+def _parts(conditions: Conditions) -> list[str]:
+    return list(takewhile(conditions.__contains__, map(_part, count())))

@@ -1,0 +1,228 @@
+"""Writes the core's decisions into Workload objects."""
+
+from collections import OrderedDict, deque
+from collections.abc import Sequence
+from itertools import count
+
+from msgspec.structs import replace
+
+from gangyard.errors import InvalidInputError
+from gangyard.kube.client import ApiError
+from gangyard.kube.labels import IN_USE_FINALIZER
+from gangyard.model.reasons import Reason
+from gangyard.model.workloads import EvictionCause, State, Workload, WorkloadStatus
+from gangyard_admission.shell.engine import Engine
+from gangyard_admission.shell.kubernetes.events import Events
+from gangyard_admission.shell.kubernetes.refusals import UNFIT
+from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
+from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota, shows_grant
+from gangyard_admission.shell.kubernetes.workloads.status import leftovers, status_of, waiting_kind
+from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
+from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
+
+# Owners release a workload by applying as this manager, which removes `admission`.
+FIELD_MANAGER = "kueue-admission"
+
+_WRITERS = 16
+
+
+class Recorder:
+    """Each write names the version that it was made from, so repeating one is always safe.
+
+    Objects can't be written together. So a grant is written only after the releases that were
+    decided before it, or a restart could find the same quota in two records.
+    """
+
+    def __init__(self, engine: Engine, tracker: Tracker, events: Events) -> None:
+        self.commits = 0
+        self._engine, self._core = engine, engine.core
+        self._tracker = tracker
+        self._workloads = tracker.collection
+        self._events = events
+        self._work = WorkQueue(self._write, _WRITERS)
+        self._passes = count()
+        self._releasing: OrderedDict[Tracked, int] = OrderedDict()
+        self._held: dict[Tracked, int] = {}
+        self._held_in_order: deque[tuple[int, Tracked]] = deque()
+        tracker.listeners.append(self._on_change)
+
+    async def run(self) -> None:
+        await self._work.run()
+
+    def persist(self, changes: list[Workload]) -> None:
+        this_pass = next(self._passes)
+        decided = []
+        for workload in changes:
+            tracked = self._tracker.get(workload.uid)
+            if tracked is None or tracked.durable.status.outcome:
+                self._tracker.tell_recorded(workload)
+                continue
+            self._decide(tracked, workload)
+            decided.append(tracked)
+            if _releases(tracked):
+                self._releasing.setdefault(tracked, this_pass)
+        for tracked in decided if self._releasing else ():
+            if _grants(tracked) and tracked not in self._releasing:
+                self._held[tracked] = this_pass
+                self._held_in_order.append((this_pass, tracked))
+        for tracked in self._tracker.take_heard():
+            if tracked.unwritten:
+                self._work.add(tracked)
+
+    async def write_reasons(self, tracked: Tracked, reasons: Sequence[Reason]) -> None:
+        """For a workload with nothing unwritten. If a decision races it, one of them fails."""
+        reply = await self._apply(tracked, tracked.durable, tracked.durable_serial, reasons, True)
+        self._workloads.observe(reply)
+
+    def _decide(self, tracked: Tracked, workload: Workload) -> None:
+        tracked.unwritten = workload
+        tracked.serial += 1
+        self._work.add(tracked)
+
+    def _on_change(self, tracked: Tracked) -> None:
+        if tracked in self._releasing and not _releases(tracked):
+            self._released(tracked)
+        if tracked.gone:
+            return
+        if not tracked.unwritten and _shows_false_grant(tracked):
+            self._decide(tracked, tracked.durable)
+        elif _awaits_finalizer(tracked):
+            self._work.add(tracked)
+
+    def _released(self, tracked: Tracked) -> None:
+        self._releasing.pop(tracked, None)
+        oldest = next(iter(self._releasing.values()), None)
+        while self._held_in_order and (oldest is None or self._held_in_order[0][0] < oldest):
+            its_pass, held = self._held_in_order.popleft()
+            if self._held.get(held) == its_pass:
+                del self._held[held]
+                self._work.add(held)
+
+    async def _write(self, tracked: Tracked) -> None:
+        stored = tracked.stored
+        try:
+            await self._write_next(tracked)
+        except InvalidInputError as error:
+            self._withdraw(tracked, str(error))
+        except ApiError as error:
+            if not await self._workloads.reread(stored.key) or tracked.gone:
+                return
+            if tracked.stored is not stored:
+                self._work.add(tracked)
+                return
+            # Its object is refused for what it is, and that must hold up no other.
+            self._released(tracked)
+            if not (error.status in UNFIT and self._withdraw(tracked, str(error))):
+                self._events.warn(stored.subject, "FailedRecord", str(error))
+                raise
+
+    async def _write_next(self, tracked: Tracked) -> None:
+        stored, workload, serial = tracked.stored, tracked.unwritten, tracked.serial
+        version = stored.metadata.resource_version
+        if tracked.gone:
+            return
+        if workload is None:
+            await self._tidy(tracked)
+        elif tracked.unheard or (tracked in self._held and tracked not in self._releasing):
+            return
+        elif tracked.spec.active and not workload.spec.active and not workload.status.outcome:
+            # This goes first: the other way round, a restart would see a reactivation.
+            await self._workloads.patch(stored.key, {"spec": {"active": False}}, version=version)
+            self._work.add(tracked)
+        elif _is_written(tracked, workload):
+            tracked.sent[serial] = workload
+            self._tracker.landed(tracked, serial)
+        else:
+            reasons = () if shows_grant(workload.status) else self._core.reasons(workload.uid)
+            tracked.sent[serial] = workload
+            reply = await self._apply(tracked, workload, serial, reasons, False)
+            self.commits += 1
+            self._tracker.landed(tracked, serial, reply)
+            self._work.add(tracked)
+
+    async def _apply(
+        self,
+        tracked: Tracked,
+        workload: Workload,
+        serial: int,
+        reasons: Sequence[Reason],
+        lazy: bool,
+    ) -> bytes:
+        stored = tracked.stored
+        metadata = {
+            "namespace": workload.namespace,
+            "name": workload.name,
+            "uid": workload.uid,
+            "resourceVersion": stored.metadata.resource_version,
+        }
+        status = status_of(workload, stored, reasons, self._engine.epoch, serial)
+        reply = await self._workloads.apply_status(metadata, status, FIELD_MANAGER, lazy)
+        tracked.waiting_kind = waiting_kind(reasons)
+        return reply
+
+    async def _tidy(self, tracked: Tracked) -> None:
+        stored = tracked.stored
+        version = stored.metadata.resource_version
+        if _awaits_finalizer(tracked):
+            others = [each for each in stored.metadata.finalizers if each != IN_USE_FINALIZER]
+            changes = {"metadata": {"finalizers": others}}
+            await self._workloads.patch(stored.key, changes, version=version)
+        elif status := leftovers(tracked.durable.status, stored):
+            await self._workloads.patch(stored.key, {"status": status}, "status", version=version)
+
+    def _withdraw(self, tracked: Tracked, cause: str) -> bool:
+        """Takes back a grant that can't be stored, and says whether there was one."""
+        workload = tracked.unwritten
+        if not (workload and _grants(tracked)):
+            return False
+        problem = f"a grant that can't be recorded ({cause[:500]})"
+        spec = replace(workload.spec, unsupported=(*workload.spec.unsupported, problem))
+
+        def take_back() -> None:
+            self._core.update(workload.uid, spec, workload.labels)
+            if workload.status.state is State.PREEMPTING:
+                self._core.evict(workload.uid, EvictionCause.SPEC_CHANGED, problem)
+            self._core.released(workload.uid, workload.status.attempt)
+
+        self._tracker.tell(tracked, take_back)
+        return True
+
+
+def _attempt_held(status: WorkloadStatus) -> int | None:
+    return status.attempt if holds_quota(status) else None
+
+
+def _grants(tracked: Tracked) -> bool:
+    if tracked.unwritten is None or not holds_quota(new := tracked.unwritten.status):
+        return False
+    old = tracked.durable.status
+    return _attempt_held(old) != new.attempt or shows_grant(new) > shows_grant(old)
+
+
+def _releases(tracked: Tracked) -> bool:
+    """Whether the object has, or a write in flight may give it, quota that the core took back."""
+    if tracked.unwritten is None:
+        return False
+    written = [tracked.durable, *tracked.sent.values()]
+    kept = {None, _attempt_held(tracked.unwritten.status)}
+    return any(_attempt_held(each.status) not in kept for each in written)
+
+
+def _shows_false_grant(tracked: Tracked) -> bool:
+    """Such as the last write of an earlier run, which landed after this one had started."""
+    status = tracked.durable.status
+    if shows_grant(status) or status.outcome:
+        return False
+    return tracked.stored.conditions().holds("QuotaReserved")
+
+
+def _is_written(tracked: Tracked, workload: Workload) -> bool:
+    same = workload.status == tracked.durable.status
+    # A write in flight could still land, unless another takes the object's version first.
+    return same and not tracked.sent and not _shows_false_grant(tracked)
+
+
+def _awaits_finalizer(tracked: Tracked) -> bool:
+    """Kueue puts one on the Workloads that it makes."""
+    metadata = tracked.stored.metadata
+    return metadata.deletion_timestamp is not None and IN_USE_FINALIZER in metadata.finalizers

@@ -1,0 +1,81 @@
+"""A Workload object as the API server has it, cut down to what we read."""
+
+import msgspec
+
+from gangyard.kube.labels import OWNER_ANNOTATION, OWNER_CLIENT
+from gangyard.manifests import KINDS, Json
+from gangyard.manifests.jobs import JOB_KINDS
+from gangyard.model.workloads import Owner
+from gangyard_admission.shell.kubernetes.collection import Key, controller_of
+from gangyard_admission.shell.kubernetes.conditions import Conditions
+from gangyard_admission.shell.kubernetes.events import Subject
+
+WORKLOAD = KINDS["Workload"]
+
+
+class Metadata(msgspec.Struct, rename="camel", gc=False):
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str
+    creation_timestamp: str
+    generation: int = 0
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: list[Json] = []
+    finalizers: list[str] = []
+    deletion_timestamp: str | None = None
+
+
+class StoredWorkload(msgspec.Struct, gc=False):
+    """The spec stays encoded: it is the bulk, and it is read only when it changes."""
+
+    metadata: Metadata
+    spec: msgspec.Raw = msgspec.Raw(b"{}")
+    status: Json = {}
+
+    @property
+    def key(self) -> Key:
+        return self.metadata.namespace, self.metadata.name
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(WORKLOAD.api_version, WORKLOAD.kind, *self.key, self.metadata.uid)
+
+    @property
+    def job(self) -> Subject | None:
+        """The job that owns it, if that is of a kind that we run."""
+        owner = controller_of({"ownerReferences": self.metadata.owner_references})
+        job_kind = JOB_KINDS.get(owner["kind"]) if owner else None
+        if not (owner and job_kind and owner["apiVersion"] in job_kind.kind.api_versions):
+            return None
+        namespace = self.metadata.namespace
+        return Subject(owner["apiVersion"], owner["kind"], namespace, owner["name"], owner["uid"])
+
+    @property
+    def owner(self) -> Owner:
+        if self.job:
+            return Owner.JOB
+        by_client = self.metadata.annotations.get(OWNER_ANNOTATION) == OWNER_CLIENT
+        return Owner.CLIENT if by_client else Owner.OTHER
+
+    def conditions(self) -> Conditions:
+        return Conditions(self.status.get("conditions"), self.metadata.generation)
+
+    def checks(self) -> dict[str, Json]:
+        return {each["name"]: each for each in self.status.get("admissionChecks", ())}
+
+    def body(self) -> Json:
+        """Enough of a manifest to translate."""
+        metadata = self.metadata
+        return {
+            "apiVersion": WORKLOAD.api_version,
+            "kind": WORKLOAD.kind,
+            "metadata": {
+                "namespace": metadata.namespace,
+                "name": metadata.name,
+                "labels": metadata.labels,
+                "annotations": metadata.annotations,
+            },
+            "spec": msgspec.json.decode(self.spec),
+        }

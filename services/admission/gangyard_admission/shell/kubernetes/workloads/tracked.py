@@ -1,0 +1,57 @@
+import asyncio
+from dataclasses import dataclass, field
+
+from gangyard.model.workloads import Workload, WorkloadSpec
+from gangyard_admission.shell.kubernetes.events import Subject
+from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Tracked:
+    """One workload, between the API server and the core."""
+
+    stored: StoredWorkload  # Never older than the write that made `durable` so.
+    durable: Workload
+    job: Subject | None
+    inherited: bool  # It had no record of ours when we first saw it, and still has none.
+
+    # The object's spec as it was last read, and from what.
+    spec: WorkloadSpec
+    spec_source: StoredWorkload
+    defaults_revision: int
+
+    # The core's decisions are numbered. `sent` has those whose write may have landed.
+    unwritten: Workload | None = None
+    serial: int = 0
+    durable_serial: int = 0
+    sent: dict[int, Workload] = field(default_factory=dict)
+    waiters: tuple[tuple[int, asyncio.Future[None]], ...] = ()
+
+    unheard: int = 0  # Events from the object that no pass of the core has covered yet.
+    waiting_kind: str = ""
+    gone: bool = False
+
+    @property
+    def uid(self) -> str:
+        return self.durable.uid
+
+    def __repr__(self) -> str:
+        return f"Workload {self.durable.key}"
+
+    async def written(self) -> None:
+        """Waits until the decisions so far are durable, or no longer matter."""
+        if self.unwritten:
+            waiter = asyncio.get_running_loop().create_future()
+            self.waiters += ((self.serial, waiter),)
+            await waiter
+
+    def settle(self, serial: int) -> None:
+        """Nothing up to this decision needs to be written any more."""
+        self.durable_serial = serial
+        self.sent = {number: each for number, each in self.sent.items() if number > serial}
+        if serial == self.serial:
+            self.unwritten = None
+        for number, waiter in self.waiters:
+            if number <= serial and not waiter.done():
+                waiter.set_result(None)
+        self.waiters = tuple(each for each in self.waiters if each[0] > serial)

@@ -1,0 +1,267 @@
+"""Follows Workload objects, and tells the core what others have written in them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from gangyard.errors import InvalidInputError
+from gangyard.kube.client import Kube
+from gangyard.kube.labels import TRACE_ANNOTATION
+from gangyard.manifests import ObjectRef
+from gangyard.model.workloads import (
+    Outcome,
+    Owner,
+    State,
+    Workload,
+    WorkloadSpec,
+    WorkloadStatus,
+)
+from gangyard.runtime.telemetry import begin_trace
+from gangyard_admission.shell.engine import Engine
+from gangyard_admission.shell.kubernetes.collection import Collection, Key
+from gangyard_admission.shell.kubernetes.conditions import MAX_MESSAGE, Conditions, milliseconds
+from gangyard_admission.shell.kubernetes.events import Events
+from gangyard_admission.shell.kubernetes.queues.catalog import DEFAULTS_KINDS, Catalog
+from gangyard_admission.shell.kubernetes.workloads import reading
+from gangyard_admission.shell.kubernetes.workloads.announcements import announce
+from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota, shows_grant
+from gangyard_admission.shell.kubernetes.workloads.record import Record, read_record
+from gangyard_admission.shell.kubernetes.workloads.stored import WORKLOAD, StoredWorkload
+from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
+from gangyard_admission.shell.published import Published
+
+
+class Tracker:
+    """`listeners` hear of each change to a workload's object or to its durable record."""
+
+    def __init__(
+        self, kube: Kube, engine: Engine, published: Published, catalog: Catalog, events: Events
+    ) -> None:
+        self.collection = Collection(kube, WORKLOAD, StoredWorkload, self._on_change)
+        self.listeners: list[Callable[[Tracked], None]] = []
+        self._engine, self._core = engine, engine.core
+        self._published = published
+        self._catalog = catalog
+        self._events = events
+        self._by_uid: dict[str, Tracked] = {}
+        self._heard: list[Tracked] = []
+        catalog.listen(DEFAULTS_KINDS, self._on_defaults)
+
+    def __iter__(self) -> Iterator[Tracked]:
+        return iter(self._by_uid.values())
+
+    def get(self, uid: str) -> Tracked | None:
+        return self._by_uid.get(uid)
+
+    def named(self, key: Key) -> Tracked | None:
+        stored = self.collection.get(*key)
+        return self._by_uid[stored.metadata.uid] if stored else None
+
+    def tell(self, tracked: Tracked, event: Callable[[], None]) -> None:
+        """Until the core has decided on `event`, a write might undo what another has written."""
+        tracked.unheard += 1
+
+        def deliver() -> None:
+            event()
+            self._heard.append(tracked)
+
+        self._engine.post(deliver)
+
+    def take_heard(self) -> list[Tracked]:
+        """Call after a pass."""
+        heard, self._heard = self._heard, []
+        for tracked in heard:
+            tracked.unheard -= 1
+        return heard
+
+    def tell_recorded(self, workload: Workload) -> None:
+        self._engine.post(partial(self._core.recorded, workload))
+        if workload.status.outcome:
+            self._engine.post(partial(self._core.delete, workload.uid))
+
+    def landed(self, tracked: Tracked, serial: int, reply: bytes | None = None) -> None:
+        """A decision is durable: `reply` answered its write, or it needed none."""
+        self._confirm(tracked, serial)
+        before = tracked.stored
+        if reply:
+            self.collection.observe(reply)
+        if tracked.stored is before and not tracked.gone:
+            self._review(tracked, before.conditions())
+
+    def _on_change(self, old: StoredWorkload | None, new: StoredWorkload | None) -> None:
+        if new is None:
+            assert old is not None
+            self._forget(self._by_uid.pop(old.metadata.uid))
+            return
+        new.spec = new.spec.copy()  # Lets go of the page or event that it was a part of.
+        conditions = new.conditions()
+        if tracked := self._by_uid.get(new.metadata.uid):
+            tracked.stored = new
+            if tracked.sent:
+                with suppress(InvalidInputError):
+                    record = read_record(conditions)
+                    if record and record.epoch == self._engine.epoch:
+                        self._confirm(tracked, record.serial)
+        else:
+            tracked = self._by_uid[new.metadata.uid] = self._meet(new, conditions)
+        self._review(tracked, conditions)
+
+    def _on_defaults(self, ref: ObjectRef) -> None:
+        for tracked in self._by_uid.values():
+            workload = tracked.durable
+            if ref.namespace in ("", workload.namespace) and not workload.status.outcome:
+                self._review_spec(tracked)
+
+    def _meet(self, stored: StoredWorkload, conditions: Conditions) -> Tracked:
+        metadata = stored.metadata
+        spec = granted = reading.read_spec(stored.body(), self._catalog.defaults)
+        record, status = self._read_status(stored, conditions, spec)
+        if status.grant and holds_quota(status):
+            granted = reading.granted_spec(stored, spec, status.grant, record)
+        if not status.outcome and (outcome := reading.read_outcome(conditions)):
+            status = replace(status, state=State.FINISHED, outcome=outcome)
+        trace = record.trace if record else metadata.annotations.get(TRACE_ANNOTATION, "")
+        if not (record or stored.owner is Owner.CLIENT):
+            trace = begin_trace("/".join(stored.key), trace)
+        workload = Workload(
+            metadata.uid,
+            *stored.key,
+            granted,
+            created_at=milliseconds(metadata.creation_timestamp),
+            # Timestamps count seconds. Until its first write, its version tells when it came.
+            sequence=record.sequence if record else int(metadata.resource_version),
+            labels=metadata.labels,
+            owner=stored.owner,
+            trace=trace,
+            status=status,
+        )
+        revision = self._catalog.defaults_revision
+        tracked = Tracked(stored, workload, stored.job, record is None, spec, stored, revision)
+        tracked.waiting_kind = record.waiting if record else ""
+        self._published.publish(workload)
+        if status.outcome:
+            return tracked
+        self.tell(tracked, partial(self._core.add, workload))
+        if granted != spec:
+            self.tell(tracked, partial(self._core.update, workload.uid, spec, metadata.labels))
+        return tracked
+
+    def _read_status(
+        self, stored: StoredWorkload, conditions: Conditions, spec: WorkloadSpec
+    ) -> tuple[Record | None, WorkloadStatus]:
+        try:
+            if record := read_record(conditions):
+                return record, reading.recorded_status(stored, record)
+        except InvalidInputError as error:
+            message = f"{error}; its state is taken from the rest of its status"
+            self._events.warn(stored.subject, "UnreadableRecord", message)
+        try:
+            return None, reading.inherited_status(stored, spec)
+        except InvalidInputError as error:
+            message = f"status.admission: {error}; it is queued afresh"
+            self._events.warn(stored.subject, "UnreadableAdmission", message)
+            return None, WorkloadStatus()
+
+    def _forget(self, tracked: Tracked) -> None:
+        tracked.gone = True
+        tracked.settle(tracked.serial)
+        self._published.retract(tracked.durable)
+        self._engine.post(partial(self._core.delete, tracked.uid))
+        self._notify(tracked)
+
+    def _confirm(self, tracked: Tracked, serial: int) -> None:
+        workload = tracked.sent.get(serial)
+        if workload is None:
+            return
+        before, tracked.durable = tracked.durable, workload
+        tracked.inherited &= workload.status == before.status
+        tracked.settle(serial)
+        if workload != before:
+            self._published.publish(workload)
+            announce(self._events, tracked.stored.subject, before, workload)
+        self.tell_recorded(workload)
+
+    def _review(self, tracked: Tracked, conditions: Conditions) -> None:
+        """Compares the object with what we last wrote, so it is safe to repeat."""
+        if not tracked.durable.status.outcome:
+            if outcome := reading.read_outcome(conditions):
+                self._finish(tracked, outcome)
+            else:
+                self._review_spec(tracked)
+                self._review_status(tracked, conditions)
+        self._notify(tracked)
+
+    def _finish(self, tracked: Tracked, outcome: Outcome) -> None:
+        status = replace(tracked.durable.status, state=State.FINISHED, outcome=outcome)
+        tracked.durable = replace(tracked.durable, status=status)
+        tracked.settle(tracked.serial)
+        self._published.publish(tracked.durable)
+        self.tell(tracked, partial(self._core.finish, tracked.uid, outcome))
+
+    def _review_spec(self, tracked: Tracked) -> None:
+        stored, source, before = tracked.stored, tracked.spec_source, tracked.spec
+        now, then = stored.metadata, source.metadata
+        waits = (tracked.unwritten or tracked.durable).status.state is State.WAITING
+        tracked.spec_source = stored
+        edited = now.generation != then.generation or now.annotations != then.annotations
+        if edited or (waits and tracked.defaults_revision != self._catalog.defaults_revision):
+            body = stored.body()
+            tracked.spec = reading.read_spec(body, self._catalog.defaults)
+            if waits:
+                tracked.defaults_revision = self._catalog.defaults_revision
+            elif body["spec"].get("podSets") == source.body()["spec"].get("podSets"):
+                # A LimitRange that came after its grant is no reason to evict it.
+                tracked.spec = replace(tracked.spec, pod_sets=before.pod_sets)
+        if tracked.spec != before or now.labels != then.labels:
+            toggled = tracked.spec.active != before.active
+            self.tell(
+                tracked, partial(self._update, tracked.uid, tracked.spec, now.labels, toggled)
+            )
+
+    def _update(self, uid: str, spec: WorkloadSpec, labels: dict[str, str], toggled: bool) -> None:
+        if not toggled and (current := self._core.get(uid)):
+            # The core may have deactivated it, and the object does not say so yet.
+            spec = replace(spec, active=current.spec.active)
+        self._core.update(uid, spec, labels)
+
+    def _review_status(self, tracked: Tracked, conditions: Conditions) -> None:
+        uid, status, core = tracked.uid, tracked.durable.status, self._core
+        by_others = tracked.durable.owner is not Owner.JOB
+        if by_others and (counts := reading.read_reclaimable(tracked.stored)) != status.reclaimable:
+            self.tell(tracked, partial(core.set_reclaimable, uid, counts))
+        if not shows_grant(status):
+            return
+        if not conditions.holds("QuotaReserved"):
+            self.tell(tracked, partial(core.released, uid, status.attempt))
+            return
+        entries = tracked.stored.checks()
+        for check in status.checks:
+            if check.name in entries:
+                answer = reading.read_check(entries[check.name])
+                if (answer.state, answer.message) != (check.state, check.message[:MAX_MESSAGE]):
+                    self.tell_attempt(tracked, partial(core.set_check, uid, answer))
+        if by_others and "PodsReady" in conditions:
+            self.tell_readiness(tracked, conditions.holds("PodsReady"))
+
+    def tell_attempt(self, tracked: Tracked, event: Callable[[], None]) -> None:
+        """For news of the durable attempt, which must not be taken for news of a later one."""
+        attempt = tracked.durable.status.attempt
+
+        def if_current() -> None:
+            current = self._core.get(tracked.uid)
+            if current and current.status.attempt == attempt:
+                event()
+
+        self.tell(tracked, if_current)
+
+    def tell_readiness(self, tracked: Tracked, ready: bool) -> None:
+        status = tracked.durable.status
+        known = status.readiness is not None and status.readiness.ready
+        if status.state is State.ADMITTED and ready != known:
+            self.tell_attempt(tracked, partial(self._core.set_pods_ready, tracked.uid, ready))
+
+    def _notify(self, tracked: Tracked) -> None:
+        for listener in self.listeners:
+            listener(tracked)

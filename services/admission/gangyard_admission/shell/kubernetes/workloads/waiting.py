@@ -1,0 +1,131 @@
+"""Tells waiting workloads why they wait, with the writes that decisions leave over."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+import structlog
+
+from gangyard.errors import UnavailableError
+from gangyard.kube.client import ApiError
+from gangyard.model.reasons import Obstacle, Reason
+from gangyard.model.workloads import State
+from gangyard_admission.shell.engine import Engine
+from gangyard_admission.shell.kubernetes.collection import Key
+from gangyard_admission.shell.kubernetes.events import Events
+from gangyard_admission.shell.kubernetes.workloads import status
+from gangyard_admission.shell.kubernetes.workloads.recorder import Recorder
+from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
+from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
+
+log = structlog.get_logger()
+
+# A workload that starts within this time needs no reason.
+_DELAY_SECONDS = 0.5
+# One queue's share of a round, and the rest after it.
+_SLICE = 100
+_REST_SECONDS = 0.02
+# While decisions flow, a reason is written for so many of them, or after so long.
+_COMMITS_PER_REASON = 5
+_LONGEST_GAP_SECONDS = 0.25
+
+_SHORTAGES = (Obstacle.QUOTA, Obstacle.ROOM)
+
+
+class WaitingReasons:
+    """Goes through the LocalQueues that changed, a slice of each in turn."""
+
+    def __init__(
+        self, engine: Engine, tracker: Tracker, recorder: Recorder, events: Events
+    ) -> None:
+        self._engine = engine
+        self._tracker = tracker
+        self._recorder = recorder
+        self._events = events
+        self._changed: set[Key] = set()
+        self._stirred = asyncio.Event()
+        self._commits_seen = 0
+
+    def changed(self, local_queues: Iterable[Key]) -> None:
+        self._changed.update(local_queues)
+        if self._changed:
+            self._stirred.set()
+
+    async def run(self) -> None:
+        unvisited: OrderedDict[Key, list[str]] = OrderedDict()
+        listed_at = 0.0
+        while True:
+            if not unvisited:
+                await self._stirred.wait()
+            if self._changed and time.monotonic() > listed_at + _DELAY_SECONDS:
+                async with self._engine.turn() as core:
+                    for key in self._changed - unvisited.keys():
+                        unvisited[key] = list(core.unstarted(key))
+                        self._changed.remove(key)
+                await asyncio.sleep(_DELAY_SECONDS)
+                listed_at = time.monotonic()
+            if not self._changed:
+                self._stirred.clear()
+            if unvisited:
+                key, uids = unvisited.popitem(last=False)
+                for uid in islice(uids, _SLICE):
+                    await self._visit(key, uid)
+                if rest := uids[_SLICE:]:
+                    unvisited[key] = rest
+                if not uids:
+                    continue
+            await asyncio.sleep(_REST_SECONDS)
+
+    async def _visit(self, key: Key, uid: str) -> None:
+        tracked = self._tracker.get(uid)
+        if not (tracked and self._news(key, tracked)):
+            return
+        await self._give_way()
+        if not (reasons := self._news(key, tracked)):
+            return
+        try:
+            await self._recorder.write_reasons(tracked, reasons)
+        except (ApiError, UnavailableError) as error:
+            log.debug("can't write a reason", workload=tracked.durable.key, error=str(error))
+            if isinstance(error, UnavailableError) or error.status == 409:
+                self.changed([key])
+            return
+        if tracked.durable.status.state is State.WAITING:
+            reason, message = status.waiting_reason(reasons), status.waiting_message(reasons)
+            self._events.warn(tracked.stored.subject, reason, message)
+
+    async def _give_way(self) -> None:
+        deadline = time.monotonic() + _LONGEST_GAP_SECONDS
+        while 0 < self._recorder.commits - self._commits_seen < _COMMITS_PER_REASON:
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(_REST_SECONDS)
+        self._commits_seen = self._recorder.commits
+
+    def _news(self, key: Key, tracked: Tracked) -> Sequence[Reason]:
+        """Its reasons, if they are of another kind than its object shows."""
+        current = self._engine.core.get(tracked.uid)
+        if tracked.gone or current is None:
+            return ()
+        if current.status.state not in (State.WAITING, State.PREEMPTING):
+            return ()
+        if tracked.unwritten or tracked.unheard or current.status != tracked.durable.status:
+            self.changed([key])
+            return ()
+        reasons = self._engine.core.reasons(tracked.uid)
+        kind, shown_kind = status.waiting_kind(reasons), tracked.waiting_kind
+        # Each retry passes through these two, and mostly ends where it began.
+        if kind == Obstacle.NOT_EVALUATED:
+            return ()
+        if kind == Obstacle.BEHIND and any(each in shown_kind for each in _SHORTAGES):
+            return ()
+        shown = tracked.stored.conditions().get("QuotaReserved", {})
+        reason = status.waiting_reason(reasons)
+        if (kind, reason) != (shown_kind, shown.get("reason")):
+            return reasons
+        misconfigured = reason == status.MISCONFIGURED
+        return (
+            reasons if misconfigured and status.waiting_message(reasons) != shown["message"] else ()
+        )

@@ -13,6 +13,7 @@ from gangyard_cli.commands import objects, services, simulate, workloads
 app = typer.Typer(
     name="gangyard",
     no_args_is_help=True,
+    add_completion=False,
     pretty_exceptions_enable=False,
     # Plain help keeps examples as they are written, and a user's text out of Rich's markup.
     rich_markup_mode=None,

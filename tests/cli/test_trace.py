@@ -63,6 +63,7 @@ def test_it_reads_the_same_however_it_was_saved(read, form):
         ("b,0,60,1.5", "column 4 (num_gpu): must be a whole number, not 1.5"),
         ("b,0,60,1e999", "column 4 (num_gpu): must be from 0 to 800000"),
         ("b,0,60", "column 4 (num_gpu): is empty"),
+        ("Total,0,60,1", "column 1 (job_id): 'Total' looks like a row of sums"),
         (",0,60,1", "column 1 (job_id): is empty"),
         ("a,0,60,1", "column 1 (job_id): 'a' is also on line 2"),
         ('"b,0,60,1\nc,0,60,1', "column 1 (job_id): spans several lines"),

@@ -65,6 +65,15 @@ def connect(request):
         yield lambda address, **options: stack.enter_context(request.param(address, **options))
 
 
+@pytest.fixture
+def connect_both():
+    """For a test whose servers take too long to start twice."""
+    with ExitStack() as stack:
+        yield lambda address, **options: [
+            stack.enter_context(kind(address, **options)) for kind in (Client, Bridged)
+        ]
+
+
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
     with up("-f", EXAMPLES / "cluster", "--data-dir", tmp_path_factory.mktemp("data")) as server:
@@ -75,5 +84,6 @@ def address(tmp_path_factory):
 def client(connect, address):
     yield connect(address)
     with Client(address) as cleaner:
-        for workload in cleaner.list():
+        # What is in "product" stays: it never starts, and is too much to delete one by one.
+        for workload in cleaner.list(namespace="research") + cleaner.list(namespace="default"):
             cleaner.delete("Workload", workload.name, namespace=workload.namespace)

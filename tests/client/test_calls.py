@@ -87,13 +87,15 @@ def test_refusals_are_typed_errors(client):
 
 
 def test_batches_and_lists_longer_than_a_page(client):
-    names = [f"job-{index:04}" for index in range(1010)]
-    client.submit_batch(job(name, pods=9) for name in names[:1000])
-    client.submit_batch(job(name, pods=9, labels={"late": "yes"}) for name in names[1000:])
-    assert [each.name for each in client.list()] == names
-    assert [each.name for each in client.list(labels={"late": "yes"})] == names[1000:]
-    client.finish_batch(FinishWorkloadRequest(namespace=TEAM, name=name) for name in names[:2])
-    finished = client.list(states=[WorkloadState.WORKLOAD_STATE_FINISHED])
+    kind = type(client).__name__.lower()
+    names, mine = [f"{kind}-{index:04}" for index in range(1010)], {"client": kind}
+    gang = pod_set(9, gpus=8)
+    requests = [submission(n, gang, namespace="product", queue="gpus", labels=mine) for n in names]
+    client.submit_batch(requests[:1000])
+    client.submit_batch(requests[1000:])
+    assert [each.name for each in client.list(labels=mine)] == names
+    client.finish_batch(FinishWorkloadRequest(namespace="product", name=n) for n in names[:2])
+    finished = client.list(labels=mine, states=[WorkloadState.WORKLOAD_STATE_FINISHED])
     assert [each.name for each in finished] == names[:2]
 
 

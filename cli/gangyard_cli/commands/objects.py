@@ -47,7 +47,7 @@ def apply(files: RequiredFiles, server: Server = ADMISSION, output: Output = Non
 
 def get(
     kind: KindName,
-    name: Annotated[str, Argument(metavar="[NAME]", show_default=False)] = "",
+    name: Annotated[str, Argument(metavar="NAME", help="Only this one.", show_default=False)] = "",
     namespace: Namespace = "default",
     everywhere: Annotated[bool, Option("--all-namespaces", "-A", help="Every namespace.")] = False,
     server: Server = ADMISSION,

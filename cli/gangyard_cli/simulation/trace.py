@@ -58,6 +58,8 @@ def _job_id(text: str) -> str:
         raise ValueError("is empty")
     if "\n" in text or "\r" in text:
         raise ValueError("spans several lines; is a quote left open?")
+    if text.lower().rstrip(":") in ("total", "totals", "grand total"):
+        raise ValueError(f"{quoted(text)} looks like a row of sums; remove it, or rename the job")
     return text
 
 

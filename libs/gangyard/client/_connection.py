@@ -64,6 +64,11 @@ class Connection:
         with translated_errors(self._address):
             try:
                 yield
+            except ValueError:
+                # This is how gRPC refuses a call when another thread has just closed the channel.
+                if self._closed:
+                    raise PreconditionError("the client is closed") from None
+                raise
             except grpc.RpcError as error:
                 if error.code() is not grpc.StatusCode.UNIMPLEMENTED:
                     raise

@@ -35,10 +35,18 @@ def check() -> None:
         sys.exit(f"Stale stubs; run `make stubs`: {', '.join(sorted(stale))}")
 
 
+def replace() -> None:
+    """A proto that doesn't compile leaves the old stubs in place."""
+    with tempfile.TemporaryDirectory() as scratch:
+        generate(Path(scratch))
+        for stub in (ROOT / "libs").glob(STUBS):
+            stub.unlink()
+        for name, content in read_stubs(Path(scratch)):
+            (ROOT / "libs" / name).write_bytes(content)
+
+
 if __name__ == "__main__":
     if "--check" in sys.argv:
         check()
     else:
-        for stub in (ROOT / "libs").glob(STUBS):
-            stub.unlink()
-        generate(ROOT / "libs")
+        replace()

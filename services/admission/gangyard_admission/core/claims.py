@@ -37,6 +37,9 @@ class Claims:
         for victim in running:
             victim.doomed_by = entry
             registry.refile(victim)
+            # It will return to its place in the order, perhaps as the head.
+            if books.queue_of(victim).strict:
+                registry.agenda.pause(books.queue_of(victim), registry.now)
         for claim in overtaken:
             self._life.drop_claim(claim)
         registry.agenda.pause(books.queue_of(entry), registry.now)
@@ -67,7 +70,7 @@ class Claims:
             assert status.grant
             life.reserve(claim, status.grant, status.attempt)
             queue.family.progress += 1
-            registry.agenda.resume(queue)
+            registry.resume_if_settled(queue)
         elif not queue.family.leaving:
             life.drop_claim(claim)
 

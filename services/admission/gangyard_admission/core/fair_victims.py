@@ -74,6 +74,9 @@ class _FairSweep:
             )
         return eligible
 
+    def permits_borrowing(self, victims: Container[Entry]) -> bool:
+        return True
+
     def _ground(self, victim: Entry, rule: ShareRule) -> PreemptionGround | None:
         need, queue = self._need, books.queue_of(victim)
         if queue is need.queue:

@@ -166,10 +166,11 @@ class Lifecycle:
         registry = self._registry
         queue, victims = books.queue_of(claim), self.victims_of(claim)
         registry.set_status(claim, state=State.WAITING, grant=None, victims=())
-        registry.agenda.resume(queue)
         for victim in victims:
             if victim.doomed_by is claim and victim.state in _HOLDING:
                 self._pardon(victim)
+                registry.resume_if_settled(books.queue_of(victim))
+        registry.resume_if_settled(queue)
 
     def victims_of(self, claim: Entry) -> dict[Entry, PreemptionGround]:
         """Those in its plan that are still there."""
@@ -239,7 +240,6 @@ class Lifecycle:
         if entry.queue and spec.priority != before.priority:
             self._registry.parking.freed(entry.queue, self._registry.now, by_eviction=False)
             self._registry.agenda.activate(entry.queue)
-            self._registry.watchdog.disturbed()
 
     def delete(self, entry: Entry) -> None:
         if entry.state is State.PREEMPTING:

@@ -45,7 +45,6 @@ class Link:
         if change.revision >= self._revision:
             self._revision = change.revision
             self._policy.set_trees(change.trees)
-        registry.watchdog.disturbed()
         registry.parking.room_changed(change, registry.now)
         for damage in change.damaged:
             entry = registry.entries.get(damage.id.uid)

@@ -21,7 +21,7 @@ from gangyard_admission.core.victims import (
     Need,
     Sweep,
     Victims,
-    free_quota,
+    fewest_victims,
     rights_of,
 )
 
@@ -241,8 +241,7 @@ class Contender:
             self._searches[key] = None
             need = self.need(usage, contested)
             for sweep in self.sweeps(need):
-                with books.Trial() as trial:
-                    if victims := free_quota(need, sweep, trial):
-                        self._searches[key] = victims
-                        break
+                if victims := fewest_victims(need, sweep):
+                    self._searches[key] = victims
+                    break
         return self._searches[key]

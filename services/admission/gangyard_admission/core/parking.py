@@ -21,6 +21,9 @@ from gangyard_admission.core.demand import Demand
 from gangyard_admission.core.queues import Family, Line, Queue
 from gangyard_admission.core.quota_tree import Pool
 
+# Beyond this many parked lines in a family, cheap waiting counts for more than Kueue's exact order.
+_MAX_BYSTANDERS = 64
+
 
 @dataclass(slots=True)
 class _Ticket:
@@ -42,6 +45,7 @@ def could_pass(reason: Reason) -> bool:
 class Parking:
     def __init__(self, settings: Settings, agenda: Agenda) -> None:
         self.changed: set[str] = set()
+        self.events = 0
         self._fair = bool(settings.share_rules)
         self._agenda = agenda
         self._serials = count()
@@ -131,6 +135,7 @@ class Parking:
 
     def stir(self, queue: Queue, now: int) -> None:
         """Something changed that frees nothing, but may give a parked line victims or flavors."""
+        self.events += 1
         self._deadlines.setdefault(queue, now + SETTLING_MS)
 
     def room_promised(self, now: int) -> None:
@@ -140,6 +145,7 @@ class Parking:
             self.stir(line.queue, now)
 
     def room_changed(self, change: CapacityChange, now: int) -> None:
+        self.events += 1
         if change.reshaped:
             helped = list(self._without_room)
         elif (free := change.largest_free) is not None:
@@ -187,7 +193,12 @@ class Parking:
             for queue in family.queues:
                 for table in (self._eager, self._patient, self._deadlines, self._overdue):
                     table.pop(queue, None)
-            self._look_over([queue for queue in family.queues if queue.parked])
+            waiting = [queue for queue in family.queues if queue.parked]
+            before = sum(len(queue.parked) for queue in waiting)
+            self._look_over(waiting)
+            helped = before > sum(len(queue.parked) for queue in waiting)
+            if helped and len(family.queues) > 1 and before <= _MAX_BYSTANDERS:
+                self._wake_bystanders(waiting)
         # What is left of these belongs to queues that were deleted.
         self._overdue.clear()
         for table in (self._eager, self._patient):
@@ -222,6 +233,14 @@ class Parking:
                     met = waiters[: bisect_right(waiters, (reach, math.inf))]
                     self.wake(line for *_, line in met)
             self.wake(self._preemptors(queue, floors))
+
+    def _wake_bystanders(self, queues: list[Queue]) -> None:
+        """In Kueue a head that can't start still takes its queue's turn, and may book quota.
+
+        That decides which of several queues gets what was freed.
+        """
+        for queue in queues:
+            self.wake(line for line in queue.parked if line not in self._without_room)
 
     def _preemptors(self, queue: Queue, floors: dict[Family, float]) -> Iterator[Line]:
         """The lines that may find victims although none of their thresholds is met."""

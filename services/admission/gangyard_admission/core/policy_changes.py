@@ -52,7 +52,7 @@ class PolicyChanges:
     def settle(self) -> list[Entry]:
         """Returns the holders whose queue may now want them gone."""
         registry = self._registry
-        registry.watchdog.disturbed()
+        registry.parking.events += 1
         suspects = set(self._local_queues)
         suspects.update(key for key in registry.by_local_queue if key[0] in self._namespaces)
         shaken: set[Queue] = set()

@@ -46,6 +46,11 @@ class _ClassicalSweep:
     def eligible(self, trial: books.Trial) -> list[Entry]:
         return [c.entry for c in self.candidates if self._may_go(c, trial)]
 
+    def permits_borrowing(self, victims: Container[Entry]) -> bool:
+        return self.may_borrow or all(
+            c.allows_borrowing for c in self.candidates if c.entry in victims
+        )
+
     def _may_go(self, candidate: _Candidate, trial: books.Trial) -> bool:
         return (
             candidate.entry not in trial.lifted

@@ -139,9 +139,16 @@ class Registry:
 
     def _freed(self, queue: Queue, tenure: Tenure | None) -> None:
         self.parking.freed(queue, self.now, by_eviction=tenure is not Tenure.HOLDS)
-        self.watchdog.disturbed()
         self.claims_affected = True
         self._touch(queue)
+        if tenure is Tenure.LEAVES:
+            self.resume_if_settled(queue)
+
+    def resume_if_settled(self, queue: Queue) -> None:
+        family = queue.family
+        unsettled = (*family.claims, *(family.leaving if queue.strict else ()))
+        if not any(entry.queue is queue for entry in unsettled):
+            self.agenda.resume(queue)
 
     def _touch(self, queue: Queue) -> None:
         queue.family.progress += 1

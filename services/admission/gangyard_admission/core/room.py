@@ -3,7 +3,6 @@
 It only asks placement what-if questions, so `explain` runs the same search as the scheduler.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -15,7 +14,8 @@ from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.nomination import Choice, Contender
 from gangyard_admission.core.registry import Registry
-from gangyard_admission.core.victims import Need, Sweep, Victims, free_quota, spare
+from gangyard_admission.core.room_victims import RoomVictims, pick, reservations
+from gangyard_admission.core.victims import Victims
 
 MAX_COMBINATIONS = 128
 
@@ -31,7 +31,7 @@ class Plan:
 
     @property
     def replacing(self) -> tuple[ReservationId, ...]:
-        return _ids((*self.victims, *self.awaited))
+        return reservations((*self.victims, *self.awaited))
 
 
 def gang_for(registry: Registry, contender: Contender, choice: Choice) -> Gang:
@@ -92,7 +92,7 @@ class RoomSearch:
             if names not in misses:
                 plan = Plan(choice, gang_for(self._registry, contender, choice), choice.victims)
                 known = miss if choice is first else None
-                answer = known or (yield WhatIf(plan.gang, _ids(plan.victims)))
+                answer = known or (yield WhatIf(plan.gang, reservations(plan.victims)))
                 if isinstance(answer, Fits):
                     return plan
                 misses[names] = answer
@@ -131,66 +131,14 @@ class RoomSearch:
 
     def _make_room(self, plan: Plan) -> Dialogue[Plan | None]:
         """The victims that quota needs, if any, don't leave room enough."""
-        if self._leaving and (needed := (yield from self._ask(plan.gang, plan.victims, ()))):
-            return Plan(plan.choice, plan.gang, plan.victims, needed.awaited)
+        if self._leaving:
+            picked = yield from pick(plan.gang, plan.victims, self._leaving)
+            if picked is not None:
+                return Plan(plan.choice, plan.gang, plan.victims, picked)
         usage = plan.choice.usage
         need = self._contender.need(usage, tuple(usage), for_room=True)
         for sweep in self._contender.sweeps(need):
-            if found := (yield from self._evict_along(plan, need, sweep)):
-                return found
+            search = RoomVictims(plan.gang, need, sweep, self._leaving)
+            if needed := (yield from search.run()):
+                return Plan(plan.choice, plan.gang, *needed)
         return None
-
-    def _evict_along(self, plan: Plan, need: Need, sweep: Sweep) -> Dialogue[Plan | None]:
-        with books.Trial() as trial:
-            for_quota = free_quota(need, sweep, trial)
-            if for_quota is None:
-                return None
-            eligible = sweep.eligible(trial)
-        # Placement picks from all who could each go. Together, its pick may take more from a queue
-        # than that borrows; it then picks again, from a series of which all can go.
-        needed = yield from self._ask(plan.gang, for_quota, eligible)
-        if needed is None:
-            return None
-        with books.Trial(for_quota) as trial:
-            for_room = dict(sweep.run(trial, set(needed.victims)))
-        if len(for_room) < len(needed.victims):
-            with books.Trial(for_quota) as trial:
-                series = dict(sweep.run(trial))
-            needed = yield from self._ask(plan.gang, for_quota, series)
-            if needed is None:
-                return None
-            for_room = {victim: series[victim] for victim in needed.victims}
-        # Those evicted for room free quota too, so some of the first lot may stay after all.
-        victims, doubtful = for_quota | for_room, list(for_quota)
-        while doubtful:
-            with books.Trial(victims) as trial:
-                spared = spare(need, sweep, trial, doubtful)
-            if not spared:
-                break
-            rest = {victim: victims[victim] for victim in victims if victim not in spared}
-            if again := (yield from self._ask(plan.gang, rest, spared)):
-                needed = again
-                victims = rest | {victim: victims[victim] for victim in again.victims}
-            doubtful = [victim for victim in doubtful if victim not in spared]
-        return Plan(plan.choice, plan.gang, victims, needed.awaited)
-
-    def _ask(
-        self, gang: Gang, gone: Iterable[Entry], candidates: Iterable[Entry]
-    ) -> "Dialogue[_Needed | None]":
-        offered = {entry.reservation: entry for entry in (*self._leaving, *candidates)}
-        answer = yield WhatIf(gang, _ids(gone), tuple(offered))
-        if not isinstance(answer, Fits):
-            return None
-        picked = [offered[reservation] for reservation in answer.victims]
-        leaving = self._registry.leaving
-        return _Needed([e for e in picked if e not in leaving], [e for e in picked if e in leaving])
-
-
-@dataclass(slots=True)
-class _Needed:
-    victims: list[Entry]
-    awaited: list[Entry]
-
-
-def _ids(entries: Iterable[Entry]) -> tuple[ReservationId, ...]:
-    return tuple(entry.reservation for entry in entries)

@@ -102,6 +102,9 @@ class Sweep(Protocol):
     def eligible(self, trial: books.Trial) -> list[Entry]:
         """Those that could each be the next victim, in order."""
 
+    def permits_borrowing(self, victims: Container[Entry]) -> bool:
+        """Whether these victims may go even for a preemptor that then borrows."""
+
 
 def free_quota(need: Need, sweep: Sweep, trial: books.Trial) -> Victims | None:
     """Leaves the victims lifted."""
@@ -112,17 +115,28 @@ def free_quota(need: Need, sweep: Sweep, trial: books.Trial) -> Victims | None:
         if step is None:
             return None
         victims[step[0]] = step[1]
-    for spared in spare(need, sweep, trial, list(victims)[:-1]):
+    for spared in spare(need, sweep.may_borrow, trial, list(victims)[:-1]):
         del victims[spared]
     return victims
 
 
-def spare(need: Need, sweep: Sweep, trial: books.Trial, victims: list[Entry]) -> list[Entry]:
+def fewest_victims(need: Need, sweep: Sweep) -> Victims | None:
+    with books.Trial() as trial:
+        victims = free_quota(need, sweep, trial)
+        # Staying within nominal is the price of reclaiming. If nothing is reclaimed after all,
+        # nobody should be evicted to pay it.
+        if victims and not sweep.may_borrow and sweep.permits_borrowing(victims):
+            for spared in spare(need, True, trial, list(victims)):
+                del victims[spared]
+        return victims
+
+
+def spare(need: Need, may_borrow: bool, trial: books.Trial, victims: list[Entry]) -> list[Entry]:
     """Puts back, from the last, each victim that the quota does not need; returns those."""
     spared = []
     for victim in reversed(victims):
         trial.put_back(victim)
-        if need.is_met(sweep.may_borrow):
+        if need.is_met(may_borrow):
             spared.append(victim)
         else:
             trial.lift(victim)

@@ -13,6 +13,7 @@ class Watchdog:
         self._agenda = agenda
         self._parking = parking
         self._retried: set[Line] = set()
+        self._events = 0
 
     def advance(self, now: int) -> None:
         if self.next_round is None:
@@ -21,17 +22,14 @@ class Watchdog:
             return
         self.next_round = now + self._period_ms
         lines = self._parking.lines
-        # With events still to be acted on, a start would prove nothing.
+        # A start proves nothing if an event that may have helped comes just before or after.
+        self._events = self._parking.events
         undisturbed = self._parking.expects_nothing and not self._agenda.active
         self._retried = set(lines) if undisturbed else set()
         self._parking.wake(lines)
         self._agenda.end_rests()
 
-    def disturbed(self) -> None:
-        """An event that may help the retried lines has overtaken the round."""
-        self._retried.clear()
-
     def started(self, line: Line | None) -> None:
-        if line in self._retried:
+        if line in self._retried and self._parking.events == self._events:
             self.rescues += 1
             self._retried.clear()

@@ -1,0 +1,89 @@
+"""One set of victims that frees both the quota and the room, of which none could be spared."""
+
+from collections.abc import Iterable
+
+from gangyard.model.placement import Fits, Gang, ReservationId, WhatIf
+from gangyard_admission.core import books
+from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.entry import Entry, Tenure
+from gangyard_admission.core.victims import Need, Sweep, Victims, free_quota, spare
+
+
+def reservations(entries: Iterable[Entry]) -> tuple[ReservationId, ...]:
+    return tuple(entry.reservation for entry in entries)
+
+
+def pick(
+    gang: Gang, gone: Iterable[Entry], candidates: Iterable[Entry]
+) -> Dialogue[list[Entry] | None]:
+    """The candidates that must go too for the gang to have room; None if all are not enough."""
+    offered = {entry.reservation: entry for entry in candidates}
+    answer = yield WhatIf(gang, reservations(gone), tuple(offered))
+    return [offered[victim] for victim in answer.victims] if isinstance(answer, Fits) else None
+
+
+class RoomVictims:
+    """The room of those who are `leaving` anyway is counted on before anyone is evicted."""
+
+    def __init__(self, gang: Gang, need: Need, sweep: Sweep, leaving: list[Entry]) -> None:
+        self._gang = gang
+        self._need = need
+        self._sweep = sweep
+        self._leaving = leaving
+        self._awaited: list[Entry] = []
+
+    def run(self) -> Dialogue[tuple[Victims, list[Entry]] | None]:
+        """The victims, and the leaving workloads to wait for."""
+        with books.Trial() as trial:
+            for_quota = free_quota(self._need, self._sweep, trial)
+        if for_quota is None:
+            return None
+        if (for_room := (yield from self._for_room(for_quota))) is not None:
+            victims = yield from self._minimise(for_quota | for_room, list(for_quota))
+            return victims, self._awaited
+        # A borrower gives up only so much, and quota's pick may have spent that on scattered nodes.
+        if not for_quota or (for_room := (yield from self._for_room({}))) is None:
+            return None
+        with books.Trial(for_room) as trial:
+            for_quota = free_quota(self._need, self._sweep, trial)
+        if for_quota is None:
+            return None
+        victims = yield from self._minimise(for_room | for_quota, [*for_room, *for_quota])
+        return victims, self._awaited
+
+    def _for_room(self, gone: Victims) -> Dialogue[Victims | None]:
+        with books.Trial(gone) as trial:
+            eligible = self._sweep.eligible(trial)
+        picked = yield from self._pick(gone, eligible)
+        if picked is None:
+            return None
+        with books.Trial(gone) as trial:
+            victims = dict(self._sweep.run(trial, set(picked)))
+        if len(victims) == len(picked):
+            return victims
+        # Each of them could go, but not all. Placement picks again, from a series that can.
+        with books.Trial(gone) as trial:
+            series = dict(self._sweep.run(trial))
+        picked = yield from self._pick(gone, series)
+        return None if picked is None else {victim: series[victim] for victim in picked}
+
+    def _minimise(self, victims: Victims, doubtful: list[Entry]) -> Dialogue[Victims]:
+        """Offers placement those that quota can do without; it keeps the ones that room needs."""
+        while doubtful:
+            with books.Trial(victims) as trial:
+                may_borrow = self._sweep.permits_borrowing(victims)
+                spared = dict.fromkeys(spare(self._need, may_borrow, trial, doubtful))
+            if not spared:
+                break
+            rest = {victim: victims[victim] for victim in victims if victim not in spared}
+            if (pinned := (yield from self._pick(rest, spared))) is not None:
+                victims = rest | {victim: victims[victim] for victim in pinned}
+            doubtful = [victim for victim in doubtful if victim not in spared]
+        return victims
+
+    def _pick(self, gone: Victims, candidates: Iterable[Entry]) -> Dialogue[list[Entry] | None]:
+        picked = yield from pick(self._gang, gone, (*self._leaving, *candidates))
+        if picked is None:
+            return None
+        self._awaited = [entry for entry in picked if entry.tenure is Tenure.LEAVES]
+        return [entry for entry in picked if entry.tenure is not Tenure.LEAVES]

@@ -1,0 +1,87 @@
+"""A parked workload is tried again only on an event that could help it."""
+
+import pytest
+
+from gangyard.model.queues import Namespace
+from gangyard_admission.core.nomination import Contender
+from gangyard_admission.core.parking import Parking
+from tests.admission.core.world import PREEMPTS, World, pods
+
+
+@pytest.fixture
+def tried(monkeypatch):
+    """The workloads that quota was worked out for."""
+    names, choose = [], Contender.choose
+
+    def spy(self, *args):
+        names.append(self.entry.record.name)
+        return choose(self, *args)
+
+    monkeypatch.setattr(Contender, "choose", spy)
+    return names
+
+
+@pytest.mark.parametrize(("quota", "nodes"), [(8, 4), (64, 1)], ids=["quota", "room"])
+def test_only_enough_for_it_wakes_a_workload(tried, quota, nodes):
+    world = World(nodes=nodes)
+    world.queue("q", quota, preemption=PREEMPTS)
+    for index in range(4):
+        world.submit(f"small{index}", "q", pods(1, 2))
+    world.submit("big", "q", pods(1, 6))
+    world.finish("small0")
+    world.finish("small1")
+    world.apply(Namespace("unrelated"))
+    world.queue("unrelated", 1)
+    world.wait(60)
+    assert tried.count("big") == 1
+    world.finish("small2")
+    assert (tried.count("big"), "big" in world.running) == (2, True)
+
+
+def test_identical_workloads_are_tried_as_one(tried):
+    world = World(nodes=1)
+    world.queue("q", 8)
+    for index in range(500):
+        world.add(f"w{index}", "q", pods(1, 8))
+    world.settle()
+    world.finish("w0")
+    assert tried == ["w0", "w1", "w1", "w2"]
+
+
+def test_one_that_can_never_fit_waits_for_new_policy_or_nodes(tried):
+    world = World(nodes=1)
+    world.queue("q", 8)
+    world.submit("huge", "q", pods(2, 8))
+    world.submit("passing", "q", pods(1, 8))
+    world.finish("passing")
+    assert tried.count("huge") == 1
+    world.queue("q", 64)
+    world.submit("another", "q", pods(1, 8))
+    world.finish("another")
+    assert tried.count("huge") == 2
+    world.node("n1")
+    world.settle()
+    assert world.running == {"huge"}
+
+
+def test_a_newcomer_does_not_overtake_whom_the_same_pass_wakes():
+    world = World(nodes=1)
+    world.queue("q", 8)
+    world.submit("runs", "q", pods(1, 8))
+    world.submit("older", "q", pods(1, 8))
+    world.add("newcomer", "q", pods(1, 1))
+    world.finish("runs")
+    assert world.running == {"older"}
+
+
+def test_the_watchdog_makes_up_for_a_lost_event_and_counts_it(monkeypatch):
+    monkeypatch.setattr(Parking, "_look_over", lambda *_: None)
+    world = World(nodes=1)
+    world.queue("q", 8)
+    world.submit("runs", "q", pods(1, 8))
+    world.submit("forgotten", "q", pods(1, 8))
+    world.finish("runs")
+    world.wait(290)
+    assert world.running == set()
+    world.wait(10)
+    assert (world.running, world.core.watchdog_rescues) == ({"forgotten"}, 1)

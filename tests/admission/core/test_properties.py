@@ -1,0 +1,77 @@
+"""Random trees and event orders. GANGYARD_SEEDS=5000 runs more of them."""
+
+import os
+from collections import Counter
+
+from gangyard.model.workloads import State
+from tests.admission.core.promises import WatchedWorld
+from tests.admission.core.random_world import Script, settings_for
+from tests.admission.core.world import World
+
+SEEDS = range(int(os.environ.get("GANGYARD_SEEDS", 60)))
+STEPS = 40
+
+
+def play(seed, world):
+    script = Script(seed, world)
+    for _ in range(STEPS):
+        script.step()
+    return world
+
+
+def fix_demand(world):
+    """From now on every owner confirms its evictions, and nothing else happens."""
+    world.slow.clear()
+    world.settle()
+    for name in sorted(world.in_state(State.EVICTING)):
+        world.release(name)
+    world.come_to_rest()
+
+
+def test_promises_hold_and_evictions_stop():
+    seen = Counter()
+    for seed in SEEDS:
+        try:
+            world = play(seed, WatchedWorld(settings_for(seed)))
+            fix_demand(world)
+            records = len(world.history)
+            world.wait(2 * 3600)
+            assert len(world.history) == records
+            assert not world.in_state(State.PREEMPTING)
+        except AssertionError as error:
+            error.add_note(f"seed {seed}")
+            raise
+        seen += world.seen
+    for case in ("starts", "plans", "victims for room", "batched", "rewound"):
+        assert seen[case] >= 10, seen
+
+
+def test_batch_size_changes_no_decision():
+    for seed in SEEDS:
+        one, many = (play(seed, World(settings_for(seed), max_batch=size)) for size in (1, 256))
+        assert one.history == many.history, f"seed {seed}"
+
+
+def test_the_watchdog_finds_nothing_that_could_have_started():
+    parked = 0
+    for seed in SEEDS:
+        world = World(settings_for(seed))
+        script = Script(seed, world)
+        for _ in range(STEPS):
+            script.step()
+            if script.random.random() < 0.3:
+                world.wait(world.settings.watchdog_ms / 1000)
+                parked += len(world.in_state(State.WAITING))
+            assert world.core.watchdog_rescues == 0, f"seed {seed}"
+    assert parked > 1000
+
+
+def test_every_waiting_workload_says_why():
+    for seed in SEEDS[::4]:
+        world = play(seed, World(settings_for(seed)))
+        world.come_to_rest()
+        for name in world.in_state(State.WAITING) | world.in_state(State.PREEMPTING):
+            for reasons in (world.core.reasons(name), world.explain(name).reasons):
+                assert reasons, (seed, name)
+                assert all(reason.kind != "NotEvaluated" for reason in reasons), (seed, name)
+        assert not world.core.has_work

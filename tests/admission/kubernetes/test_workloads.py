@@ -231,9 +231,8 @@ def test_grpc_and_kubectl_see_the_same_workloads(cluster, team, client):
 
     high = team.add_workload("high", priority=5)
     team.until(low, Evicted="True Preempted")
-    wait_until(
-        lambda: client.list_workloads(name="low", states=[WorkloadState.WORKLOAD_STATE_EVICTING])
-    )
+    evicting = WorkloadState.WORKLOAD_STATE_EVICTING
+    wait_until(lambda: client.get("low", namespace=team.name).state == evicting)
     client.release("low", attempt=1, namespace=team.name)
     assert "admission" not in cluster.get(low)["status"]
     team.admitted(high)

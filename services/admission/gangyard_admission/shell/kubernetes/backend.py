@@ -14,7 +14,6 @@ from gangyard.kube.client import ApiError, Kube
 from gangyard.kube.crds import refuse_live_peers
 from gangyard.kube.objects import find
 from gangyard.manifests import KINDS, Json, ManifestFile, ObjectRef
-from gangyard.manifests.objects import SUBMITTED_KINDS
 from gangyard.model.workloads import Check, Outcome, State, Submission, Workload
 from gangyard_admission.core.admission import AdmissionCore
 from gangyard_admission.shell.engine import Engine
@@ -108,18 +107,18 @@ class KubernetesBackend:
                 group.create_task(run())
 
     async def _load(self, group: asyncio.TaskGroup) -> None:
-        """Workloads come after the classes and LimitRanges that they are read with."""
+        """Workloads come last: they are read in the light of classes, LimitRanges and jobs."""
         group.create_task(self._catalog.run())
         await self._catalog.synced()
         for queue in self._catalog.collections["LocalQueue"]:
             if history := read_history(queue):
                 restore = partial(self._engine.core.restore_history, key_of(queue), history)
                 self._engine.post(restore)
-        work = [each for kind, each in self._collections.items() if kind in SUBMITTED_KINDS]
-        for collection in work:
-            group.create_task(collection.run())
-        for collection in work:
-            await collection.synced.wait()
+        for controller in self._job_controllers:
+            group.create_task(controller.jobs.run())
+            await controller.jobs.synced.wait()
+        group.create_task(self._tracker.collection.run())
+        await self._tracker.collection.synced.wait()
         files, self._files = self._files, ()
         for warning in (await self._applier.apply(files))[1]:
             log.warning(warning)

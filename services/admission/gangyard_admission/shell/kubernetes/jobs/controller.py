@@ -55,6 +55,7 @@ class JobController:
         # Workloads are created in the order of their jobs, since that is their order in line.
         self._creating = asyncio.Lock()
         tracker.listeners.append(self._on_workload)
+        tracker.job_news[self.jobs.kind.kind] = self._news
         catalog.listen(DEFAULTS_KINDS, self._on_defaults)
         if self._settings.manage_unlabelled_jobs:
             catalog.listen(("Namespace",), self._on_namespace)
@@ -65,6 +66,13 @@ class JobController:
 
     def workload_of(self, key: Key) -> Tracked | None:
         return next(iter(self._workloads.get(key, ())), None)
+
+    def _news(self, subject: Subject) -> tuple[Outcome | None, bool]:
+        job = self.jobs.get(subject.namespace, subject.name)
+        if job is None or job["metadata"]["uid"] != subject.uid:
+            return None, False
+        result, message, _, ready = self._control.progress(job)
+        return Outcome(result, now_ms(), message) if result else None, ready
 
     def _on_job(self, old: Json | None, new: Json | None) -> None:
         body = new or old

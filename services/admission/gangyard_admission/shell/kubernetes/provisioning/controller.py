@@ -33,10 +33,12 @@ from gangyard_admission.shell.kubernetes.provisioning.requests import (
 )
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
+from gangyard_admission.shell.kubernetes.workloads.stored import WORKLOAD
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
 
 _WORKERS = 4
+_RECHECK_SECONDS = 0.1
 _OPEN = (CheckState.PENDING, CheckState.READY)
 
 
@@ -73,7 +75,8 @@ class Provisioner:
 
     def _on_request(self, old: Json | None, new: Json | None) -> None:
         for request, exists in ((old, False), (new, True)):
-            if request and (owner := controller_of(request["metadata"])):
+            owner = controller_of(request["metadata"]) if request else None
+            if request and owner and owner["kind"] == WORKLOAD.kind:
                 keys = self._owned[owner["uid"]]
                 (keys.add if exists else keys.discard)(key_of(request))
                 if not keys:
@@ -93,7 +96,7 @@ class Provisioner:
         tracked, kept = self._tracker.get(uid), set()
         if tracked and tracked.durable.status.state in (State.RESERVED, State.ADMITTED):
             if tracked.unwritten or tracked.unheard:
-                self._work.add_later(uid, 0.05)
+                self._work.add_later(uid, _RECHECK_SECONDS)
                 return
             stored = tracked.stored
             for name in filter(self._checks.is_ours, stored.checks()):

@@ -21,6 +21,7 @@ from gangyard.model.workloads import (
     WorkloadSpec,
     WorkloadStatus,
 )
+from gangyard.runtime.clock import now_ms
 from gangyard_admission.shell.kubernetes.conditions import Conditions, milliseconds
 from gangyard_admission.shell.kubernetes.workloads.grants import (
     holds_quota,
@@ -124,11 +125,13 @@ def inherited_status(stored: StoredWorkload, spec: WorkloadSpec) -> WorkloadStat
         grant=grant,
         # The answers that the object holds are passed on like any others.
         checks=tuple(
-            Check(name, retries=entry.get("retryCount", 0)) if admitted_at is None else check
-            for name, entry in stored.checks().items()
-            for check in (read_check(entry),)
+            Check(check.name, retries=check.retries)
+            for check in map(read_check, stored.checks().values())
         ),
-        readiness=None if ready_at is None else Readiness(True, ready_at),
+        # Kueue may have had no deadline for its pods, so ours starts now.
+        readiness=None
+        if admitted_at is None
+        else Readiness(ready_at is not None, ready_at or now_ms()),
     )
     if evicted_at is None:
         return status

@@ -51,7 +51,7 @@ class Recorder:
 
     def persist(self, changes: list[Workload]) -> None:
         this_pass = next(self._passes)
-        decided = []
+        decided: list[Tracked] = []
         for workload in changes:
             tracked = self._tracker.get(workload.uid)
             if tracked is None or tracked.durable.status.outcome:

@@ -13,7 +13,7 @@ class Tracked:
     stored: StoredWorkload  # Never older than the write that made `durable` so.
     durable: Workload
     job: Subject | None
-    inherited: bool  # It had no record of ours when we first saw it, and still has none.
+    inherited: bool  # Its attempt began without a record of ours.
 
     # The object's spec as it was last read, and from what.
     spec: WorkloadSpec

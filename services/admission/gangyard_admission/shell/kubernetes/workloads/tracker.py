@@ -13,16 +13,18 @@ from gangyard.manifests import ObjectRef
 from gangyard.model.workloads import (
     Outcome,
     Owner,
+    Readiness,
     State,
     Workload,
     WorkloadSpec,
     WorkloadStatus,
 )
+from gangyard.runtime.clock import now_ms
 from gangyard.runtime.telemetry import begin_trace
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.collection import Collection, Key
 from gangyard_admission.shell.kubernetes.conditions import MAX_MESSAGE, Conditions, milliseconds
-from gangyard_admission.shell.kubernetes.events import Events
+from gangyard_admission.shell.kubernetes.events import Events, Subject
 from gangyard_admission.shell.kubernetes.queues.catalog import DEFAULTS_KINDS, Catalog
 from gangyard_admission.shell.kubernetes.workloads import reading
 from gangyard_admission.shell.kubernetes.workloads.announcements import announce
@@ -34,13 +36,17 @@ from gangyard_admission.shell.published import Published
 
 
 class Tracker:
-    """`listeners` hear of each change to a workload's object or to its durable record."""
+    """`listeners` hear of each change to a workload's object or to its durable record.
+
+    `job_news` has, for each kind of job, a way to ask how one has ended and whether it is ready.
+    """
 
     def __init__(
         self, kube: Kube, engine: Engine, published: Published, catalog: Catalog, events: Events
     ) -> None:
         self.collection = Collection(kube, WORKLOAD, StoredWorkload, self._on_change)
         self.listeners: list[Callable[[Tracked], None]] = []
+        self.job_news: dict[str, Callable[[Subject], tuple[Outcome | None, bool]]] = {}
         self._engine, self._core = engine, engine.core
         self._published = published
         self._catalog = catalog
@@ -143,10 +149,27 @@ class Tracker:
         self._published.publish(workload)
         if status.outcome:
             return tracked
-        self.tell(tracked, partial(self._core.add, workload))
+        # A deadline that passed while nobody watched must not be held against it unseen.
+        current = replace(workload, status=self._caught_up(stored, conditions, status))
+        if current != workload:
+            tracked.unwritten, tracked.serial = current, 1
+        self.tell(tracked, partial(self._core.add, current))
         if granted != spec:
             self.tell(tracked, partial(self._core.update, workload.uid, spec, metadata.labels))
         return tracked
+
+    def _caught_up(
+        self, stored: StoredWorkload, conditions: Conditions, status: WorkloadStatus
+    ) -> WorkloadStatus:
+        job = stored.job
+        outcome, ready = (
+            self.job_news[job.kind](job) if job else (None, conditions.holds("PodsReady"))
+        )
+        if outcome:
+            return replace(status, state=State.FINISHED, outcome=outcome)
+        if ready and status.state is State.ADMITTED and not _is_ready(status):
+            return replace(status, readiness=Readiness(True, now_ms()))
+        return status
 
     def _read_status(
         self, stored: StoredWorkload, conditions: Conditions, spec: WorkloadSpec
@@ -176,7 +199,7 @@ class Tracker:
         if workload is None:
             return
         before, tracked.durable = tracked.durable, workload
-        tracked.inherited &= workload.status == before.status
+        tracked.inherited &= workload.status.attempt == before.status.attempt
         tracked.settle(serial)
         if workload != before:
             self._published.publish(workload)
@@ -258,10 +281,13 @@ class Tracker:
 
     def tell_readiness(self, tracked: Tracked, ready: bool) -> None:
         status = tracked.durable.status
-        known = status.readiness is not None and status.readiness.ready
-        if status.state is State.ADMITTED and ready != known:
+        if status.state is State.ADMITTED and ready != _is_ready(status):
             self.tell_attempt(tracked, partial(self._core.set_pods_ready, tracked.uid, ready))
 
     def _notify(self, tracked: Tracked) -> None:
         for listener in self.listeners:
             listener(tracked)
+
+
+def _is_ready(status: WorkloadStatus) -> bool:
+    return status.readiness is not None and status.readiness.ready

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
+from http import HTTPStatus
 from itertools import islice
 
 import structlog
@@ -68,15 +69,15 @@ class WaitingReasons:
                 listed_at = time.monotonic()
             if not self._changed:
                 self._stirred.clear()
-            if unvisited:
+            if not unvisited:
+                await asyncio.sleep(_REST_SECONDS)
+            else:
                 key, uids = unvisited.popitem(last=False)
                 for uid in islice(uids, _SLICE):
                     await self._visit(key, uid)
                 if rest := uids[_SLICE:]:
                     unvisited[key] = rest
-                if not uids:
-                    continue
-            await asyncio.sleep(_REST_SECONDS)
+                await asyncio.sleep(_REST_SECONDS * min(1, len(uids) / _SLICE))
 
     async def _visit(self, key: Key, uid: str) -> None:
         tracked = self._tracker.get(uid)
@@ -89,7 +90,7 @@ class WaitingReasons:
             await self._recorder.write_reasons(tracked, reasons)
         except (ApiError, UnavailableError) as error:
             log.debug("can't write a reason", workload=tracked.durable.key, error=str(error))
-            if isinstance(error, UnavailableError) or error.status == 409:
+            if isinstance(error, UnavailableError) or error.status == HTTPStatus.CONFLICT:
                 self.changed([key])
             return
         if tracked.durable.status.state is State.WAITING:

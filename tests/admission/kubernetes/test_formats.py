@@ -1,0 +1,127 @@
+import random
+import uuid
+from pathlib import Path
+
+import msgspec
+import pytest
+import yaml
+from msgspec.structs import replace
+
+from gangyard.errors import InvalidInputError
+from gangyard.manifests import Defaults
+from gangyard.model import workloads as model
+from gangyard_admission.shell.kubernetes.conditions import MAX_MESSAGE, Conditions
+from gangyard_admission.shell.kubernetes.jobs.batch_job import JOB
+from gangyard_admission.shell.kubernetes.jobs.mark import original, read_mark
+from gangyard_admission.shell.kubernetes.workloads.reading import read_spec, recorded_status
+from gangyard_admission.shell.kubernetes.workloads.record import (
+    RECORD,
+    Record,
+    checksum,
+    read_record,
+    write_record,
+)
+from gangyard_admission.shell.kubernetes.workloads.status import status_of
+from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
+
+WORKLOAD, STARTED_JOB = yaml.safe_load_all(Path(__file__).with_name("record-v1.yaml").read_text())
+GPU = "nvidia.com/gpu"
+GROUND = model.PreemptionGround
+
+
+def stored_from(body):
+    return msgspec.json.decode(msgspec.json.encode(body), type=StoredWorkload)
+
+
+def test_a_record_of_version_1_opens():
+    stored = stored_from(WORKLOAD)
+    record = read_record(stored.conditions())
+    assert (record.epoch, record.serial, record.sequence) == (7, 4, 42)
+    assert (record.waiting, record.trace) == ("Quota", "00-a-b-01")
+    assert record.asked == checksum(read_spec(stored.body(), Defaults()))
+    nodes = ("node-b", "node-b", "node-a")
+    assert recorded_status(stored, record) == model.WorkloadStatus(
+        state=model.State.EVICTING,
+        attempt=2,
+        grant=model.Grant(
+            "lab", (model.PodSetGrant("main", 3, {GPU: "h100"}, {GPU: 12}, nodes),), 1000, 2000
+        ),
+        victims=(model.Victim("u-0", 1, GROUND.IN_QUEUE),),
+        checks=(model.Check("budget", model.CheckState.RETRY, "later", 1500, 5, 1),),
+        eviction=model.Eviction(
+            *(model.EvictionCause.DEACTIVATED, "why", 3000, 33000),
+            *(GROUND.RECLAIM, model.DeactivationCause.ADMISSION_CHECK),
+        ),
+        outcome=model.Outcome(model.Result.CANCELLED, 4000, "bye"),
+        reclaimable={"main": 1},
+        readiness=model.Readiness(True, 2500),
+        queued_at=500,
+        requeue_at=9000,
+        readiness_timeouts=3,
+        past_run_ms=1234,
+        futile_preemptions=2,
+    )
+
+
+def test_a_mark_of_version_1_is_undone_except_where_a_user_came_later():
+    assert read_mark(STARTED_JOB).reservation == "u-1/2"
+    template = {"spec": {"nodeSelector": {"zone": "a"}}}
+    job = original(STARTED_JOB)
+    assert job["spec"] == {"parallelism": 5, "completions": 4, "template": template}
+    assert read_mark(job) is None
+
+
+def victims(count):
+    dice = random.Random(1)
+    uids = (str(uuid.UUID(int=dice.getrandbits(128), version=4)) for _ in range(count))
+    return tuple(model.Victim(uid, 1, GROUND.RECLAIM) for uid in uids)
+
+
+@pytest.mark.parametrize("state", [model.State.PREEMPTING, model.State.ADMITTED])
+def test_a_gang_of_10_000_pods_with_5_000_victims_fits(state):
+    nodes = tuple(f"gke-pool-{index * 7919 % 10_000:05}-x" for index in range(10_000))
+    grant = model.Grant("lab", (model.PodSetGrant("main", len(nodes), nodes=nodes),), 1000)
+    status = model.WorkloadStatus(state, 1, grant, victims(5000))
+    workload = model.Workload("u-1", "lab", "train", model.WorkloadSpec("main", ()), status=status)
+    written = status_of(workload, stored_from(WORKLOAD), (), epoch=1, serial=1)
+    assert len(msgspec.json.encode(written)) < 2**19
+    assert 3 < len(written["conditions"]) <= 16
+    assert max(len(each["message"]) for each in written["conditions"]) <= MAX_MESSAGE
+    stored = stored_from(WORKLOAD | {"status": written})
+    assert recorded_status(stored, read_record(stored.conditions())) == status
+
+    waiting = replace(workload, status=model.WorkloadStatus())
+    types = [each["type"] for each in status_of(waiting, stored, (), 1, 2)["conditions"]]
+    assert [name for name in types if name.startswith(RECORD)] == [RECORD]
+
+
+def test_a_record_past_the_limit_is_refused():
+    record = Record(1, 1, 1, model.WorkloadStatus(victims=victims(9000)))
+    with pytest.raises(InvalidInputError, match="229,376 fit"):
+        write_record(Conditions(()), record)
+
+
+@pytest.mark.parametrize(
+    ("reason", "message"),
+    [("V2", "{}"), ("V1", "{"), ("V1", '{"epoch":"x"}'), ("V1", "é"), ("V1", "")],
+)
+def test_an_unreadable_record_is_named(reason, message):
+    conditions = Conditions(())
+    conditions.set(RECORD, True, reason, message)
+    with pytest.raises(InvalidInputError, match=RECORD):
+        read_record(conditions)
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "spare"),
+    [
+        ({"parallelism": 4, "completions": 10}, {"succeeded": 6}, 0),
+        ({"parallelism": 4, "completions": 10}, {"succeeded": 7}, 1),
+        ({"parallelism": 10, "completions": 4}, {"succeeded": 1}, 1),
+        ({"parallelism": 4}, {"succeeded": 2}, 2),
+        ({"parallelism": 6, "completions": 6}, {"succeeded": 1, "failedIndexes": "0,2-3"}, 4),
+        ({"parallelism": 1, "completions": 1}, {"succeeded": 1}, 0),
+    ],
+)
+def test_a_jobs_reclaimable_pods(spec, status, spare):
+    assert JOB.reclaimable({"spec": spec, "status": status}).get("main", 0) == spare

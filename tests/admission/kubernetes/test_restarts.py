@@ -1,0 +1,314 @@
+"""Each test starts Gangyard itself."""
+
+import asyncio
+import json
+import time
+from contextlib import asynccontextmanager, contextmanager
+
+from gangyard.errors import UnavailableError
+from gangyard.kube.client import ApiError, connect
+from gangyard.manifests import Defaults, job_workload_body
+from gangyard.model.settings import Settings
+from gangyard.runtime.server import serving
+from gangyard_admission.shell.service import AdmissionService
+from gangyard_admission.shell.webhook import WebhookOptions
+from gangyard_placement.shell.service import PlacementService
+from gangyard_topology.shell.service import TopologyService
+from tests.admission.kubernetes import support
+from tests.admission.kubernetes.support import (
+    GPU,
+    KUEUE,
+    PREEMPTING,
+    QUEUE_LABEL,
+    RECORD,
+    Team,
+    attempt,
+    conditions,
+    shown,
+    template,
+)
+from tests.support.cluster_objects import apply_status, condition, kueue
+from tests.support.processes import gangyard
+from tests.support.waiting import wait_until
+
+
+@contextmanager
+def running(cluster, *arguments, **options):
+    """Ends with kill -9."""
+    with support.start(cluster, *arguments, **options) as server:
+        assert server.address
+        yield server
+        assert "Traceback" not in server.log
+
+
+def uids(pods):
+    return sorted(pod["metadata"]["uid"] for pod in pods)
+
+
+def test_it_does_not_start_beside_kueue(cluster):
+    leases = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
+    name, now = "c1f6bfd2.kueue.x-k8s.io", time.strftime("%FT%T.000000Z", time.gmtime())
+    spec = {"holderIdentity": "kueue-0", "renewTime": now, "leaseDurationSeconds": 600}
+    cluster.create(leases, {"metadata": {"name": name}, "spec": spec})
+    done = gangyard(
+        *("serve", "admission", "--listen", "127.0.0.1:0", "--placement", "127.0.0.1:1"),
+        *("--kubeconfig", cluster.kubeconfig, "--install"),
+    )
+    cluster.delete(f"{leases}/{name}")
+    assert done.returncode
+    assert "Kueue is running" in done.stderr
+
+
+def test_every_state_outlives_a_kill(cluster, tmp_path):
+    teams = [Team(cluster, name) for name in ("runs", "preempts", "checks", "changes")]
+    runs, preempts, checks, changes = teams
+    manifest = tmp_path / "flavor.json"
+    manifest.write_text(json.dumps(kueue("ResourceFlavor", "from-a-file")))
+    decay = {"usageHalfLifeTime": "1s", "usageSamplingInterval": "1s"}
+    by_usage = {"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}
+
+    def history(queue):
+        return queue["status"].get("fairSharing", {}).get("admissionFairSharingStatus", {})
+
+    def consumed(queue):
+        return int(history(queue).get("consumedResources", {}).get(GPU, "0m").removesuffix("m"))
+
+    with running(cluster, "-f", manifest, admissionFairSharing=decay):
+        assert cluster.find(f"{KUEUE}/resourceflavors/from-a-file")
+        runs.set_up(**by_usage)
+        preempts.set_up(gpus=4, **PREEMPTING)
+        checks.set_up(**checks.add_check())
+        changes.set_up(gpus=12, nodes=3)
+
+        job = runs.add_job("train", pods=2)
+        line = [runs.add_workload(name, pods=2) for name in ("z-first", "a-second")]
+        preempts.admitted(victim := preempts.add_workload("victim"))
+        preemptor = preempts.add_workload("preemptor", priority=1)
+        reserved = checks.add_workload("reserved")
+        ends = changes.add_job("ends")
+        changes.admitted(grows := changes.add_workload("grows"))
+        changes.admitted(damaged := changes.add_workload("damaged"))
+        pods = runs.running("train", 2)
+        runs.until(job, PodsReady="True Started")
+        for path in line:
+            runs.waits(path)
+        preempts.until(victim, Evicted="True Preempted")
+        checks.until(reserved, QuotaReserved="True QuotaReserved")
+        ending = changes.running("ends", 1)
+        runs.until(runs.local_queue, lambda queue: consumed(queue) > 4000)
+
+    untouched = {path: cluster.get(path) for path in (job, victim, preemptor, reserved, *line)}
+    before = cluster.get(runs.local_queue)
+    changes.end(ending)
+    changes.until(f"{changes.jobs}/ends", lambda body: "Complete" in conditions(body))
+    cluster.patch(grows, {"spec": {"podSets": [{"name": "main", "template": template(2)}]}})
+    broken = [condition(RECORD, reason="V1", message="{")]
+    apply_status(cluster, cluster.get(damaged), "vandal", conditions=broken)
+
+    slow_decay = decay | {"usageHalfLifeTime": "1000h"}
+    with running(cluster, install=False, admissionFairSharing=slow_decay):
+        changes.until(ends, Finished="True Succeeded")
+        changes.until(grows, Evicted="True SpecChanged")
+        assert "can't be read" in changes.event("UnreadableRecord", "damaged")["message"]
+        changes.counts(0, 2, 2)
+        assert {path: cluster.get(path) for path in untouched} == untouched
+        assert uids(runs.running("train", 2)) == uids(pods)
+        after = runs.until(runs.local_queue, lambda queue: history(queue) != history(before))
+        assert abs(consumed(after) - consumed(before)) <= 1
+
+        preempts.release(victim)
+        assert attempt(preempts.admitted(preemptor)) == 1
+        checks.answer(reserved, checks.name, "Ready")
+        checks.admitted(reserved)
+        runs.end(pods)
+        runs.admitted(line[0])
+        assert shown(cluster.get(line[1]), "Admitted") == "False NoReservation"
+
+
+def test_pods_that_are_never_ready_back_off_and_give_up(cluster, team):
+    backoff = {"backoffBaseSeconds": 2, "backoffLimitCount": 1}
+    with (
+        running(cluster, waitForPodsReady={"timeout": "2s", "requeuingStrategy": backoff}),
+        cluster.kubelet.holding_unready("slow"),
+    ):
+        team.set_up()
+        path = team.add_job("slow")
+        workload = team.until(path, lambda body: "requeueState" in body.get("status", {}))
+        assert shown(workload, "Evicted") == "True PodsReadyTimeout"
+        assert workload["status"]["requeueState"]["count"] == 1
+        assert workload["status"]["accumulatedPastExecutionTimeSeconds"] >= 2
+        workload = team.until(
+            path,
+            Evicted="True DeactivatedDueToRequeuingLimitExceeded",
+            Admitted="False NoReservation",
+            PodsReady="False WaitForStart",
+        )
+        assert (attempt(workload), workload["spec"]["active"]) == (2, False)
+        assert "requeueState" not in workload["status"]
+        assert not team.pods("slow")
+
+
+def test_a_job_that_kueue_started_runs_on(cluster, team):
+    with running(cluster):
+        team.set_up(gpus=4)
+    hooks = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/gangyard"
+    cluster.delete(hooks)
+
+    def create_job():
+        started = template(4, nodeSelector={"team": team.name})
+        try:
+            return team.create(team.job("old", labels={QUEUE_LABEL: "main"}, template=started))
+        except ApiError:  # The API server still calls the webhook.
+            return None
+
+    body = job_workload_body(wait_until(create_job), Defaults(), Settings())
+    del body["spec"]["podSets"][0]["template"]["spec"]["nodeSelector"]
+    body["metadata"]["finalizers"] = ["kueue.x-k8s.io/resource-in-use"]
+    [pod] = wait_until(lambda: team.pods("old"))
+    binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": {"name": team.nodes[0]}}
+    cluster.create(f"/api/v1/namespaces/{team.name}/bindings", binding)
+    assignment = {"name": "main", "count": 1, "flavors": {GPU: team.name}}
+    admission = {
+        "clusterQueue": team.name,
+        "podSetAssignments": [assignment | {"resourceUsage": {GPU: "4"}}],
+    }
+    long_ago = {"lastTransitionTime": "2020-01-01T00:00:00Z"}
+    held = [condition(name) | long_ago for name in ("QuotaReserved", "Admitted")]
+    apply_status(
+        cluster, team.create(body), "kueue-admission", conditions=held, admission=admission
+    )
+
+    with running(cluster):
+        path = team.workload_of("old")
+        team.waits(second := team.add_workload("second"))
+        assert "Evicted" not in conditions(team.until(path, Admitted="True Admitted"))
+        assert uids(team.running("old", 1)) == uids([pod])
+        cluster.patch(path, {"spec": {"active": False}})
+        team.admitted(second)
+        assert "nodeSelector" not in team.get_job("old")["spec"]["template"]["spec"]
+        cluster.delete(f"{team.jobs}/old")
+        wait_until(lambda: not cluster.find(path))
+
+
+class Flaky:
+    """The real API server, behind a connection that fails for the writes that a test names.
+
+    `before` and `after` are called with a Workload's name and the status that is being written.
+    """
+
+    def __init__(self, kube):
+        self.stream = kube.stream
+        self.before = self.after = lambda name, status: None
+        self._kube = kube
+
+    async def call(self, method, path, body=None, **options):
+        if not ("/workloads/" in path and path.endswith("/status")):
+            return await self._kube.call(method, path, body, **options)
+        name = path.split("/")[-2]
+        await asyncio.to_thread(self.before, name, body)
+        reply = await self._kube.call(method, path, body, **options)
+        self.after(name, body)
+        return reply
+
+
+@asynccontextmanager
+async def in_process(cluster):
+    async with connect(cluster.kubeconfig, qps=0) as kube:
+        flaky = Flaky(kube)
+        topology = TopologyService.kubernetes(kube)
+        placement = PlacementService(topology, kube)
+        webhook = WebhookOptions(listen="127.0.0.1:0")
+        admission = AdmissionService.kubernetes(Settings(), placement, flaky, (), True, webhook)
+        async with serving("127.0.0.1:0", [topology, placement, admission]):
+            yield flaky
+
+
+def lose_replies(cluster, flaky):
+    team, lost = Team(cluster, "lost-replies").set_up(gpus=4, **PREEMPTING), []
+
+    def fail(name, body):
+        lost.append(name)
+        raise UnavailableError("the reply was lost")
+
+    flaky.after = fail
+    team.add_job("low")
+    team.running("low", 1)
+    high = team.add_workload("high", priority=1)
+    assert attempt(team.admitted(high)) == 1
+    assert not team.pods("low")
+    assert lost.count("high") == 2
+
+
+def lose_requests(cluster, flaky):
+    team, tries = Team(cluster, "lost-requests").set_up(gpus=4), []
+
+    def fail(name, body):
+        if "admission" in body["status"] and name.startswith("job-"):
+            tries.append(name)
+            raise UnavailableError("the request was lost")
+
+    flaky.before = fail
+    team.add_job("train")
+    team.waits(team.add_workload("second"))
+    wait_until(lambda: len(tries) > 2)
+    assert team.get_job("train")["spec"]["suspend"]
+    flaky.before = lambda name, body: None
+    team.running("train", 1)
+
+
+def race_an_owner(cluster, flaky):
+    team = Team(cluster, "race").set_up(gpus=4)
+    path = f"{team.workloads}/quick"
+    flaky.before = lambda name, body: name == "quick" and team.report(path, "Finished")
+    team.add_workload("quick")
+    team.admitted(team.add_workload("second"))
+    assert conditions(cluster.get(path)).keys() == {"Finished"}
+
+
+def delay_a_release(cluster, flaky):
+    team, tries = Team(cluster, "slow-release").set_up(gpus=4), []
+    team.admitted(first := team.add_workload("first"))
+    team.waits(second := team.add_workload("second"))
+
+    def fail(name, body):
+        if name == "first" and "admission" not in body["status"]:
+            tries.append(name)
+            raise UnavailableError("the request was lost")
+
+    flaky.before = fail
+    cluster.patch(first, {"spec": {"active": False}})
+    wait_until(lambda: len(tries) > 4)
+    assert "admission" not in cluster.get(second)["status"]
+    flaky.before = lambda name, body: None
+    team.admitted(second)
+
+
+def refuse_a_grant(cluster, flaky):
+    team = Team(cluster, "refused").set_up(gpus=4)
+
+    def spoil(name, body):
+        if name == "first" and "admission" in body["status"]:
+            body["status"]["admission"]["podSetAssignments"][0]["count"] = -1
+
+    flaky.before = spoil
+    first = team.add_workload("first")
+    team.admitted(team.add_workload("second"))
+    message = conditions(team.waits(first, "Misconfigured"))["QuotaReserved"]["message"]
+    assert "can't be recorded" in message
+
+
+def restart_the_api_server(cluster, flaky):
+    team = Team(cluster, "api-restart").set_up(gpus=4)
+    team.admitted(first := team.add_workload("first"))
+    second = team.add_workload("second")
+    cluster.restart_api_server()
+    team.report(first, "Finished")
+    team.admitted(second)
+
+
+async def test_faults_between_it_and_the_api_server(cluster):
+    faults = (lose_replies, lose_requests, race_an_owner, delay_a_release, refuse_a_grant)
+    async with in_process(cluster) as flaky:
+        for fault in (*faults, restart_the_api_server):
+            flaky.before = flaky.after = lambda name, body: None
+            await asyncio.to_thread(fault, cluster, flaky)

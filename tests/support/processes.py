@@ -19,7 +19,7 @@ ANY_PORT = "127.0.0.1:0"
 def environment(**extra):
     """Ours, less what would send a test's traffic elsewhere."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "GANGYARD_"))}
-    return kept | {"no_grpc_proxy": "127.0.0.1"} | extra
+    return kept | extra
 
 
 def gangyard(*arguments, command=GANGYARD, env=None, **options):

@@ -12,6 +12,8 @@ MAX_MESSAGE_BYTES = 256 * 2**20
 
 CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # $http_proxy is meant for the web, and gRPC would use it even for loopback.
+    ("grpc.enable_http_proxy", 0),
     # gRPC's own backoff grows to two minutes, long after a restarted peer is back.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),

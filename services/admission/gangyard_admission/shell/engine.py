@@ -83,7 +83,12 @@ class Engine:
                     self._stirred.clear()
                     done, self._next_pass = self._next_pass, asyncio.Event()
                     self._catch_up()
+                    rescues = self.core.watchdog_rescues
                     await self._schedule()
+                    if self.core.watchdog_rescues > rescues:
+                        log.warning(
+                            "the watchdog started a workload that no event woke", count=rescues + 1
+                        )
                     persist(self.core.take_changes())
                     done.set()
                 await self._rest()

@@ -77,11 +77,10 @@ def victims(count):
     return tuple(model.Victim(uid, 1, GROUND.RECLAIM) for uid in uids)
 
 
-@pytest.mark.parametrize("state", [model.State.PREEMPTING, model.State.ADMITTED])
-def test_a_gang_of_10_000_pods_with_5_000_victims_fits(state):
+def test_a_gang_of_10_000_pods_with_5_000_victims_fits():
     nodes = tuple(f"gke-pool-{index * 7919 % 10_000:05}-x" for index in range(10_000))
     grant = model.Grant("lab", (model.PodSetGrant("main", len(nodes), nodes=nodes),), 1000)
-    status = model.WorkloadStatus(state, 1, grant, victims(5000))
+    status = model.WorkloadStatus(model.State.ADMITTED, 1, grant, victims(5000))
     workload = model.Workload("u-1", "lab", "train", model.WorkloadSpec("main", ()), status=status)
     written = status_of(workload, stored_from(WORKLOAD), (), epoch=1, serial=1)
     assert len(msgspec.json.encode(written)) < 2**19

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 import yaml
@@ -45,8 +46,8 @@ def server(cluster):
 def table(cluster, *arguments):
     """The rows of `kubectl get`, by name."""
     head, *rows = cluster.kubectl("get", *arguments).stdout.splitlines()
-    titles = head.replace("RESERVED IN", "RESERVED_IN").split()
-    starts = [head.replace("RESERVED IN", "RESERVED_IN").index(f"{t}") for t in titles]
+    head = head.replace("RESERVED IN", "RESERVED_IN")
+    titles, starts = head.split(), [word.start() for word in re.finditer(r"\S+", head)]
     spans = dict(zip(titles, map(slice, starts, [*starts[1:], None]), strict=True))
     cells = [{title: row[span].strip() for title, span in spans.items()} for row in rows]
     return {row["NAME"]: row for row in cells}
@@ -331,6 +332,7 @@ def test_an_unlabelled_job_needs_the_default_queue(team):
     assert not team.pods("plain")
     team.create(kueue("LocalQueue", "default", clusterQueue=team.name))
     team.running("plain", 1)
+    assert team.create(team.job("next", labels={}))["metadata"]["labels"][QUEUE_LABEL] == "default"
 
 
 def test_a_job_waits_for_its_priority_class(cluster, team):

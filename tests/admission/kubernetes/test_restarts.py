@@ -19,7 +19,6 @@ from tests.admission.kubernetes.support import (
     GPU,
     KUEUE,
     PREEMPTING,
-    QUEUE_LABEL,
     RECORD,
     Team,
     attempt,
@@ -97,7 +96,7 @@ def test_every_state_outlives_a_kill(cluster, tmp_path):
         ending = changes.running("ends", 1)
         runs.until(runs.local_queue, lambda queue: consumed(queue) > 4000)
 
-    untouched = {path: cluster.get(path) for path in (job, victim, preemptor, reserved, *line)}
+    untouched = {path: cluster.get(path) for path in (job, victim, reserved, *line)}
     before = cluster.get(runs.local_queue)
     changes.end(ending)
     changes.until(f"{changes.jobs}/ends", lambda body: "Complete" in conditions(body))
@@ -116,6 +115,7 @@ def test_every_state_outlives_a_kill(cluster, tmp_path):
         after = runs.until(runs.local_queue, lambda queue: history(queue) != history(before))
         assert abs(consumed(after) - consumed(before)) <= 1
 
+        preempts.waits(preemptor, "WaitingForPreemptedWorkloads")
         preempts.release(victim)
         assert attempt(preempts.admitted(preemptor)) == 1
         checks.answer(reserved, checks.name, "Ready")
@@ -148,20 +148,24 @@ def test_pods_that_are_never_ready_back_off_and_give_up(cluster, team):
         assert not team.pods("slow")
 
 
-def test_a_job_that_kueue_started_runs_on(cluster, team):
+def test_it_takes_over_what_kueue_left(cluster, team):
     with running(cluster):
         team.set_up(gpus=4)
-    hooks = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/gangyard"
-    cluster.delete(hooks)
+    for kind in ("mutating", "validating"):
+        cluster.delete(
+            f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/gangyard"
+        )
 
-    def create_job():
-        started = template(4, nodeSelector={"team": team.name})
+    def unchecked(body):
         try:
-            return team.create(team.job("old", labels={QUEUE_LABEL: "main"}, template=started))
+            return team.create(body)
         except ApiError:  # The API server still calls the webhook.
             return None
 
-    body = job_workload_body(wait_until(create_job), Defaults(), Settings())
+    huge = kueue("ClusterQueue", "huge", resourceGroups=support.quota(team.name, "1E30"))
+    wait_until(lambda: unchecked(huge))
+    old = team.job("old", template=template(4, nodeSelector={"team": team.name}))
+    body = job_workload_body(wait_until(lambda: unchecked(old)), Defaults(), Settings())
     del body["spec"]["podSets"][0]["template"]["spec"]["nodeSelector"]
     body["metadata"]["finalizers"] = ["kueue.x-k8s.io/resource-in-use"]
     [pod] = wait_until(lambda: team.pods("old"))
@@ -179,6 +183,8 @@ def test_a_job_that_kueue_started_runs_on(cluster, team):
     )
 
     with running(cluster):
+        refused = team.until(f"{KUEUE}/clusterqueues/huge", Active="False Misconfigured")
+        assert "nominalQuota" in conditions(refused)["Active"]["message"]
         path = team.workload_of("old")
         team.waits(second := team.add_workload("second"))
         assert "Evicted" not in conditions(team.until(path, Admitted="True Admitted"))

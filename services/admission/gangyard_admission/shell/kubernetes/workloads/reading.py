@@ -85,6 +85,7 @@ def recorded_status(stored: StoredWorkload, record: Record) -> WorkloadStatus:
     }.get(status.state, True)
     if not needs or (holds_quota(status) and not status.grant):
         raise InvalidInputError(f"{RECORD} lacks a part of the state {status.state}")
+    # A preemptor has no `admission`, and the core places it anew.
     if status.grant and status.state is not State.PREEMPTING:
         return replace(status, grant=with_nodes(status.grant, stored.status.get("admission", {})))
     return status

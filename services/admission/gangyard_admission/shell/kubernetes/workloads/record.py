@@ -24,7 +24,7 @@ _MAX_UNPACKED_BYTES = 16 * 2**20
 
 
 class Record(Value, frozen=True):
-    """`epoch` and `serial` name the write. `status` lacks the nodes that `admission` lists.
+    """`epoch` and `serial` name the write. `status` lacks the nodes: `admission` has them.
 
     `asked` is a checksum of what the grant was for, and `waiting` the kind of the reason shown.
     """

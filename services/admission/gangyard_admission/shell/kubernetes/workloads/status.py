@@ -141,7 +141,7 @@ def leftovers(status: WorkloadStatus, stored: StoredWorkload) -> Json:
 def _record(workload: Workload, reasons: Sequence[Reason], epoch: int, serial: int) -> Record:
     status = workload.status
     asked = checksum(workload.spec) if status.grant else 0
-    if status.grant and status.state is not State.PREEMPTING:
+    if status.grant:
         status = replace(status, grant=without_nodes(status.grant))
     waiting = waiting_kind(reasons)
     return Record(epoch, serial, workload.sequence, status, asked, waiting, workload.trace)

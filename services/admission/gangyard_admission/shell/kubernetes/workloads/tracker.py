@@ -109,6 +109,7 @@ class Tracker:
                 with suppress(InvalidInputError):
                     record = read_record(conditions)
                     if record and record.epoch == self._engine.epoch:
+                        tracked.waiting_kind = record.waiting
                         self._confirm(tracked, record.serial)
         else:
             tracked = self._by_uid[new.metadata.uid] = self._meet(new, conditions)

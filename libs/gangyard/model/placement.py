@@ -1,29 +1,51 @@
 """What admission asks of placement, and the answers."""
 
+from gangyard.model.devices import Seat
 from gangyard.model.reasons import NoRoom
 from gangyard.model.resources import Resources
 from gangyard.model.value import Value
-from gangyard.model.workloads import PodSet
+from gangyard.model.workloads import Affinity, PodSet
 
-# Per pod set, one node name for each pod, by rank.
+# Per pod set, a node name for each rank. It is empty for a lost pod, or a spare one not given.
 Assignment = dict[str, tuple[str, ...]]
 
 
+class Placed(Value, frozen=True):
+    """`seats` is by rank too, for the pod sets of which any pod has one."""
+
+    nodes: Assignment
+    seats: dict[str, tuple[Seat, ...]] = {}
+
+
 class ReservationId(Value, frozen=True, order=True):
+    """With a `pod_set` it names one spare slot, as a victim.
+
+    In a list of victims, the plain id stands for the slots that are not spare.
+    """
+
     uid: str
     attempt: int
+    pod_set: str = ""
+    rank: int = 0
 
     def __str__(self) -> str:
         return f"{self.uid}/{self.attempt}"
 
 
 class Gang(Value, frozen=True):
-    """Pod sets with their flavors' labels, tolerations and trees filled in."""
+    """Pod sets with their flavors' labels, tolerations and trees filled in.
+
+    `labels` are the workload's. A set is placed with `count` pods, if possible in a domain that
+    has room for its spare ones too.
+    """
 
     id: ReservationId
     namespace: str
     pod_sets: tuple[PodSet, ...]
     trace: str = ""
+    labels: dict[str, str] = {}
+    namespace_labels: dict[str, str] = {}
+    affinity: Affinity | None = None
 
 
 class Reservation(Value, frozen=True):
@@ -37,13 +59,22 @@ class Reservation(Value, frozen=True):
     assignment: Assignment
     committed: bool = False
     counts: dict[str, int] = {}
+    seats: dict[str, tuple[Seat, ...]] = {}
 
 
 class Damage(Value, frozen=True):
-    """A reservation that can't be honoured any more, and why."""
+    """What has happened to a reservation. Without `repair`, it can't be honoured any more.
+
+    When slots are lost, placement at once moves what it can, and the rest as room appears, ahead
+    of any other gang. It reports each step. `repair` is the whole assignment as it now stands, and
+    `missing` counts the lost pods that still have no node; lost spare slots are just dropped.
+    Nothing is bound to a moved slot before Confirm.
+    """
 
     id: ReservationId
     message: str
+    repair: Placed | None = None
+    missing: int = 0
 
 
 class CapacityChange(Value, frozen=True):
@@ -51,7 +82,8 @@ class CapacityChange(Value, frozen=True):
 
     `largest_free` is, per resource, the most that is now free on any node that gained room; None
     if none did. `reshaped` says that nodes or trees changed, which may help any gang.
-    `trees` always lists every tree.
+    `loosened` says that pods or volumes did, which may help a gang that was refused `by_rules`.
+    `trees` always lists every tree. `vacated` are shed slots whose pods have gone.
     """
 
     revision: int
@@ -59,6 +91,8 @@ class CapacityChange(Value, frozen=True):
     reshaped: bool = False
     trees: tuple[str, ...] = ()
     damaged: tuple[Damage, ...] = ()
+    loosened: bool = False
+    vacated: tuple[ReservationId, ...] = ()
 
 
 class Sync(Value, frozen=True):
@@ -68,7 +102,7 @@ class Sync(Value, frozen=True):
 
 
 class Reserve(Value, frozen=True):
-    """Places gangs in order. Answered by a list of assignments that ends at the first NoRoom.
+    """Places gangs in order. Answered by a list of Placed that ends at the first NoRoom.
 
     The room of the reservations in `replacing` counts as free, though they stay charged until
     released: so whatever they give up is already taken.
@@ -84,8 +118,41 @@ class Commit(Value, frozen=True):
     ids: tuple[ReservationId, ...]
 
 
+class Confirm(Value, frozen=True):
+    """This assignment is durable, so the moved and new slots that it shows may be bound.
+
+    Answered by None.
+    """
+
+    id: ReservationId
+    nodes: Assignment
+
+
+class Grow(Value, frozen=True):
+    """Adds as many of these spare slots as fit, per pod set, at the lowest ranks that are empty.
+
+    Answered by the whole Placed, or None for an unknown id. New slots await Confirm.
+    """
+
+    id: ReservationId
+    more: dict[str, int]
+
+
+class Shed(Value, frozen=True):
+    """Has the pods in these spare slots deleted, and binds no others there. Answered by None.
+
+    A slot stays charged until it is released by its own id. Once it has no pod it is reported as
+    `vacated`, again if the call is repeated. Where a client runs the pods, nothing is reported.
+    """
+
+    slots: tuple[ReservationId, ...]
+
+
 class Release(Value, frozen=True):
-    """Unknown ids are ignored, and live pods stay charged. Answered by a CapacityChange."""
+    """Ends reservations, with their spare slots, or single spare slots.
+
+    Unknown ids are ignored, and live pods stay charged. Answered by a CapacityChange.
+    """
 
     ids: tuple[ReservationId, ...]
 
@@ -127,6 +194,6 @@ class Fence(Value, frozen=True):
     sequence: int
 
 
-FencedCall = Reserve | Commit | Release | Shrink
+FencedCall = Reserve | Commit | Release | Shrink | Confirm | Grow | Shed
 PlacementCall = Sync | FencedCall | WhatIf
-PlacementAnswer = CapacityChange | list[Assignment | NoRoom] | Fits | NoRoom | None
+PlacementAnswer = CapacityChange | list[Placed | NoRoom] | Placed | Fits | NoRoom | None

@@ -78,6 +78,8 @@ class NoRoom(Value, frozen=True):
     `fitting_if_idle` those that would with nothing else running. `excluded` counts the other nodes
     by cause. `crowded` says that the set fits alone, but not beside the gang's other sets.
     `problem` names a constraint that can't be evaluated, such as an unknown tier.
+    `by_rules` says that other pods or volumes ruled nodes out. The answer then holds only for
+    workloads with the same namespace and labels.
     """
 
     pod_set: str
@@ -93,6 +95,7 @@ class NoRoom(Value, frozen=True):
     crowded: bool = False
     problem: str = ""
     flavors: tuple[str, ...] = ()  # Admission adds these.
+    by_rules: bool = False
 
     @property
     def kind(self) -> Obstacle:

@@ -55,3 +55,4 @@ class Settings(Value, frozen=True):
     copied_label_keys: tuple[str, ...] = ()
     eviction_grace_ms: int = 30_000
     watchdog_ms: int = 300_000
+    repair_timeout_ms: int = 120_000

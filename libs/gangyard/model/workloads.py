@@ -6,25 +6,53 @@ renaming or removing one, or changing a default, needs a migration.
 
 from enum import StrEnum
 
+from gangyard.model.devices import Anatomy, Seat
+from gangyard.model.pod_rules import PodRules
 from gangyard.model.resources import Resources
-from gangyard.model.selectors import NodeTerm, Toleration
+from gangyard.model.selectors import NodeTerm, Selector, Toleration
 from gangyard.model.value import Value
+
+
+class Slice(Value, frozen=True):
+    """Keeps each run of `size` ranks inside one domain of a tier; unless `required`, if it can."""
+
+    tier: str | int
+    size: int
+    required: bool = True
 
 
 class TopologyRequest(Value, frozen=True):
     """Keeps a pod set inside one domain of a tier, given by name or by number.
 
     Unless `required`, wider tiers and then several domains will do. With no tier, any nodes will.
-    An empty `tree` stands for the tree of the flavor.
+    An empty `tree` stands for the tree of the flavor. The pod sets of one `group` have the same
+    tier, and share the domain. `slices` nest, widest first: each size divides the one before, and
+    the first divides the set's count and its minimum.
     """
 
     tier: str | int | None = None
     required: bool = False
     tree: str = ""
+    slices: tuple[Slice, ...] = ()
+    group: str = ""
+
+
+class Ranking(Value, frozen=True):
+    """A pod's rank is its index, plus its group's index times a group's size, less `offset`."""
+
+    group_label: str = ""
+    groups: int = 1
+    offset: int = 0
 
 
 class PodSet(Value, frozen=True):
-    """Identical pods. `requests` is what one of them takes, as the kubelet counts it."""
+    """Identical pods. `requests` is what one of them takes, as the kubelet counts it.
+
+    `min_count` lets it start smaller for good. An elastic set starts with `count` pods, and gets
+    and loses up to `spare` more, whose ranks follow; it has neither `min_count` nor slices.
+    `rank_label` holds a pod's index. `pinned` pods are bound by kube-scheduler, to the node that
+    Gangyard names.
+    """
 
     name: str
     count: int
@@ -35,6 +63,37 @@ class PodSet(Value, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology: TopologyRequest | None = None
     rank_label: str = ""
+    ranking: Ranking | None = None
+    spare: int = 0
+    labels: dict[str, str] = {}
+    rules: PodRules | None = None
+    anatomy: Anatomy | None = None
+    pinned: bool = False
+
+
+class Avoidance(Value, frozen=True):
+    """Keeps a gang out of the domains of a tier that hold the workloads with these labels.
+
+    Required with weight 0, and then it keeps those out of this gang's domains too. Without
+    `namespaces`, only its own namespace counts. An empty `tree` is that of its pod sets' flavor.
+    """
+
+    workloads: Selector
+    tier: str | int
+    tree: str = ""
+    namespaces: Selector | None = None
+    weight: int = 0
+
+
+class Affinity(Value, frozen=True):
+    """`together` and `apart` list pod sets whose pods should, or should not, share nodes.
+
+    Both are preferences. A list of one name is about that set's own pods.
+    """
+
+    avoid: tuple[Avoidance, ...] = ()
+    together: tuple[tuple[str, ...], ...] = ()
+    apart: tuple[tuple[str, ...], ...] = ()
 
 
 class WorkloadSpec(Value, frozen=True):
@@ -48,6 +107,7 @@ class WorkloadSpec(Value, frozen=True):
     max_run_seconds: int | None = None
     lease_seconds: int | None = None
     unsupported: tuple[str, ...] = ()
+    affinity: Affinity | None = None
 
 
 class Owner(StrEnum):
@@ -68,20 +128,35 @@ class State(StrEnum):
 
 
 class PodSetGrant(Value, frozen=True):
-    """`usage` covers the whole set. `nodes` has one name per pod, by rank; none if deferred."""
+    """`usage` covers the whole set. `nodes` has a name for each rank; none if deferred.
+
+    The name is empty for a spare pod that it doesn't have, and for a lost one that awaits repair.
+    `count` and `usage` include the spare pods that it has, also those that it is `shedding`: told
+    to stop, and charged until they have. `seats` is by rank too, or empty if no pod has one.
+    """
 
     name: str
     count: int
     flavors: dict[str, str] = {}
     usage: Resources = {}
     nodes: tuple[str, ...] = ()
+    seats: tuple[Seat, ...] = ()
+    shedding: tuple[int, ...] = ()
 
 
 class Grant(Value, frozen=True):
+    """`revision` counts the changes of its nodes: repairs, and spare pods that came or went.
+
+    It has had lost pods since `damaged_at`. A client's shed pods count as stopped at `shed_by`.
+    """
+
     cluster_queue: str
     pod_sets: tuple[PodSetGrant, ...]
     reserved_at: int
     admitted_at: int | None = None
+    revision: int = 0
+    damaged_at: int | None = None
+    shed_by: int | None = None
 
 
 class EvictionCause(StrEnum):
@@ -118,9 +193,13 @@ class Eviction(Value, frozen=True):
 
 
 class Victim(Value, frozen=True):
+    """With a `pod_set`, only the spare pod of that `rank`."""
+
     uid: str
     attempt: int
     ground: PreemptionGround
+    pod_set: str = ""
+    rank: int = 0
 
 
 class CheckState(StrEnum):

@@ -11,6 +11,7 @@ from gangyard.model.placement import (
     Fence,
     Fits,
     Gang,
+    Placed,
     Reservation,
     ReservationId,
     Shrink,
@@ -140,16 +141,16 @@ def _decode_counts(counts: Mapping[str, int], field: str) -> dict[str, int]:
     return dict(counts)
 
 
-def encode_verdict(verdict: Assignment | NoRoom) -> pb.Verdict:
+def encode_verdict(verdict: Placed | NoRoom) -> pb.Verdict:
     if isinstance(verdict, NoRoom):
         return pb.Verdict(shortage=encode_no_room(verdict))
-    return pb.Verdict(assignment=_encode_assignment(verdict))
+    return pb.Verdict(assignment=_encode_assignment(verdict.nodes))
 
 
-def decode_verdict(message: pb.Verdict) -> Assignment | NoRoom:
+def decode_verdict(message: pb.Verdict) -> Placed | NoRoom:
     if message.HasField("shortage"):
         return decode_no_room(message.shortage)
-    return _decode_assignment(message.assignment)
+    return Placed(_decode_assignment(message.assignment))
 
 
 def encode_what_if(call: WhatIf) -> pb.WhatIfRequest:
@@ -169,13 +170,15 @@ def encode_forecast(answer: Fits | NoRoom) -> pb.WhatIfResponse:
     if isinstance(answer, NoRoom):
         return pb.WhatIfResponse(verdict=encode_verdict(answer))
     return pb.WhatIfResponse(
-        verdict=encode_verdict(answer.assignment), victims=encode_ids(answer.victims)
+        verdict=encode_verdict(Placed(answer.assignment)), victims=encode_ids(answer.victims)
     )
 
 
 def decode_forecast(message: pb.WhatIfResponse) -> Fits | NoRoom:
     verdict = decode_verdict(message.verdict)
-    return verdict if isinstance(verdict, NoRoom) else Fits(verdict, decode_ids(message.victims))
+    return (
+        verdict if isinstance(verdict, NoRoom) else Fits(verdict.nodes, decode_ids(message.victims))
+    )
 
 
 def encode_change(change: CapacityChange) -> pb.CapacityChange:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gangyard.model.placement import Assignment, Gang, ReservationId
+from gangyard.model.placement import Assignment, Gang, Placed, ReservationId
 from gangyard.model.queues import Flavor
 from gangyard.model.workloads import Grant, PodSet, PodSetGrant, Workload
 from gangyard_admission.core.demand import on_flavors
@@ -45,8 +45,11 @@ def assignment_of(grant: Grant) -> Assignment:
     return {part.name: part.nodes for part in grant.pod_sets if part.nodes}
 
 
-def placed(grant: Grant, assignment: Assignment) -> Grant:
-    parts = tuple(replace(part, nodes=assignment.get(part.name, ())) for part in grant.pod_sets)
+def placed(grant: Grant, where: Placed) -> Grant:
+    parts = tuple(
+        replace(part, nodes=where.nodes.get(part.name, ()), seats=where.seats.get(part.name, ()))
+        for part in grant.pod_sets
+    )
     return replace(grant, pod_sets=parts)
 
 

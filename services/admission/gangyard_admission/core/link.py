@@ -90,5 +90,5 @@ class Link:
         [answer] = yield Reserve((gang,), replacing)
         if isinstance(answer, NoRoom):
             self._life.drop_claim(claim)
-        elif answer != grants.assignment_of(grant):
+        elif grants.placed(grant, answer) != grant:
             registry.set_status(claim, grant=grants.placed(grant, answer))

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from gangyard.model.placement import (
-    Assignment,
     CapacityChange,
     Commit,
     Fits,
+    Placed,
     PlacementAnswer,
     PlacementCall,
     Release,
@@ -56,14 +56,14 @@ class PlacementCore:
             case Sync():
                 return self.sync(call)
 
-    def reserve(self, call: Reserve) -> list[Assignment | NoRoom]:
+    def reserve(self, call: Reserve) -> list[Placed | NoRoom]:
         if not call.replacing:
             return self._reserve_each(call)
         with LeavingOut(self._ledger, self._known(call.replacing)):
             return self._reserve_each(call)
 
-    def _reserve_each(self, call: Reserve) -> list[Assignment | NoRoom]:
-        answers: list[Assignment | NoRoom] = []
+    def _reserve_each(self, call: Reserve) -> list[Placed | NoRoom]:
+        answers: list[Placed | NoRoom] = []
         room = self._ledger.room(self._cluster.table)
         for gang in call.gangs:
             if gang.id not in self._holds:
@@ -74,7 +74,7 @@ class PlacementCore:
                     break
                 self._begin(Hold(gang, found, call.replacing))
                 self._settle()
-            answers.append(self._holds[gang.id].assignment)
+            answers.append(Placed(self._holds[gang.id].assignment))
         return answers
 
     def commit(self, call: Commit) -> None:

@@ -12,11 +12,11 @@ from gangyard.kube.client import Kube, api_path
 from gangyard.kube.crds import refuse_live_peers
 from gangyard.kube.informer import Informer
 from gangyard.model.placement import (
-    Assignment,
     CapacityChange,
     Fence,
     FencedCall,
     Fits,
+    Placed,
     PlacementAnswer,
     Reserve,
     Sync,
@@ -106,7 +106,7 @@ class PlacementService:
         async for _, change in self._changes.follow(start):
             yield change
 
-    def _reserve(self, call: Reserve) -> list[Assignment | NoRoom]:
+    def _reserve(self, call: Reserve) -> list[Placed | NoRoom]:
         with ExitStack() as stack:
             spans = {
                 position: stack.enter_context(

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
-from gangyard.model.placement import Assignment, CapacityChange, Commit, Release, Reserve, Sync
+from gangyard.model.placement import CapacityChange, Commit, Placed, Release, Reserve, Sync
 from gangyard.model.reasons import NoRoom
 from gangyard.placement.v1 import placement_pb2 as pb
 from gangyard.placement.v1.placement_pb2_grpc import PlacementServiceServicer
@@ -32,7 +32,7 @@ class Servicer(PlacementServiceServicer):
         )
         call = Reserve(gangs, wire.decode_ids(request.replacing))
         answer = await self._placement.change(wire.decode_fence(request.fence), call)
-        verdicts = cast(list[Assignment | NoRoom], answer)
+        verdicts = cast(list[Placed | NoRoom], answer)
         return pb.ReserveResponse(verdicts=map(wire.encode_verdict, verdicts))
 
     async def Commit(self, request: pb.CommitRequest, context: Any) -> pb.CommitResponse:

@@ -3,6 +3,7 @@
 from gangyard.model.placement import (
     Commit,
     Gang,
+    Placed,
     Release,
     Reservation,
     ReservationId,
@@ -92,7 +93,7 @@ class Yard:
 
     def reserve(self, name, *pod_sets, replacing=()):
         (answer,) = self.call(Reserve((gang(name, *pod_sets),), ids(*replacing)))
-        return answer
+        return answer.nodes if isinstance(answer, Placed) else answer
 
     def start(self, name, *pod_sets, replacing=()):
         assignment = self.reserve(name, *pod_sets, replacing=replacing)

@@ -49,6 +49,7 @@ class World:
     def reserve(self, gang, replacing=()):
         (answer,) = self.yard.call(Reserve((gang,), replacing))
         if not isinstance(answer, NoRoom):
+            answer = answer.nodes
             assert oracle.is_valid(self.nodes, self.free(replacing), gang, answer)
             self.held[gang.id] = Reservation(gang, answer)
         return answer
@@ -257,7 +258,7 @@ def test_pods_are_all_bound_and_never_overfill_a_node():
                     gang, replacing = world.gang(), world.some(dice.random() < 0.3)
                     (answer,) = yard.call(Reserve((gang,), replacing))
                     if not isinstance(answer, NoRoom):
-                        world.held[gang.id] = Reservation(gang, answer, True)
+                        world.held[gang.id] = Reservation(gang, answer.nodes, True)
                         world.release(replacing)
                         yard.commit(gang.id.uid)
                         for pod_set in gang.pod_sets:

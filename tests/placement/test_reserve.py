@@ -173,7 +173,7 @@ def test_a_batch_stops_at_its_first_miss():
     yard = Yard(node("a"))
     batch = gang("first", pods(1, 4)), gang("large", pods(1, 8)), gang("last", pods(1, 4))
     first, miss = yard.call(Reserve(batch))
-    assert (first, miss.fitting) == ({"main": ("a",)}, 0)
+    assert (first.nodes, miss.fitting) == ({"main": ("a",)}, 0)
     assert yard.free_gpus() == {"a": 4}
 
 

@@ -62,6 +62,7 @@ class Cluster:
             self._layouts.clear()
         if old_nodes:
             vars(self).pop("_eligible", None)
+            vars(self).pop("traits", None)
         if old_nodes or trees_changed:
             vars(self).pop("_shape", None)
         return Reshaping(set(old_nodes), grown, trees_changed)
@@ -77,9 +78,24 @@ class Cluster:
         return self._shape(tuple(pod_set.requests.items()), constraint, pod_set.topology)
 
     @cached_property
+    def traits(self) -> NodeTraits:
+        return NodeTraits([self.nodes[name] for name in self.table.names])
+
+    def level(self, tree: str, tier: str | int) -> tuple[Layout, int] | str:
+        """Where a tier is in its tree's layout, or why it is nowhere."""
+        if tree not in self._trees and (tree or tier != 0):
+            cause = f"there is no tree {tree!r}" if tree else f"no tree is named for tier {tier!r}"
+            known = f"the trees are {', '.join(self.tree_names)}" if self._trees else "none exists"
+            return f"{cause}; {known}"
+        layout = self.layout(tree)
+        level = layout.level_of(tier)
+        if level is None:
+            return f"tree {tree} has no tier {tier!r}; its tiers are {layout.describe_tiers()}"
+        return layout, level
+
+    @cached_property
     def _eligible(self) -> Callable[[Constraint], Eligible]:
-        traits = NodeTraits([self.nodes[name] for name in self.table.names])
-        return lru_cache(_CACHED_CONSTRAINTS)(partial(eligible_nodes, traits))
+        return lru_cache(_CACHED_CONSTRAINTS)(partial(eligible_nodes, self.traits))
 
     @cached_property
     def _shape(self) -> Callable[..., Shape]:
@@ -102,10 +118,8 @@ class Cluster:
             known = f"the trees are {', '.join(self.tree_names)}" if self._trees else "none exists"
             return shape(eligible, problem=f"{cause}; {known}")
         if tier is None:
-            return shape(
-                eligible, self._layout(tree or self.tree_names[0]) if self._trees else None
-            )
-        layout = self._layout(tree)
+            return shape(eligible, self.layout(tree or self.tree_names[0]) if self._trees else None)
+        layout = self.layout(tree)
         level = layout.level_of(tier)
         if level is None:
             problem = f"tree {tree} has no tier {tier!r}; its tiers are {layout.describe_tiers()}"
@@ -115,7 +129,7 @@ class Cluster:
         members = eligible.only(layout.members, f"outside tree {tree}")
         return shape(members, layout, compact=True, bound=level)
 
-    def _layout(self, tree: str) -> Layout:
+    def layout(self, tree: str) -> Layout:
         """Without a name, a tree of single nodes."""
         if tree not in self._layouts:
             supernodes = {s.name: s for s in self._supernodes.values() if s.tree == tree}

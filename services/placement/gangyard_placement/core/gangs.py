@@ -1,14 +1,16 @@
 """Places all pod sets of a gang or none, and accounts for a miss."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 from itertools import permutations
 from typing import NamedTuple
 
-from gangyard.model.placement import Assignment, Gang
+from gangyard.model.devices import Seat
+from gangyard.model.placement import Assignment, Gang, Placed
 from gangyard.model.reasons import NoRoom
 from gangyard_placement.core.backtracking import backtrack
 from gangyard_placement.core.cluster import Cluster
+from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.nodes import Ints, Room
 from gangyard_placement.core.packing import pack
 from gangyard_placement.core.shapes import MOST_PODS, Part
@@ -25,6 +27,11 @@ class Miss(NamedTuple):
     crowded: bool = False
 
 
+class Spot(NamedTuple):
+    node: str
+    seat: Seat
+
+
 class GangSearch:
     """Valid until the topology changes."""
 
@@ -33,7 +40,8 @@ class GangSearch:
         self._pod_sets = gang.pod_sets
         self.parts = [Part(s, cluster.shape_of(s)) for s in gang.pod_sets if s.count]
 
-    def place(self, room: Room) -> Assignment | Miss:
+    def place(self, ledger: Ledger) -> Placed | Miss:
+        room = ledger.room(self.table)
         for part in self.parts:
             if part.shape.problem:
                 return Miss(part, room)
@@ -41,10 +49,36 @@ class GangSearch:
         if isinstance(found, Miss):
             return found
         name_of = self.table.names.__getitem__
-        return {
-            s.name: tuple(map(name_of, found[s.name].tolist())) if s.count else ()
-            for s in self._pod_sets
-        }
+        return Placed(
+            {
+                s.name: tuple(map(name_of, found[s.name].tolist())) if s.count else ()
+                for s in self._pod_sets
+            }
+        )
+
+    def extend(
+        self,
+        ledger: Ledger,
+        nodes: Assignment,
+        ranks: Mapping[str, Sequence[int]],
+        barred: Collection[str] = (),
+    ) -> dict[str, dict[int, Spot]]:
+        """Finds nodes for as many of these empty ranks as it can."""
+        room, spots = ledger.room(self.table), {}
+        for pod_set, shape in self.parts:
+            fit = shape.fit(room).copy()
+            fit[[self.table.row_of[n] for n in barred if n in self.table.row_of]] = 0
+            for name in nodes.get(pod_set.name, ()):
+                if name in self.table.row_of:
+                    fit *= shape.domain_of == shape.domain_of[self.table.row_of[name]]
+            wanted = sorted(ranks.get(pod_set.name, ()))
+            rows = fit.nonzero()[0]
+            rows = rows.repeat(fit[rows].clip(max=len(wanted)))[: len(wanted)]
+            if len(rows):
+                room = shape.room_after(rows, room)
+                names = [Spot(self.table.names[row], Seat()) for row in rows]
+                spots[pod_set.name] = dict(zip(wanted, names, strict=False))
+        return spots
 
     def _try_orders(self, room: Room) -> dict[str, Ints] | Miss:
         hardness = {}

@@ -78,23 +78,23 @@ class NodeTraits:
 
     def __init__(self, nodes: list[Node]) -> None:
         self.size = len(nodes)
-        self._nodes = nodes
+        self.nodes = nodes
         self.label: Callable[[str], Column[str | None]] = lru_cache(_CACHED_LABELS)(
             lambda key: Column(node.labels.get(key) for node in nodes)
         )
 
     @cached_property
     def names(self) -> Column[str | None]:
-        return Column(node.name for node in self._nodes)
+        return Column(node.name for node in self.nodes)
 
     @cached_property
     def taints(self) -> Column[tuple[Taint, ...]]:
-        return Column(node.taints for node in self._nodes)
+        return Column(node.taints for node in self.nodes)
 
     @cached_property
     def ready(self) -> Mask:
-        return np.array([node.ready for node in self._nodes], np.bool_)
+        return np.array([node.ready for node in self.nodes], np.bool_)
 
     @cached_property
     def schedulable(self) -> Mask:
-        return np.array([not node.unschedulable for node in self._nodes], np.bool_)
+        return np.array([not node.unschedulable for node in self.nodes], np.bool_)

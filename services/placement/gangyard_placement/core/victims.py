@@ -14,10 +14,9 @@ def find_victims(
     search: GangSearch, ledger: Ledger, candidates: list[Hold], revision: int
 ) -> Fits | NoRoom:
     """The answer always comes from the real search, with exactly the victims left out."""
-    room = ledger.room(search.table)
-    found = search.place(room)
+    found = search.place(ledger)
     if not isinstance(found, Miss):
-        return Fits(found)
+        return Fits(found.nodes)
     shape = found.part.shape
     if not candidates or shape.problem:
         return search.explain(found, revision)
@@ -26,17 +25,17 @@ def find_victims(
 
         def fits_without(holds: list[Hold]) -> bool:
             out.only(holds)
-            return not isinstance(search.place(room), Miss)
+            return not isinstance(search.place(ledger), Miss)
 
         victims = _by_counting(Tallies(search, ledger), candidates)
         if victims is not None and not fits_without(victims):
             out.only(())
             victims = _by_searching(Tallies(search, ledger), candidates, fits_without)
         out.only(candidates if victims is None else victims)
-        found = search.place(room)
+        found = search.place(ledger)
         if isinstance(found, Miss):
             return search.explain(found, revision)
-        return Fits(found, tuple(hold.gang.id for hold in victims or ()))
+        return Fits(found.nodes, tuple(hold.gang.id for hold in victims or ()))
 
 
 def _shortest_prefix(tallies: Tallies, candidates: list[Hold]) -> int | None:

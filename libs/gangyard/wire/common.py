@@ -1,14 +1,21 @@
 """The messages of gangyard.common.v1."""
 
 from collections.abc import Iterable
-from typing import cast, get_args
+from typing import Any
 
 from gangyard.common.v1 import common_pb2 as pb
 from gangyard.errors import InvalidInputError
 from gangyard.model.reasons import NoRoom
 from gangyard.model.resources import format_resources, parse_amount
-from gangyard.model.selectors import NodeTerm, Operator, Requirement, Selector, Toleration
-from gangyard.model.workloads import PodSet, TopologyRequest
+from gangyard.model.selectors import Toleration
+from gangyard.model.workloads import Affinity, Avoidance, PodSet, Ranking, Slice, TopologyRequest
+from gangyard.wire.selectors import (
+    decode_node_term,
+    decode_selector,
+    encode_label_selector,
+    encode_node_term,
+    encode_selector,
+)
 
 
 def encode_pod_set(pod_set: PodSet) -> pb.PodSet:
@@ -18,12 +25,7 @@ def encode_pod_set(pod_set: PodSet) -> pb.PodSet:
         requests=format_resources(pod_set.requests),
         min_count=pod_set.min_count,
         node_selector=pod_set.node_selector,
-        node_affinity=[
-            pb.NodeSelectorTerm(
-                labels=_encode_selector(term.labels), fields=_encode_selector(term.fields)
-            )
-            for term in pod_set.node_affinity
-        ],
+        node_affinity=map(encode_node_term, pod_set.node_affinity),
         tolerations=[
             pb.Toleration(
                 key=toleration.key,
@@ -36,6 +38,10 @@ def encode_pod_set(pod_set: PodSet) -> pb.PodSet:
         ],
         topology=_encode_topology(pod_set.topology) if pod_set.topology else None,
         rank_label=pod_set.rank_label,
+        ranking=_encode_ranking(pod_set.ranking) if pod_set.ranking else None,
+        max_count=pod_set.count + pod_set.spare if pod_set.spare else None,
+        labels=pod_set.labels,
+        pinned=pod_set.pinned,
     )
 
 
@@ -57,34 +63,34 @@ def _decode_pod_set(message: pb.PodSet) -> PodSet:
                 requests[resource] = amount
         except InvalidInputError as error:
             raise InvalidInputError(f"requests[{resource}]: {error}") from None
+    count = message.count if message.HasField("count") else 1
     return PodSet(
         name=message.name or "main",
-        count=message.count if message.HasField("count") else 1,
+        count=count,
         requests=requests,
         min_count=message.min_count if message.HasField("min_count") else None,
         node_selector=dict(message.node_selector),
-        node_affinity=tuple(
-            NodeTerm(_decode_selector(term.labels), _decode_selector(term.fields))
-            for term in message.node_affinity
-        ),
+        node_affinity=tuple(map(decode_node_term, message.node_affinity)),
         tolerations=tuple(map(_decode_toleration, message.tolerations)),
         topology=_decode_topology(message.topology) if message.HasField("topology") else None,
         rank_label=message.rank_label,
+        ranking=_decode_ranking(message.ranking) if message.HasField("ranking") else None,
+        spare=message.max_count - count if message.HasField("max_count") else 0,
+        labels=dict(message.labels),
+        pinned=message.pinned,
     )
 
 
-def _encode_selector(selector: Selector) -> list[pb.Requirement]:
-    return [pb.Requirement(key=r.key, operator=r.operator, values=r.values) for r in selector]
+def _encode_ranking(ranking: Ranking) -> pb.Ranking:
+    return pb.Ranking(
+        group_label=ranking.group_label, group_count=ranking.groups, offset=ranking.offset
+    )
 
 
-def _decode_selector(messages: Iterable[pb.Requirement]) -> Selector:
-    for message in messages:
-        if message.operator not in get_args(Operator):
-            raise InvalidInputError(
-                f"node_affinity: the operator {message.operator!r} is not one of "
-                + ", ".join(get_args(Operator))
-            )
-    return tuple(Requirement(m.key, cast(Operator, m.operator), tuple(m.values)) for m in messages)
+def _decode_ranking(message: pb.Ranking) -> Ranking | None:
+    groups = message.group_count if message.HasField("group_count") else 1
+    ranking = Ranking(message.group_label, groups, message.offset)
+    return None if ranking == Ranking() else ranking
 
 
 def _decode_toleration(message: pb.Toleration) -> Toleration:
@@ -97,18 +103,78 @@ def _decode_toleration(message: pb.Toleration) -> Toleration:
     return Toleration(message.key, exists, message.value, message.effect, seconds)
 
 
+def _encode_tier(tier: str | int | None) -> dict[str, Any]:
+    return {"tier_name" if isinstance(tier, str) else "tier_number": tier}
+
+
+def _decode_tier(message: pb.Slice | pb.Avoidance) -> str | int:
+    """A missing tier becomes the empty name, which validation refuses."""
+    return message.tier_number if message.HasField("tier_number") else message.tier_name
+
+
 def _encode_topology(request: TopologyRequest) -> pb.TopologyRequest:
-    message = pb.TopologyRequest(required=request.required, tree=request.tree)
-    if isinstance(request.tier, str):
-        message.tier_name = request.tier
-    elif request.tier is not None:
-        message.tier_number = request.tier
-    return message
+    return pb.TopologyRequest(
+        **_encode_tier(request.tier),
+        required=request.required,
+        tree=request.tree,
+        slices=[
+            pb.Slice(**_encode_tier(run.tier), size=run.size, preferred=not run.required)
+            for run in request.slices
+        ],
+        group=request.group,
+    )
 
 
 def _decode_topology(message: pb.TopologyRequest) -> TopologyRequest:
     field = message.WhichOneof("tier")
-    return TopologyRequest(field and getattr(message, field), message.required, message.tree)
+    return TopologyRequest(
+        tier=field and getattr(message, field),
+        required=message.required,
+        tree=message.tree,
+        slices=tuple(Slice(_decode_tier(m), m.size, not m.preferred) for m in message.slices),
+        group=message.group,
+    )
+
+
+def encode_affinity(affinity: Affinity | None) -> pb.Affinity | None:
+    if affinity is None:
+        return None
+    return pb.Affinity(
+        avoid=[
+            pb.Avoidance(
+                workloads=encode_selector(rule.workloads),
+                **_encode_tier(rule.tier),
+                tree=rule.tree,
+                namespaces=encode_label_selector(rule.namespaces),
+                weight=rule.weight,
+            )
+            for rule in affinity.avoid
+        ],
+        together=[pb.PodSetNames(names=names) for names in affinity.together],
+        apart=[pb.PodSetNames(names=names) for names in affinity.apart],
+    )
+
+
+def decode_affinity(message: pb.Affinity) -> Affinity | None:
+    """An empty message, which is also what an unset field reads as, is None."""
+    if not (message.avoid or message.together or message.apart):
+        return None
+    return Affinity(
+        avoid=tuple(map(_decode_avoidance, message.avoid)),
+        together=tuple(tuple(entry.names) for entry in message.together),
+        apart=tuple(tuple(entry.names) for entry in message.apart),
+    )
+
+
+def _decode_avoidance(message: pb.Avoidance) -> Avoidance:
+    namespaces = decode_selector(message.namespaces.requirements, "affinity.avoid.namespaces")
+    return Avoidance(
+        workloads=decode_selector(message.workloads, "affinity.avoid.workloads"),
+        tier=_decode_tier(message),
+        tree=message.tree,
+        namespaces=namespaces if message.HasField("namespaces") else None,
+        weight=message.weight,
+    )
 
 
 def encode_no_room(reason: NoRoom) -> pb.RoomShortage:
@@ -126,6 +192,7 @@ def encode_no_room(reason: NoRoom) -> pb.RoomShortage:
         problem=reason.problem,
         revision=reason.revision,
         flavors=reason.flavors,
+        by_rules=reason.by_rules,
     )
 
 
@@ -144,4 +211,5 @@ def decode_no_room(message: pb.RoomShortage) -> NoRoom:
         problem=message.problem,
         revision=message.revision,
         flavors=tuple(message.flavors),
+        by_rules=message.by_rules,
     )

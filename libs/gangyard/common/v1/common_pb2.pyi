@@ -8,6 +8,7 @@ every other resource.
 """
 
 from collections import abc as _abc
+from gangyard.common.v1 import selectors_pb2 as _selectors_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -89,6 +90,26 @@ class PodSet(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     REQUESTS_FIELD_NUMBER: _builtins.int
@@ -98,6 +119,10 @@ class PodSet(_message.Message):
     TOLERATIONS_FIELD_NUMBER: _builtins.int
     TOPOLOGY_FIELD_NUMBER: _builtins.int
     RANK_LABEL_FIELD_NUMBER: _builtins.int
+    RANKING_FIELD_NUMBER: _builtins.int
+    MAX_COUNT_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    PINNED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the workload. Defaults to "main"."""
     count: _builtins.int
@@ -105,7 +130,13 @@ class PodSet(_message.Message):
     min_count: _builtins.int
     """The fewest pods that are worth starting with. Unset means all of them."""
     rank_label: _builtins.str
-    """The pod label that holds a pod's rank, where Gangyard binds the pods."""
+    """The pod label that holds a pod's index, where Gangyard binds the pods."""
+    max_count: _builtins.int
+    """Makes the set elastic: it starts with `count` pods, grows into free room up to this many, and
+    gives the spare ones up first. Not with `min_count` or slices.
+    """
+    pinned: _builtins.bool
+    """kube-scheduler binds the pods, to the nodes that Gangyard names. Needed for DRA devices."""
     @_builtins.property
     def requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """What one pod needs, as Kubernetes quantities: {"nvidia.com/gpu": "8", "memory": "64Gi"}."""
@@ -115,7 +146,7 @@ class PodSet(_message.Message):
         """Labels that a node must have."""
 
     @_builtins.property
-    def node_affinity(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeSelectorTerm]:
+    def node_affinity(self) -> _containers.RepeatedCompositeFieldContainer[_selectors_pb2.NodeSelectorTerm]:
         """If there are any, a node must match at least one."""
 
     @_builtins.property
@@ -126,6 +157,14 @@ class PodSet(_message.Message):
     def topology(self) -> Global___TopologyRequest:
         """How close together the pods must be."""
 
+    @_builtins.property
+    def ranking(self) -> Global___Ranking:
+        """How indexes become ranks. Unset, they are the same."""
+
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The pods' labels, which other pods' rules select."""
+
     def __init__(
         self,
         *,
@@ -134,84 +173,66 @@ class PodSet(_message.Message):
         requests: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         min_count: _builtins.int | None = ...,
         node_selector: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        node_affinity: _abc.Iterable[Global___NodeSelectorTerm] | None = ...,
+        node_affinity: _abc.Iterable[_selectors_pb2.NodeSelectorTerm] | None = ...,
         tolerations: _abc.Iterable[Global___Toleration] | None = ...,
         topology: Global___TopologyRequest | None = ...,
         rank_label: _builtins.str = ...,
+        ranking: Global___Ranking | None = ...,
+        max_count: _builtins.int | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        pinned: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "_min_count", b"_min_count", "count", b"count", "min_count", b"min_count", "topology", b"topology"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "_max_count", b"_max_count", "_min_count", b"_min_count", "count", b"count", "max_count", b"max_count", "min_count", b"min_count", "ranking", b"ranking", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "_min_count", b"_min_count", "count", b"count", "min_count", b"min_count", "name", b"name", "node_affinity", b"node_affinity", "node_selector", b"node_selector", "rank_label", b"rank_label", "requests", b"requests", "tolerations", b"tolerations", "topology", b"topology"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "_max_count", b"_max_count", "_min_count", b"_min_count", "count", b"count", "labels", b"labels", "max_count", b"max_count", "min_count", b"min_count", "name", b"name", "node_affinity", b"node_affinity", "node_selector", b"node_selector", "pinned", b"pinned", "rank_label", b"rank_label", "ranking", b"ranking", "requests", b"requests", "tolerations", b"tolerations", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__count: _TypeAlias = _typing.Literal["count"]  # noqa: Y015
     _WhichOneofArgType__count: _TypeAlias = _typing.Literal["_count", b"_count"]  # noqa: Y015
+    _WhichOneofReturnType__max_count: _TypeAlias = _typing.Literal["max_count"]  # noqa: Y015
+    _WhichOneofArgType__max_count: _TypeAlias = _typing.Literal["_max_count", b"_max_count"]  # noqa: Y015
     _WhichOneofReturnType__min_count: _TypeAlias = _typing.Literal["min_count"]  # noqa: Y015
     _WhichOneofArgType__min_count: _TypeAlias = _typing.Literal["_min_count", b"_min_count"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__count) -> _WhichOneofReturnType__count | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_count) -> _WhichOneofReturnType__max_count | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__min_count) -> _WhichOneofReturnType__min_count | None: ...
 
 Global___PodSet: _TypeAlias = PodSet  # noqa: Y015
 
 @_typing.final
-class NodeSelectorTerm(_message.Message):
-    """Matches a node that meets all of its requirements. An empty term matches none."""
+class Ranking(_message.Message):
+    """Turns a pod's labels into its rank: its index, plus its group's index times the size of a
+    group, less the offset.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    LABELS_FIELD_NUMBER: _builtins.int
-    FIELDS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def labels(self) -> _containers.RepeatedCompositeFieldContainer[Global___Requirement]:
-        """Requirements on the node's labels."""
-
-    @_builtins.property
-    def fields(self) -> _containers.RepeatedCompositeFieldContainer[Global___Requirement]:
-        """Requirements on the node's fields. The only key is "metadata.name"."""
-
+    GROUP_LABEL_FIELD_NUMBER: _builtins.int
+    GROUP_COUNT_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    group_label: _builtins.str
+    """The pod label that holds the index of the pod's group."""
+    group_count: _builtins.int
+    """The number of equal groups in the pod set. Defaults to 1."""
+    offset: _builtins.int
     def __init__(
         self,
         *,
-        labels: _abc.Iterable[Global___Requirement] | None = ...,
-        fields: _abc.Iterable[Global___Requirement] | None = ...,
+        group_label: _builtins.str = ...,
+        group_count: _builtins.int | None = ...,
+        offset: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_group_count", b"_group_count", "group_count", b"group_count"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fields", b"fields", "labels", b"labels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group_count", b"_group_count", "group_count", b"group_count", "group_label", b"group_label", "offset", b"offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__group_count: _TypeAlias = _typing.Literal["group_count"]  # noqa: Y015
+    _WhichOneofArgType__group_count: _TypeAlias = _typing.Literal["_group_count", b"_group_count"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__group_count) -> _WhichOneofReturnType__group_count | None: ...
 
-Global___NodeSelectorTerm: _TypeAlias = NodeSelectorTerm  # noqa: Y015
-
-@_typing.final
-class Requirement(_message.Message):
-    """A test of one label."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    KEY_FIELD_NUMBER: _builtins.int
-    OPERATOR_FIELD_NUMBER: _builtins.int
-    VALUES_FIELD_NUMBER: _builtins.int
-    key: _builtins.str
-    operator: _builtins.str
-    """As in Kubernetes: In, NotIn, Exists, DoesNotExist, Gt or Lt."""
-    @_builtins.property
-    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    def __init__(
-        self,
-        *,
-        key: _builtins.str = ...,
-        operator: _builtins.str = ...,
-        values: _abc.Iterable[_builtins.str] | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "operator", b"operator", "values", b"values"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Requirement: _TypeAlias = Requirement  # noqa: Y015
+Global___Ranking: _TypeAlias = Ranking  # noqa: Y015
 
 @_typing.final
 class Taint(_message.Message):
@@ -290,6 +311,8 @@ class TopologyRequest(_message.Message):
     TIER_NUMBER_FIELD_NUMBER: _builtins.int
     REQUIRED_FIELD_NUMBER: _builtins.int
     TREE_FIELD_NUMBER: _builtins.int
+    SLICES_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
     tier_name: _builtins.str
     """For a Kueue Topology, the level's node label."""
     tier_number: _builtins.int
@@ -298,6 +321,14 @@ class TopologyRequest(_message.Message):
     """If false the tier is a preference: wider tiers, and then several domains, are tried too."""
     tree: _builtins.str
     """The tree that has the tier. Defaults to the topologyName of the flavor."""
+    group: _builtins.str
+    """The pod sets that name the same group ask for the same tier, and share one domain of it."""
+    @_builtins.property
+    def slices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Slice]:
+        """Nested runs of ranks, widest first. Each size divides the one before, and the first divides
+        the set's `count` and `min_count`.
+        """
+
     def __init__(
         self,
         *,
@@ -305,16 +336,155 @@ class TopologyRequest(_message.Message):
         tier_number: _builtins.int = ...,
         required: _builtins.bool = ...,
         tree: _builtins.str = ...,
+        slices: _abc.Iterable[Global___Slice] | None = ...,
+        group: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["tier", b"tier", "tier_name", b"tier_name", "tier_number", b"tier_number"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["required", b"required", "tier", b"tier", "tier_name", b"tier_name", "tier_number", b"tier_number", "tree", b"tree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "required", b"required", "slices", b"slices", "tier", b"tier", "tier_name", b"tier_name", "tier_number", b"tier_number", "tree", b"tree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_tier: _TypeAlias = _typing.Literal["tier_name", "tier_number"]  # noqa: Y015
     _WhichOneofArgType_tier: _TypeAlias = _typing.Literal["tier", b"tier"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_tier) -> _WhichOneofReturnType_tier | None: ...
 
 Global___TopologyRequest: _TypeAlias = TopologyRequest  # noqa: Y015
+
+@_typing.final
+class Slice(_message.Message):
+    """Keeps each run of `size` ranks inside one domain of a tier."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIER_NAME_FIELD_NUMBER: _builtins.int
+    TIER_NUMBER_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    PREFERRED_FIELD_NUMBER: _builtins.int
+    tier_name: _builtins.str
+    tier_number: _builtins.int
+    size: _builtins.int
+    preferred: _builtins.bool
+    """If true, a run may be split where it can't be kept whole."""
+    def __init__(
+        self,
+        *,
+        tier_name: _builtins.str = ...,
+        tier_number: _builtins.int = ...,
+        size: _builtins.int = ...,
+        preferred: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["tier", b"tier", "tier_name", b"tier_name", "tier_number", b"tier_number"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["preferred", b"preferred", "size", b"size", "tier", b"tier", "tier_name", b"tier_name", "tier_number", b"tier_number"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_tier: _TypeAlias = _typing.Literal["tier_name", "tier_number"]  # noqa: Y015
+    _WhichOneofArgType_tier: _TypeAlias = _typing.Literal["tier", b"tier"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_tier) -> _WhichOneofReturnType_tier | None: ...
+
+Global___Slice: _TypeAlias = Slice  # noqa: Y015
+
+@_typing.final
+class Affinity(_message.Message):
+    """Where a workload goes, in relation to other workloads and among its own pod sets."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AVOID_FIELD_NUMBER: _builtins.int
+    TOGETHER_FIELD_NUMBER: _builtins.int
+    APART_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def avoid(self) -> _containers.RepeatedCompositeFieldContainer[Global___Avoidance]: ...
+    @_builtins.property
+    def together(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodSetNames]:
+        """Pod sets whose pods should share nodes. A preference."""
+
+    @_builtins.property
+    def apart(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodSetNames]:
+        """Pod sets whose pods should not share nodes. A preference."""
+
+    def __init__(
+        self,
+        *,
+        avoid: _abc.Iterable[Global___Avoidance] | None = ...,
+        together: _abc.Iterable[Global___PodSetNames] | None = ...,
+        apart: _abc.Iterable[Global___PodSetNames] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["apart", b"apart", "avoid", b"avoid", "together", b"together"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Affinity: _TypeAlias = Affinity  # noqa: Y015
+
+@_typing.final
+class PodSetNames(_message.Message):
+    """Some of a workload's pod sets. A single name stands for that set's own pods."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodSetNames: _TypeAlias = PodSetNames  # noqa: Y015
+
+@_typing.final
+class Avoidance(_message.Message):
+    """Keeps a workload out of the domains of a tier that hold certain other workloads."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKLOADS_FIELD_NUMBER: _builtins.int
+    TIER_NAME_FIELD_NUMBER: _builtins.int
+    TIER_NUMBER_FIELD_NUMBER: _builtins.int
+    TREE_FIELD_NUMBER: _builtins.int
+    NAMESPACES_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    tier_name: _builtins.str
+    tier_number: _builtins.int
+    tree: _builtins.str
+    """Defaults to the topologyName of the flavor."""
+    weight: _builtins.int
+    """0 makes it a requirement, which also keeps the others out of this workload's domains.
+    1 to 100 is the strength of a preference.
+    """
+    @_builtins.property
+    def workloads(self) -> _containers.RepeatedCompositeFieldContainer[_selectors_pb2.Requirement]:
+        """Selects the others by their labels. Empty selects all."""
+
+    @_builtins.property
+    def namespaces(self) -> _selectors_pb2.LabelSelector:
+        """Selects their namespaces by label. Unset means this workload's own."""
+
+    def __init__(
+        self,
+        *,
+        workloads: _abc.Iterable[_selectors_pb2.Requirement] | None = ...,
+        tier_name: _builtins.str = ...,
+        tier_number: _builtins.int = ...,
+        tree: _builtins.str = ...,
+        namespaces: _selectors_pb2.LabelSelector | None = ...,
+        weight: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["namespaces", b"namespaces", "tier", b"tier", "tier_name", b"tier_name", "tier_number", b"tier_number"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["namespaces", b"namespaces", "tier", b"tier", "tier_name", b"tier_name", "tier_number", b"tier_number", "tree", b"tree", "weight", b"weight", "workloads", b"workloads"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_tier: _TypeAlias = _typing.Literal["tier_name", "tier_number"]  # noqa: Y015
+    _WhichOneofArgType_tier: _TypeAlias = _typing.Literal["tier", b"tier"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_tier) -> _WhichOneofReturnType_tier | None: ...
+
+Global___Avoidance: _TypeAlias = Avoidance  # noqa: Y015
 
 @_typing.final
 class RoomShortage(_message.Message):
@@ -375,6 +545,7 @@ class RoomShortage(_message.Message):
     PROBLEM_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     FLAVORS_FIELD_NUMBER: _builtins.int
+    BY_RULES_FIELD_NUMBER: _builtins.int
     pod_set: _builtins.str
     needed_pods: _builtins.int
     fitting_pods: _builtins.int
@@ -393,6 +564,8 @@ class RoomShortage(_message.Message):
     """A constraint that can't be evaluated, such as an unknown tier."""
     revision: _builtins.int
     """Placement's revision when this was computed."""
+    by_rules: _builtins.bool
+    """Other pods or volumes ruled nodes out."""
     @_builtins.property
     def requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """What one pod needs."""
@@ -421,10 +594,11 @@ class RoomShortage(_message.Message):
         problem: _builtins.str = ...,
         revision: _builtins.int = ...,
         flavors: _abc.Iterable[_builtins.str] | None = ...,
+        by_rules: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["crowded", b"crowded", "excluded_nodes", b"excluded_nodes", "fitting_pods", b"fitting_pods", "fitting_pods_if_idle", b"fitting_pods_if_idle", "flavors", b"flavors", "matching_nodes", b"matching_nodes", "needed_pods", b"needed_pods", "pod_set", b"pod_set", "problem", b"problem", "requests", b"requests", "revision", b"revision", "scarce_resource", b"scarce_resource", "tier_name", b"tier_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_rules", b"by_rules", "crowded", b"crowded", "excluded_nodes", b"excluded_nodes", "fitting_pods", b"fitting_pods", "fitting_pods_if_idle", b"fitting_pods_if_idle", "flavors", b"flavors", "matching_nodes", b"matching_nodes", "needed_pods", b"needed_pods", "pod_set", b"pod_set", "problem", b"problem", "requests", b"requests", "revision", b"revision", "scarce_resource", b"scarce_resource", "tier_name", b"tier_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

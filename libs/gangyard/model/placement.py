@@ -36,7 +36,7 @@ class Gang(Value, frozen=True):
     """Pod sets with their flavors' labels, tolerations and trees filled in.
 
     `labels` are the workload's. A set is placed with `count` pods, if possible in a domain that
-    has room for its spare ones too.
+    has room for its spare ones too. `by_client` says that a gRPC client runs it, without pods.
     """
 
     id: ReservationId
@@ -46,6 +46,7 @@ class Gang(Value, frozen=True):
     labels: dict[str, str] = {}
     namespace_labels: dict[str, str] = {}
     affinity: Affinity | None = None
+    by_client: bool = False
 
 
 class Reservation(Value, frozen=True):

@@ -117,6 +117,13 @@ class AdmissionCore:
         if entry and entry.queue and entry.record.status.attempt == attempt:
             self._life.requeue(entry)
 
+    def shed_stopped(self, uid: str, attempt: int, revision: int) -> None:
+        """Its client has stopped the spare pods that this revision of its grant sheds."""
+        entry = self._registry.entries.get(uid)
+        grant = entry.record.status.grant if entry else None
+        if entry and grant and (entry.record.status.attempt, grant.revision) == (attempt, revision):
+            self._life.slots.vacate(entry.spares.values())
+
     def evict(self, uid: str, cause: EvictionCause, message: str) -> None:
         if entry := self._registry.entries.get(uid):
             self._life.evict(entry, cause, message)

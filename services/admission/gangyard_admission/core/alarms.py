@@ -2,7 +2,7 @@
 
 from heapq import heappop, heappush
 
-from gangyard.model.settings import ReadinessPolicy
+from gangyard.model.settings import ReadinessPolicy, Settings
 from gangyard.model.workloads import EvictionCause, Owner, State, Workload
 from gangyard_admission.core.entry import Entry
 
@@ -40,12 +40,33 @@ def ends_at_deadline(record: Workload) -> bool:
     return record.owner is Owner.CLIENT or (record.owner is Owner.OTHER and deactivated)
 
 
+def is_overdue(victim: Entry, now: int) -> bool:
+    """Whether it should have stopped by now, and only its owner can say that it has."""
+    status = victim.record.status
+    if status.state is State.EVICTING and status.eviction:
+        return status.eviction.deadline <= now and not ends_at_deadline(victim.record)
+    shed_by = status.grant.shed_by if status.grant and victim.told_to_stop else None
+    return shed_by is not None and shed_by <= now and victim.record.owner is not Owner.CLIENT
+
+
+def repair_limit_at(record: Workload, settings: Settings) -> int | None:
+    since = record.status.grant.damaged_at if record.status.grant else None
+    return None if since is None else since + settings.repair_timeout_ms
+
+
+def _shed_limit_at(entry: Entry, now: int) -> int | None:
+    shed_by = entry.record.status.grant.shed_by if entry.record.status.grant else None
+    if entry.record.owner is Owner.CLIENT:
+        return shed_by if entry.nodes_are_durable else None
+    return shed_by if shed_by and shed_by > now else None
+
+
 class Alarms:
     """An alarm may ring for nothing: the listener checks what is due, and sets the next."""
 
-    def __init__(self, entries: dict[str, Entry], policy: ReadinessPolicy | None) -> None:
+    def __init__(self, entries: dict[str, Entry], settings: Settings) -> None:
         self._entries = entries
-        self._policy = policy
+        self._settings = settings
         self._heap: list[tuple[int, str]] = []
 
     def set(self, entry: Entry, now: int) -> None:
@@ -84,7 +105,9 @@ class Alarms:
             return None
         moments = (
             run_limit_at(record),
-            readiness_limit_at(record, self._policy),
+            readiness_limit_at(record, self._settings.readiness),
+            repair_limit_at(record, self._settings),
+            _shed_limit_at(entry, now),
             entry.lease_ends,
         )
         return min((moment for moment in moments if moment is not None), default=None)

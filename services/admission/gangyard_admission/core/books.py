@@ -9,7 +9,7 @@ also fits the cluster as it is now, so a victim's quota is not handed out until 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from gangyard_admission.core.entry import Entry, Tenure
+from gangyard_admission.core.entry import Entry, Spare, Tenure
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.quota_tree import Pool, Usage
 
@@ -25,6 +25,8 @@ def enter(entry: Entry, queue: Queue, usage: Usage, tenure: Tenure) -> None:
     queue.priorities[entry.priority] += 1
     if tenure is Tenure.CLAIMS:
         family.claims[entry] = None
+    elif isinstance(entry, Spare):
+        queue.spares[entry] = None
 
 
 def strike(entry: Entry) -> None:
@@ -38,6 +40,7 @@ def strike(entry: Entry) -> None:
         queue.charge(entry.usage, -1)
         del queue.holders[entry]
         family.claims.pop(entry, None)
+        queue.spares.pop(entry, None)
         queue.priorities[entry.priority] -= 1
         if not queue.priorities[entry.priority]:
             del queue.priorities[entry.priority]

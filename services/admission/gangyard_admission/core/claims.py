@@ -7,7 +7,7 @@ successor can finish it, and it starts when they have gone.
 from gangyard.model.reasons import Blocked
 from gangyard.model.workloads import Grant, PreemptionGround, State, Victim
 from gangyard_admission.core import books
-from gangyard_admission.core.entry import Entry, Tenure
+from gangyard_admission.core.entry import Entry, Tenure, gang_of
 from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.room import Plan
@@ -29,13 +29,15 @@ class Claims:
             attempt=status.attempt + 1,
             grant=grant,
             victims=tuple(
-                Victim(victim.record.uid, victim.record.status.attempt, ground)
+                Victim(slot.uid, slot.attempt, ground, slot.pod_set, slot.rank)
                 for victim, ground in (running | awaited).items()
+                for slot in [victim.reservation]
             ),
             futile_preemptions=status.futile_preemptions + bool(plan.victims),
         )
         for victim in running:
             victim.doomed_by = entry
+        for victim in dict.fromkeys(map(gang_of, running)):
             registry.refile(victim)
             # It will return to its place in the order, perhaps as the head.
             if books.queue_of(victim).strict:
@@ -59,11 +61,11 @@ class Claims:
         if isinstance(registry.route(claim.local_key), Blocked) or self._stranded(claim):
             life.drop_claim(claim)
         elif victims:
-            for victim, ground in victims.items():
+            if claim.state_is_durable:
                 # After a restart, nobody is marked.
-                mine = victim.doomed_by in (claim, None)
-                if mine and claim.state_is_durable and victim.state is not State.EVICTING:
-                    life.preempt(victim, claim, ground)
+                life.preempt(
+                    {v: g for v, g in victims.items() if v.doomed_by in (claim, None)}, claim
+                )
         elif registry.blocked_by_pods:
             pass
         elif books.fits_now(queue, claim.usage):
@@ -90,4 +92,5 @@ class Claims:
 
 def _preempted_before_restart(victim: Entry) -> bool:
     eviction = victim.record.status.eviction
-    return victim.doomed_by is None and eviction is not None and eviction.ground is not None
+    preempted = eviction.ground is not None if eviction else victim.told_to_stop
+    return victim.doomed_by is None and preempted

@@ -9,6 +9,7 @@ from fractions import Fraction
 import msgspec
 from msgspec.structs import replace
 
+from gangyard.model import devices
 from gangyard.model.queues import ClusterQueue, Flavor
 from gangyard.model.reasons import Blocked, Obstacle
 from gangyard.model.resources import PODS, Resources, units_per_whole
@@ -22,14 +23,24 @@ _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    """One choice of flavor: for one pod set, in one resource group.
+    """One choice of flavor, in one resource group: for a pod set, or a leader and its workers.
 
-    Each of `options` is a flavor of the group, in order, with what rules it out, if anything.
+    `per_pod` is by the pod set's index. Each of `options` is a flavor of the group, in order, with
+    what rules it out, if anything.
     """
 
-    pod_set: int
-    per_pod: Resources
+    per_pod: dict[int, Resources]
     options: tuple[tuple[Flavor, Blocked | None], ...]
+
+    def amounts(self, counts: Sequence[int]) -> Resources:
+        total: Resources = {}
+        for index, per_pod in self.per_pod.items():
+            for resource, amount in per_pod.items():
+                total[resource] = total.get(resource, 0) + amount * counts[index]
+        return total
+
+    def overlaps(self, other: "Slot") -> bool:
+        return not self.per_pod.keys().isdisjoint(other.per_pod)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,19 +55,27 @@ class Demand:
 
     @property
     def smaller_counts(self) -> Sequence[int]:
-        """The sizes, ascending, that its one elastic pod set could start with instead."""
-        elastic = next((p for p in self.pod_sets if p.min_count is not None), None)
-        return range(elastic.min_count or 1, elastic.count) if elastic else ()
+        """The sizes, ascending, that its one pod set with a minimum could start with instead."""
+        partial = next((p for p in self.pod_sets if p.min_count is not None), None)
+        if partial is None:
+            return ()
+        step = (
+            partial.topology.slices[0].size if partial.topology and partial.topology.slices else 1
+        )
+        return range(partial.min_count or step, partial.count, step)
 
     @property
     def intricate(self) -> bool:
         """Whether one slot's flavor can decide whether another slot gets any."""
         return len(self.slots) > 1 and any(len(slot.options) > 1 for slot in self.slots)
 
-    def elastic_count(self, counts: tuple[int, ...]) -> int:
+    def partial_count(self, counts: tuple[int, ...]) -> int:
         return next(
             n for p, n in zip(self.pod_sets, counts, strict=True) if p.min_count is not None
         )
+
+    def serves(self, slot: Slot, pod_set: str) -> bool:
+        return any(self.pod_sets[index].name == pod_set for index in slot.per_pod)
 
     def resized(self, count: int) -> tuple[int, ...]:
         return tuple(p.count if p.min_count is None else count for p in self.pod_sets)
@@ -67,15 +86,28 @@ def remaining_pod_sets(workload: Workload) -> tuple[PodSet, ...]:
     done = workload.status.reclaimable
     if not done:
         return workload.spec.pod_sets
-    return tuple(
-        replace(pod_set, count=max(0, pod_set.count - done.get(pod_set.name, 0)))
-        for pod_set in workload.spec.pod_sets
-    )
+    return tuple(_without(pod_set, done.get(pod_set.name, 0)) for pod_set in workload.spec.pod_sets)
+
+
+def _without(pod_set: PodSet, done: int) -> PodSet:
+    if not done:
+        return pod_set
+    count = min(pod_set.count, max(0, pod_set.count + pod_set.spare - done))
+    if pod_set.topology and pod_set.topology.slices:
+        count += -count % pod_set.topology.slices[0].size
+    return replace(pod_set, count=count, spare=0)
 
 
 def shape_of(workload: Workload) -> bytes:
-    """Equal for workloads with the same demand."""
-    return _encode(remaining_pod_sets(workload))
+    """Equal for workloads with the same demand. Labels matter only once a rule has refused one."""
+    pod_sets = [replace(p, labels={}) if p.labels else p for p in remaining_pod_sets(workload)]
+    return _encode((pod_sets, workload.spec.affinity))
+
+
+def identity_of(workload: Workload) -> bytes:
+    """Equal for workloads that no pod's or volume's rule can tell apart."""
+    labels = [pod_set.labels for pod_set in workload.spec.pod_sets]
+    return _encode((workload.namespace, workload.labels, labels))
 
 
 def quota_requests(requests: Resources, settings: Settings) -> Resources:
@@ -110,9 +142,12 @@ def build_demand(
     ]
     covered = {resource for resources, _ in groups for resource in resources}
     only_trees = all(flavor.tree for _, flavors in groups for flavor in flavors)
-    slots, uncovered = [], set()
+    slots: list[Slot] = []
+    uncovered = set()
     for index, pod_set in enumerate(pod_sets):
-        charged = quota_requests(pod_set.requests, settings)
+        charged = quota_requests(
+            devices.quota_requests(pod_set.requests, pod_set.anatomy), settings
+        )
         if pod_set.count and not settings.ignore_uncovered_resources:
             uncovered |= charged.keys() - covered
         charged[PODS] = 1
@@ -121,7 +156,7 @@ def build_demand(
             if per_pod:
                 on_nodes = any(name in pod_set.requests for name in per_pod)
                 options = [(f, _mismatch(pod_set, f, only_trees, on_nodes)) for f in flavors]
-                slots.append(Slot(index, per_pod, tuple(options)))
+                _add_slot(slots, Slot({index: per_pod}, tuple(options)), pod_sets)
     message = (
         f"ClusterQueue {queue.name} has no quota for {', '.join(sorted(uncovered))}: "
         "add that to the coveredResources of a resource group."
@@ -130,13 +165,33 @@ def build_demand(
     return Demand(pod_sets, tuple(slots), blocked)
 
 
+def _add_slot(slots: list[Slot], slot: Slot, pod_sets: Sequence[PodSet]) -> None:
+    """As in Kueue, a leader and its workers share a flavor; unless none suits them both."""
+    [index] = slot.per_pod
+    group = (topology := pod_sets[index].topology) and topology.group
+    members = [
+        i for i, p in enumerate(pod_sets) if group and p.topology and p.topology.group == group
+    ]
+    if len(members) == 2 and any(pod_sets[member].count == 1 for member in members):
+        for position, other in enumerate(slots):
+            if members[0] in other.per_pod and other.options[0][0] is slot.options[0][0]:
+                pairs = zip(other.options, slot.options, strict=True)
+                options = tuple((flavor, one or two) for (flavor, one), (_, two) in pairs)
+                if any(mismatch is None for _, mismatch in options):
+                    slots[position] = Slot(other.per_pod | slot.per_pod, options)
+                    return
+    slots.append(slot)
+
+
 def _mismatch(pod_set: PodSet, flavor: Flavor, only_trees: bool, on_nodes: bool) -> Blocked | None:
     request, labels = pod_set.topology, flavor.node_labels
     clashes = [
         key for key, value in labels.items() if pod_set.node_selector.get(key, value) != value
     ]
-    if request and request.tier is not None and on_nodes and not (request.tree or flavor.tree):
-        cause = f"has no topologyName, and the pods ask for the tier {request.tier}"
+    tiers = [request.tier, *(each.tier for each in request.slices)] if request else []
+    tier = next((tier for tier in tiers if tier not in (None, 0)), None)
+    if request and tier is not None and on_nodes and not (request.tree or flavor.tree):
+        cause = f"has no topologyName, and the pods ask for the tier {tier}"
     elif not request and flavor.tree and not only_trees:
         cause = "has a topology, which in this queue is only for pods that ask for one"
     elif taint := untolerated(flavor.taints, pod_set.tolerations + flavor.tolerations):

@@ -160,14 +160,17 @@ class Directory:
                 "`namespaceSelector: {}` admits every namespace."
             )
             return Blocked(Obstacle.NAMESPACE_NOT_ALLOWED, message)
-        labels = self.namespaces.get(namespace, Namespace(namespace)).labels
-        if not matches(spec.namespaces, labels | {NAMESPACE_NAME_LABEL: namespace}):
+        if not matches(spec.namespaces, self.namespace_labels(namespace)):
             message = (
                 f"Namespace {namespace} does not match the namespaceSelector of "
                 f"ClusterQueue {spec.name}."
             )
             return Blocked(Obstacle.NAMESPACE_NOT_ALLOWED, message)
         return queue
+
+    def namespace_labels(self, name: str) -> dict[str, str]:
+        known = self.namespaces.get(name)
+        return (known.labels if known else {}) | {NAMESPACE_NAME_LABEL: name}
 
     def local_queues_of(self, cluster_queue: str) -> Sequence[LocalKey]:
         if self._by_target is None:

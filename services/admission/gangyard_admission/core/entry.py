@@ -34,10 +34,13 @@ class Entry:
         "lease_ends",
         "line",
         "lingers",
+        "news_revision",
         "order",
+        "personal",
         "queue",
         "record",
         "reserved_at",
+        "spares",
         "tenure",
         "usage",
     )
@@ -49,7 +52,11 @@ class Entry:
         # While it waits, it is in a line or is kept out of all lines.
         self.line: Line | None = None
         self.blocked: Blocked | None = None
+        # A rule has refused it, so it shares a line only with those of the same labels.
+        self.personal = False
         # While it has quota.
+        self.spares: dict[tuple[str, int], Spare] = NO_SPARES
+        self.news_revision = 0
         self.queue: Queue | None = None
         self.tenure: Tenure | None = None
         self.usage: Usage = {}
@@ -86,9 +93,60 @@ class Entry:
         return self.record.status.state
 
     @property
+    def name(self) -> str:
+        return self.record.key
+
+    @property
+    def told_to_stop(self) -> bool:
+        return self.state in (State.EVICTING, State.FINISHED)
+
+    @property
+    def nodes_are_durable(self) -> bool:
+        grant, durable = self.record.status.grant, self.durable.grant
+        return self.state_is_durable and bool(
+            grant and durable and grant.revision == durable.revision
+        )
+
+    @property
     def state_is_durable(self) -> bool:
         status = self.record.status
         return (self.durable.state, self.durable.attempt) == (status.state, status.attempt)
+
+
+class Spare(Entry):
+    """One pod of an elastic gang beyond its minimum. It is charged, and can be a victim, alone."""
+
+    __slots__ = ("gang", "pod_set", "rank")
+
+    def __init__(self, gang: Entry, pod_set: str, rank: int) -> None:
+        super().__init__(gang.record)
+        self.gang, self.pod_set, self.rank = gang, pod_set, rank
+
+    @property
+    def reservation(self) -> ReservationId:
+        return ReservationId(self.record.uid, self.record.status.attempt, self.pod_set, self.rank)
+
+    @property
+    def name(self) -> str:
+        return f"spare pod {self.rank} of {self.record.key}"
+
+    @property
+    def shedding(self) -> bool:
+        grant = self.record.status.grant
+        parts = grant.pod_sets if grant else ()
+        return any(part.name == self.pod_set and self.rank in part.shedding for part in parts)
+
+    @property
+    def told_to_stop(self) -> bool:
+        return self.gang.told_to_stop or self.shedding
+
+
+# Shared by all that have none, and never changed.
+NO_SPARES: dict[tuple[str, int], Spare] = {}
+
+
+def gang_of(holder: Entry) -> Entry:
+    return holder.gang if isinstance(holder, Spare) else holder
 
 
 def order_of(record: Workload) -> Order:

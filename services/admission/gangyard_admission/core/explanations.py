@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 
+from gangyard.model.placement import ReservationId
 from gangyard.model.reasons import Blocked, Obstacle, Reason
 from gangyard.model.reports import Explanation
 from gangyard.model.workloads import CheckState, State
 from gangyard_admission.core import books
 from gangyard_admission.core.dialogue import Dialogue
-from gangyard_admission.core.entry import Entry
+from gangyard_admission.core.entry import Entry, gang_of
 from gangyard_admission.core.nomination import Contender
 from gangyard_admission.core.queues import Line
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.room import RoomSearch
-from gangyard_admission.core.victims import NO_PREEMPTION, rights_of
+from gangyard_admission.core.victims import MAX_FUTILE_PREEMPTIONS
 
 _NOT_TRIED = Blocked(Obstacle.NOT_EVALUATED, "It has not been tried since the last change.")
 _NAMES_SHOWN = 5
@@ -32,7 +33,7 @@ def known_reasons(registry: Registry, entry: Entry) -> tuple[Reason, ...]:
     if held_back := _held_back(registry, entry, entry.line):
         return (held_back,)
     _, resting = registry.agenda.rests.get(entry.line.queue, (0, ()))
-    return _with_lost_rights(entry, entry.line, entry.line.reasons or resting) or (_NOT_TRIED,)
+    return _with_lost_rights(entry, entry.line.reasons or resting) or (_NOT_TRIED,)
 
 
 def explain(registry: Registry, entry: Entry) -> Dialogue[Explanation]:
@@ -47,7 +48,7 @@ def explain(registry: Registry, entry: Entry) -> Dialogue[Explanation]:
         search = RoomSearch(registry, contender)
         shortages = [] if (yield from search.run(choice)) else search.reasons
     held_back = _held_back(registry, entry, line)
-    reasons = (*filter(None, [held_back]), *_with_lost_rights(entry, line, shortages))
+    reasons = (*filter(None, [held_back]), *_with_lost_rights(entry, shortages))
     if not reasons:
         _, resting = registry.agenda.rests.get(line.queue, (0, ()))
         reasons = resting or (_NOT_TRIED,)
@@ -86,9 +87,8 @@ def _pods_awaited(registry: Registry) -> Blocked | None:
     return Blocked(Obstacle.PODS_READY, message)
 
 
-def _with_lost_rights(entry: Entry, line: Line, reasons: Sequence[Reason]) -> tuple[Reason, ...]:
-    rights = rights_of(entry.record, line.queue)
-    if not reasons or line.queue.spec.preemption in (rights, NO_PREEMPTION):
+def _with_lost_rights(entry: Entry, reasons: Sequence[Reason]) -> tuple[Reason, ...]:
+    if not reasons or entry.record.status.futile_preemptions < MAX_FUTILE_PREEMPTIONS:
         return tuple(reasons)
     message = (
         f"It may no longer preempt: {entry.record.status.futile_preemptions} of its preemptions "
@@ -98,18 +98,23 @@ def _with_lost_rights(entry: Entry, line: Line, reasons: Sequence[Reason]) -> tu
 
 
 def _victims_left(registry: Registry, claim: Entry) -> Blocked | None:
-    planned = {(victim.uid, victim.attempt) for victim in claim.record.status.victims}
-    left = [e for e in registry.leaving if (e.record.uid, e.record.status.attempt) in planned]
+    planned = {
+        ReservationId(v.uid, v.attempt, v.pod_set, v.rank) for v in claim.record.status.victims
+    }
+    left = [victim for victim in registry.leaving if victim.reservation in planned]
     left = left or list(books.queue_of(claim).family.leaving)
     if not left:
         return None
 
+    # Spare pods that go with their gang need no mention.
+    left = [victim for victim in left if gang_of(victim) is victim or gang_of(victim) not in left]
+
     def describe(victim: Entry) -> str:
         eviction = victim.record.status.eviction
-        if eviction is None or victim not in books.queue_of(victim).family.stuck:
-            return victim.record.key
-        seconds = (registry.now - eviction.at) // 1000
-        return f"{victim.record.key} (stuck: evicted {seconds} s ago, and still not stopped)"
+        if victim not in books.queue_of(victim).family.stuck:
+            return victim.name
+        ago = f" {(registry.now - eviction.at) // 1000} s ago" if eviction else ""
+        return f"{victim.name} (stuck: evicted{ago}, and still not stopped)"
 
     left.sort(key=lambda victim: (victim not in books.queue_of(victim).family.stuck, victim.order))
     names = ", ".join(map(describe, left[:_NAMES_SHOWN]))

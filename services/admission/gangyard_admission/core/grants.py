@@ -1,22 +1,25 @@
 """Between a choice of flavors, the grant in a record, and the gang that placement holds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from gangyard.model.devices import Seat
 from gangyard.model.placement import Assignment, Gang, Placed, ReservationId
 from gangyard.model.queues import Flavor
-from gangyard.model.workloads import Grant, PodSet, PodSetGrant, Workload
+from gangyard.model.workloads import Grant, Owner, PodSet, PodSetGrant, Workload
 from gangyard_admission.core.demand import on_flavors
 from gangyard_admission.core.directory import Directory
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.quota_tree import Usage
 
+NO_SEAT = Seat()
+
 
 def needed_counts(record: Workload, grant: Grant) -> dict[str, int]:
     """The granted pods of each set that it has not given back."""
     done = record.status.reclaimable
-    asked = {pod_set.name: pod_set.count for pod_set in record.spec.pod_sets}
+    asked = {pod_set.name: pod_set.count + pod_set.spare for pod_set in record.spec.pod_sets}
     return {
         part.name: max(0, min(part.count, asked.get(part.name, part.count) - done[part.name]))
         if part.name in done
@@ -25,16 +28,61 @@ def needed_counts(record: Workload, grant: Grant) -> dict[str, int]:
     }
 
 
-def usage_of(record: Workload, grant: Grant) -> Usage:
-    counts = needed_counts(record, grant) if record.status.reclaimable else {}
+def spare_ranks(pod_set: PodSet, part: PodSetGrant) -> list[int]:
+    ranks = range(pod_set.count, len(part.nodes)) if pod_set.spare else ()
+    return [rank for rank in ranks if part.nodes[rank]]
+
+
+def usage_of(record: Workload, grant: Grant, less: Iterable[tuple[str, int]] = ()) -> Usage:
+    """`less` are spare pods, by pod set and rank, that are charged on their own."""
+    counts = needed_counts(record, grant) if record.status.reclaimable or less else {}
+    for name, _ in less:
+        counts[name] = max(0, counts[name] - 1)
     usage: Usage = {}
     for part in grant.pod_sets:
-        count = counts.get(part.name, part.count)
-        for resource, amount in part.usage.items():
-            if amount and count and resource in part.flavors:
-                pool = part.flavors[resource], resource
-                usage[pool] = usage.get(pool, 0) + amount * count // part.count
+        for pool, amount in pods_usage(part, counts.get(part.name, part.count)).items():
+            usage[pool] = usage.get(pool, 0) + amount
     return usage
+
+
+def pods_usage(part: PodSetGrant, count: int) -> Usage:
+    return {
+        (part.flavors[resource], resource): amount * count // part.count
+        for resource, amount in part.usage.items()
+        if amount and count and part.count and resource in part.flavors
+    }
+
+
+def with_slots(
+    pod_set: PodSet, part: PodSetGrant, slots: dict[int, tuple[str, Seat]]
+) -> PodSetGrant:
+    """Moves, adds or, for an empty node name, empties the slots of these ranks."""
+    size = max(len(part.nodes), max(slots, default=0) + 1)
+    nodes = [*part.nodes, *[""] * (size - len(part.nodes))]
+    seats = [*part.seats, *[NO_SEAT] * (size - len(part.seats))]
+    for rank, (node, seat) in slots.items():
+        nodes[rank], seats[rank] = node, seat
+    while pod_set.spare and len(nodes) > pod_set.count and not nodes[-1]:
+        del nodes[-1], seats[-1]
+    changed = replace(
+        part,
+        nodes=tuple(nodes),
+        seats=tuple(seats) if any(seat != NO_SEAT for seat in seats) else (),
+        shedding=tuple(rank for rank in part.shedding if rank < len(nodes) and nodes[rank]),
+    )
+    count = part.count + len(spare_ranks(pod_set, changed)) - len(spare_ranks(pod_set, part))
+    usage = {resource: amount * count // part.count for resource, amount in part.usage.items()}
+    return replace(changed, count=count, usage=usage)
+
+
+def slot_in(where: Placed, pod_set: str, rank: int) -> tuple[str, Seat]:
+    nodes, seats = where.nodes.get(pod_set, ()), where.seats.get(pod_set, ())
+    return nodes[rank] if rank < len(nodes) else "", seats[rank] if rank < len(seats) else NO_SEAT
+
+
+def parts_of(record: Workload, grant: Grant) -> Iterator[tuple[PodSet, PodSetGrant]]:
+    pod_sets = {pod_set.name: pod_set for pod_set in record.spec.pod_sets}
+    return ((pod_sets[part.name], part) for part in grant.pod_sets if part.name in pod_sets)
 
 
 def flavor_names(grant: Grant) -> set[str]:
@@ -57,30 +105,52 @@ def gang_to_place(
     record: Workload, reservation: ReservationId, grant: Grant, queue: Queue, directory: Directory
 ) -> Gang:
     """Without the pod sets whose nodes an autoscaler is to bring."""
-    pod_sets = tuple(
-        on_flavors(pod_set, part.count, flavors)
-        for pod_set, part, flavors in _parts(record, grant, directory)
-        if part.count and not directory.defers(queue, flavors)
-    )
-    return Gang(reservation, record.namespace, pod_sets, record.trace)
+    parts = [
+        (pod_set, part.count, flavors)
+        for pod_set, part in parts_of(record, grant)
+        if part.count and not directory.defers(queue, flavors := _flavors(part, directory))
+    ]
+    return _gang(record, reservation, parts, directory)
 
 
 def gang_in_place(record: Workload, grant: Grant, directory: Directory) -> Gang:
-    pod_sets = tuple(
-        on_flavors(pod_set, len(part.nodes), flavors)
-        for pod_set, part, flavors in _parts(record, grant, directory)
+    parts = [
+        (
+            pod_set,
+            min(len(part.nodes), part.count - len(spare_ranks(pod_set, part))),
+            _flavors(part, directory),
+        )
+        for pod_set, part in parts_of(record, grant)
         if part.nodes
+    ]
+    return _gang(record, ReservationId(record.uid, record.status.attempt), parts, directory)
+
+
+def _flavors(part: PodSetGrant, directory: Directory) -> list[Flavor]:
+    names = sorted(set(part.flavors.values()))
+    return [directory.flavors[name] for name in names if name in directory.flavors]
+
+
+def _gang(
+    record: Workload,
+    reservation: ReservationId,
+    parts: Sequence[tuple[PodSet, int, Sequence[Flavor]]],
+    directory: Directory,
+) -> Gang:
+    affinity = record.spec.affinity
+    if affinity and affinity.avoid:
+        trees = [pod_set.topology.tree for pod_set, *_ in parts if pod_set.topology]
+        trees += (flavor.tree for *_, flavors in parts for flavor in flavors)
+        tree = next(filter(None, trees), "")
+        avoid = tuple(replace(each, tree=each.tree or tree) for each in affinity.avoid)
+        affinity = replace(affinity, avoid=avoid)
+    return Gang(
+        reservation,
+        record.namespace,
+        tuple(on_flavors(*part) for part in parts),
+        record.trace,
+        record.labels,
+        directory.namespace_labels(record.namespace),
+        affinity,
+        by_client=record.owner is Owner.CLIENT,
     )
-    reservation = ReservationId(record.uid, record.status.attempt)
-    return Gang(reservation, record.namespace, pod_sets, record.trace)
-
-
-def _parts(
-    record: Workload, grant: Grant, directory: Directory
-) -> Iterator[tuple[PodSet, PodSetGrant, Sequence[Flavor]]]:
-    pod_sets = {pod_set.name: pod_set for pod_set in record.spec.pod_sets}
-    for part in grant.pod_sets:
-        if part.name in pod_sets:
-            names = sorted(set(part.flavors.values()))
-            flavors = [directory.flavors[name] for name in names if name in directory.flavors]
-            yield pod_sets[part.name], part, flavors

@@ -15,6 +15,9 @@ def check(registry: Registry) -> None:
     for entry in registry.entries.values():
         _check_filing(registry, entry)
     queues = registry.directory.queues.values()
+    charged = {e for queue in queues for e in (*queue.holders, *queue.family.leaving)}
+    holders = {e for holder in registry.holders for e in (holder, *holder.spares.values())}
+    _expect(charged == holders, f"wrongly charged or not: {[e.name for e in charged ^ holders]}")
     for queue in queues:
         _check_lines(registry, queue)
     for root in {queue.family.root for queue in queues}:
@@ -45,7 +48,7 @@ def _check_filing(registry: Registry, entry: Entry) -> None:
         return
     grant, family = record.status.grant, entry.queue.family
     _expect(
-        grant is not None and entry.usage == grants.usage_of(record, grant),
+        grant is not None and entry.usage == grants.usage_of(record, grant, entry.spares),
         f"{record.key} is charged {entry.usage}, against its grant {grant}",
     )
     claims, leaves = entry.tenure is Tenure.CLAIMS, entry.tenure is Tenure.LEAVES

@@ -21,8 +21,9 @@ from gangyard.model.workloads import (
     WorkloadSpec,
 )
 from gangyard_admission.core import alarms, books, grants
-from gangyard_admission.core.entry import Entry
+from gangyard_admission.core.entry import Entry, Spare, Tenure, gang_of
 from gangyard_admission.core.registry import Registry
+from gangyard_admission.core.slots import SlotChanges, revised
 
 _HOLDING = (State.RESERVED, State.ADMITTED)
 # A run this long was worth the preemption that it began with.
@@ -34,6 +35,7 @@ _OWN_FAILURES = (EvictionCause.PODS_NOT_READY, EvictionCause.ADMISSION_CHECK)
 class Lifecycle:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
+        self.slots = SlotChanges(registry)
         self._unreviewed: dict[Entry, None] = {}
 
     # Starting
@@ -44,6 +46,7 @@ class Lifecycle:
         queue = registry.directory.queue(grant.cluster_queue)
         checks = self._checks_due(entry, grant, fresh=True) if queue.spec.checks else ()
         registry.renew_lease(entry)
+        registry.may_grow, entry.personal, entry.news_revision = True, False, 0
         registry.set_status(
             entry,
             state=State.RESERVED if checks else State.ADMITTED,
@@ -88,6 +91,7 @@ class Lifecycle:
         registry, status = self._registry, entry.record.status
         passed = all(check.state is CheckState.READY for check in checks)
         if passed and status.state is State.RESERVED and status.grant:
+            registry.may_grow = True
             grant = replace(status.grant, admitted_at=registry.now)
             registry.set_status(entry, checks=tuple(checks), state=State.ADMITTED, grant=grant)
         elif tuple(checks) != status.checks:
@@ -165,46 +169,59 @@ class Lifecycle:
     def drop_claim(self, claim: Entry) -> None:
         registry = self._registry
         queue, victims = books.queue_of(claim), self.victims_of(claim)
+        registry.may_grow = True
         registry.set_status(claim, state=State.WAITING, grant=None, victims=())
-        for victim in victims:
-            if victim.doomed_by is claim and victim.state in _HOLDING:
-                self._pardon(victim)
-                registry.resume_if_settled(books.queue_of(victim))
+        self._pardon([v for v in victims if v.doomed_by is claim and not v.told_to_stop])
         registry.resume_if_settled(queue)
 
     def victims_of(self, claim: Entry) -> dict[Entry, PreemptionGround]:
         """Those in its plan that are still there."""
-        return {
-            entry: victim.ground
-            for victim in claim.record.status.victims
-            if (entry := self._registry.entries.get(victim.uid))
-            and entry.queue
-            and entry.record.status.attempt == victim.attempt
-        }
+        victims: dict[Entry, PreemptionGround] = {}
+        for victim in claim.record.status.victims:
+            entry = self._registry.entries.get(victim.uid)
+            if entry and entry.queue and entry.record.status.attempt == victim.attempt:
+                holder = (
+                    entry.spares.get((victim.pod_set, victim.rank)) if victim.pod_set else entry
+                )
+                if holder:
+                    victims[holder] = victim.ground
+        return victims
 
-    def _pardon(self, victim: Entry) -> None:
-        """Its preemptor has gone before the eviction. It stays, unless a later plan needs it."""
+    def _pardon(self, victims: list[Entry]) -> None:
+        """Their preemptor went before the eviction. They stay, unless a later plan needs them."""
         registry = self._registry
-        victim.doomed_by = None
-        registry.refile(victim)
-        for claim in list(registry.claims):
-            queue = books.queue_of(claim)
-            if victim in self.victims_of(claim) or (
-                queue.family is books.queue_of(victim).family
-                and any(queue.available(pool) < 0 for pool in claim.usage if pool in victim.usage)
-            ):
-                same_queue = victim.queue is queue
-                ground = PreemptionGround.IN_QUEUE if same_queue else PreemptionGround.RECLAIM
-                self.preempt(victim, claim, ground)
-                return
+        for victim in victims:
+            victim.doomed_by = None
+        for gang in dict.fromkeys(map(gang_of, victims)):
+            registry.refile(gang)
+            registry.resume_if_settled(books.queue_of(gang))
+        for claim in list(registry.claims) if victims else ():
+            queue, awaited = books.queue_of(claim), self.victims_of(claim)
+            for victim in victims:
+                if victim.tenure is Tenure.HOLDS and (
+                    victim in awaited
+                    or (
+                        queue.family is books.queue_of(victim).family
+                        and any(queue.available(p) < 0 for p in claim.usage if p in victim.usage)
+                    )
+                ):
+                    own = victim.queue is queue
+                    ground = PreemptionGround.IN_QUEUE if own else PreemptionGround.RECLAIM
+                    self.preempt({victim: ground}, claim)
 
-    def preempt(self, victim: Entry, claim: Entry, ground: PreemptionGround) -> None:
-        victim.doomed_by = claim
-        message = (
-            f"Preempted ({ground}) for workload {claim.record.key} of ClusterQueue "
-            f"{books.queue_of(claim).name}, priority {claim.priority} against {victim.priority}."
-        )
-        self.evict(victim, EvictionCause.PREEMPTED, message, ground)
+    def preempt(self, victims: dict[Entry, PreemptionGround], claim: Entry) -> None:
+        for victim, ground in victims.items():
+            if victim.told_to_stop:
+                continue
+            victim.doomed_by = claim
+            if not isinstance(victim, Spare):
+                message = (
+                    f"Preempted ({ground}) for workload {claim.record.key} of ClusterQueue "
+                    f"{books.queue_of(claim).name}, priority {claim.priority} against "
+                    f"{victim.priority}."
+                )
+                self.evict(victim, EvictionCause.PREEMPTED, message, ground)
+        self.slots.shed([v for v in victims if isinstance(v, Spare) and not v.told_to_stop])
 
     def finish(self, entry: Entry, outcome: Outcome) -> None:
         if entry.state is State.PREEMPTING:
@@ -250,9 +267,11 @@ class Lifecycle:
     def recorded(self, entry: Entry, record: Workload) -> None:
         registry, before = self._registry, entry.durable
         entry.durable = status = record.status
-        if (before.state, before.attempt) == (status.state, status.attempt):
-            return
         if not entry.state_is_durable:
+            return
+        if status.state is State.ADMITTED and revised(status) and status.grant != before.grant:
+            self.slots.recorded(entry)
+        if (before.state, before.attempt) == (status.state, status.attempt):
             return
         if status.state is State.ADMITTED:
             registry.outbox.commits.append(entry.reservation)
@@ -289,6 +308,15 @@ class Lifecycle:
             self.deactivate(entry, DeactivationCause.TIME_LIMIT, message)
         elif passed(alarms.readiness_limit_at(record, registry.settings.readiness)):
             self._time_out(entry)
+        elif passed(alarms.repair_limit_at(record, registry.settings)):
+            seconds = registry.settings.repair_timeout_ms / 1000
+            message = f"It lost pods, and no room was found for them within {seconds:g} s."
+            self.evict(entry, EvictionCause.NODE_FAILURES, message)
+        elif status.grant and passed(status.grant.shed_by):
+            if record.owner is Owner.CLIENT and entry.nodes_are_durable:
+                self.slots.vacate(entry.spares.values())
+            else:
+                registry.refile(entry)
         registry.alarms.set(entry, now)
 
     def _time_out(self, entry: Entry) -> None:

@@ -2,15 +2,16 @@
 
 from msgspec.structs import replace
 
-from gangyard.model.placement import CapacityChange, Reservation, Reserve, Sync
+from gangyard.model.placement import CapacityChange, Reservation, ReservationId, Reserve, Sync
 from gangyard.model.reasons import NoRoom
 from gangyard.model.workloads import EvictionCause, State
 from gangyard_admission.core import books, grants
 from gangyard_admission.core.dialogue import Dialogue
-from gangyard_admission.core.entry import Entry
+from gangyard_admission.core.entry import Entry, Spare
 from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.policy_changes import PolicyChanges
 from gangyard_admission.core.registry import Registry
+from gangyard_admission.core.slots import revised
 
 
 class Link:
@@ -46,18 +47,35 @@ class Link:
             self._revision = change.revision
             self._policy.set_trees(change.trees)
         registry.parking.room_changed(change, registry.now)
+        registry.may_grow |= bool(change.reshaped or change.loosened or change.largest_free)
         for damage in change.damaged:
             entry = registry.entries.get(damage.id.uid)
-            if entry and entry.reservation == damage.id:
+            if entry is None or entry.reservation != damage.id:
+                continue
+            if damage.repair is None:
                 message = f"Its gang can't be kept whole: {damage.message}."
                 self._life.evict(entry, EvictionCause.NODE_FAILURES, message)
+            elif change.revision >= entry.news_revision:
+                entry.news_revision = change.revision
+                self._life.slots.repair(entry, damage.repair, damage.missing)
+        self._life.slots.vacate(filter(None, map(self._spare, change.vacated)))
+
+    def _spare(self, slot: ReservationId) -> Spare | None:
+        entry = self._registry.entries.get(slot.uid)
+        spare = entry.spares.get((slot.pod_set, slot.rank)) if entry else None
+        return spare if spare and spare.reservation == slot else None
 
     def _sync(self) -> Dialogue[None]:
         registry = self._registry
         registry.outbox.take()
         holders = [entry for entry in registry.holders if entry not in registry.claims]
+        holders.sort(key=_damaged_at)
         change = yield Sync(tuple(map(self._reservation, holders)))
         self._revision = change.revision
+        for entry in holders:
+            entry.news_revision = change.revision
+            if entry.state is State.ADMITTED and entry.state_is_durable and revised(entry.durable):
+                self._life.slots.recorded(entry)
         self.capacity_changed(replace(change, reshaped=True))
         for claim in sorted(registry.claims, key=lambda claim: (claim.reserved_at, claim.order)):
             yield from self._place_again(claim)
@@ -77,6 +95,7 @@ class Link:
             counts=grants.needed_counts(entry.record, grant)
             if entry.record.status.reclaimable
             else {},
+            seats={part.name: part.seats for part in grant.pod_sets if part.seats},
         )
 
     def _place_again(self, claim: Entry) -> Dialogue[None]:
@@ -92,3 +111,9 @@ class Link:
             self._life.drop_claim(claim)
         elif grants.placed(grant, answer) != grant:
             registry.set_status(claim, grant=grants.placed(grant, answer))
+
+
+def _damaged_at(entry: Entry) -> int:
+    """Placement repairs in the order of the sync."""
+    grant = entry.record.status.grant
+    return grant.damaged_at or 0 if grant else 0

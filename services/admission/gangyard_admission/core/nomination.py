@@ -86,7 +86,7 @@ class Contender:
         full = self.choose_at(demand.counts, cursor)
         if full.victims is not None or not (smaller := demand.smaller_counts):
             return full
-        sizes = range(smaller[-1] + 1, smaller[0] - 1, -1)
+        sizes = [demand.partial_count(demand.counts), *reversed(smaller)]
         tried: dict[int, Choice] = {}
 
         def feasible(size: int) -> bool:
@@ -110,15 +110,14 @@ class Contender:
             option, resume[index] = self._scan(index, choice, cursor[index] if cursor else 0, bans)
             if option is None:
                 resume = [
-                    0 if s.pod_set == slot.pod_set else at
-                    for s, at in zip(slots, resume, strict=True)
+                    0 if s.overlaps(slot) else at for s, at in zip(slots, resume, strict=True)
                 ]
                 break
             choice.flavors.append(option.flavor)
             choice.height = max(choice.height, option.height)
             choice.contested += (pool for pool in option.contested if pool not in choice.contested)
-            for resource, amount in slot.per_pod.items():
-                if amount := amount * counts[slot.pod_set]:
+            for resource, amount in slot.amounts(counts).items():
+                if amount:
                     pool = option.flavor.name, resource
                     choice.usage[pool] = choice.usage.get(pool, 0) + amount
         else:
@@ -129,10 +128,11 @@ class Contender:
         return choice
 
     def need(self, usage: Usage, contested: tuple[Pool, ...], for_room: bool = False) -> Need:
-        return Need(self.entry, self.queue, self.rights, usage, contested, self._score, for_room)
+        rights = self.rights or NO_PREEMPTION
+        return Need(self.entry, self.queue, rights, usage, contested, self._score, for_room)
 
     def sweeps(self, need: Need) -> list[Sweep]:
-        if self.rights == NO_PREEMPTION:
+        if self.rights is None or (self.rights == NO_PREEMPTION and not self.queue.spares):
             return []
         rules = self._registry.settings.share_rules
         return fair_sweeps(need, rules) if rules else classical_sweeps(need)
@@ -144,10 +144,10 @@ class Contender:
             for pod_set, count in zip(self.demand.pod_sets, choice.counts, strict=True)
         ]
         for slot, flavor in zip(self.demand.slots, choice.flavors, strict=True):
-            part = parts[slot.pod_set]
-            for resource, amount in slot.per_pod.items():
-                part.flavors[resource] = flavor.name
-                part.usage[resource] = amount * part.count
+            for index, per_pod in slot.per_pod.items():
+                for resource, amount in per_pod.items():
+                    parts[index].flavors[resource] = flavor.name
+                    parts[index].usage[resource] = amount * parts[index].count
         return Grant(self.queue.name, tuple(parts), self._registry.now)
 
     def _score(self, holder: Entry) -> float:
@@ -160,9 +160,7 @@ class Contender:
         """The flavor for one slot, and where a retry would resume."""
         slots = self.demand.slots
         slot = slots[index]
-        beside = [
-            f for s, f in zip(slots, choice.flavors, strict=False) if s.pod_set == slot.pod_set
-        ]
+        beside = [f for s, f in zip(slots, choice.flavors, strict=False) if s.overlaps(slot)]
         best, reasons = None, list[Reason]()
         resume = 0
         for position in range(start, len(slot.options)):
@@ -170,7 +168,7 @@ class Contender:
             if (index, flavor.name) in bans:
                 continue
             if beside and not mismatch:
-                mismatch = flavor_clash(self.demand.pod_sets[slot.pod_set], [*beside, flavor])
+                mismatch = flavor_clash(self.demand.pod_sets[min(slot.per_pod)], [*beside, flavor])
             if mismatch:
                 reasons.append(mismatch)
             elif option := self._weigh(slot, flavor, choice, reasons):
@@ -189,9 +187,9 @@ class Contender:
         queue, policy = self.queue, self.queue.spec.fungibility
         verdicts: list[tuple[Fit, int]] = []
         contested: list[Pool] = []
-        for resource, per_pod in slot.per_pod.items():
+        for resource, own in slot.amounts(choice.counts).items():
             pool = flavor.name, resource
-            amount = per_pod * choice.counts[slot.pod_set] + choice.usage.get(pool, 0)
+            amount = own + choice.usage.get(pool, 0)
             available = books.available(queue, pool)
             if amount <= available:
                 verdicts.append((Fit.FITS, queue.borrow_height(pool, amount)))
@@ -226,7 +224,7 @@ class Contender:
         holder = queue.lowest_holder({pool: amount})
         fair = self._registry.settings.share_rules and policy.reclaim is not VictimRule.NEVER
         has_a_right = amount <= queue.total[pool] or (holder and holder.parent)
-        if not (has_a_right or policy.while_borrowing or fair):
+        if not (has_a_right or policy.while_borrowing or fair or queue.spares):
             return Fit.NOT_AT_ALL, 0
         victims = self._victims({pool: amount}, (pool,))
         if not victims:

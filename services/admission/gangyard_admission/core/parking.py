@@ -42,6 +42,10 @@ def could_pass(reason: Reason) -> bool:
     return isinstance(reason, NoRoom) and reason.needed <= reason.fitting_if_idle
 
 
+def refused_by_rules(reasons: Iterable[Reason]) -> bool:
+    return any(isinstance(reason, NoRoom) and reason.by_rules for reason in reasons)
+
+
 class Parking:
     def __init__(self, settings: Settings, agenda: Agenda) -> None:
         self.changed: set[str] = set()
@@ -53,6 +57,7 @@ class Parking:
         self._by_quota: dict[Queue, dict[Pool, list[tuple[int, int, Line]]]] = {}
         self._by_room: dict[Line, None] = {}
         self._without_room: dict[Line, None] = {}
+        self._by_rules: dict[Line, None] = {}
         # Their pod sets compete for flavors, so any change may lead to a better combination.
         self._intricate: dict[Queue, dict[Line, None]] = {}
         self._roused: dict[Queue, dict[Line, None]] = {}
@@ -92,6 +97,8 @@ class Parking:
             self._by_room[line] = None
         if any(isinstance(reason, NoRoom) for reason in reasons):
             self._without_room[line] = None
+        if refused_by_rules(reasons):
+            self._by_rules[line] = None
         if demand.intricate:
             self._intricate.setdefault(queue, {})[line] = None
 
@@ -104,6 +111,7 @@ class Parking:
             del waiters[bisect_left(waiters, (needed, ticket.serial))]
         self._by_room.pop(line, None)
         self._without_room.pop(line, None)
+        self._by_rules.pop(line, None)
         self._intricate.get(line.queue, {}).pop(line, None)
         self._roused.get(line.queue, {}).pop(line, None)
 
@@ -157,8 +165,8 @@ class Parking:
                 and (self._holds_a_pod(free, line) or self._may_evict_for_room(line, floors))
             ]
         else:
-            return
-        for line in helped:
+            helped = []
+        for line in (*helped, *(self._by_rules if change.loosened else ())):
             self._roused.setdefault(line.queue, {})[line] = None
             if line.queue not in self._patient:
                 self.freed(line.queue, now, by_eviction=False)
@@ -178,6 +186,9 @@ class Parking:
     @property
     def expects_nothing(self) -> bool:
         return not (self._deadlines or self._overdue or self._fresh)
+
+    def is_about_to_wake(self, family: Family) -> bool:
+        return any(queue.family is family for queue in (*self._eager, *self._patient))
 
     def has_due(self, busy: Container[Family]) -> bool:
         return bool(self._fresh) or any(self._due(busy))
@@ -269,9 +280,10 @@ class Parking:
 def _own_floor(queue: Queue) -> float:
     """The priority above which a workload may have victims in its own queue."""
     rule = queue.spec.preemption.within_queue
+    floor = min((spare.priority - 1 for spare in queue.spares), default=math.inf)
     if rule is VictimRule.NEVER:
-        return math.inf
-    return min(queue.priorities, default=math.inf) - (rule is VictimRule.LOWER_OR_NEWER)
+        return floor
+    return min(floor, min(queue.priorities, default=math.inf) - (rule is VictimRule.LOWER_OR_NEWER))
 
 
 def _foreign_floor(queue: Queue, floors: dict[Family, float]) -> float:

@@ -67,7 +67,7 @@ class PolicyChanges:
             for entry in registry.holders
             if entry.queue in shaken or entry.local_key in self._local_queues
         ]
-        registry.claims_affected = True
+        registry.claims_affected = registry.may_grow = True
         self._queues, self._cohorts, self._everything = set(), set(), False
         self._local_queues, self._namespaces = set(), set()
         return holders
@@ -80,7 +80,7 @@ class PolicyChanges:
         registry.agenda.end_rests()
         holders = [(entry, books.queue_of(entry)) for entry in registry.holders]
         for entry, _ in holders:
-            books.strike(entry)
+            registry.discharge(entry)
         directory.relink({queue.name for _, queue in holders})
         for entry, queue in holders:
             registry.charge(entry, queue)

@@ -91,6 +91,7 @@ class Queue(QuotaNode):
         self.family.queues.append(self)
         self.holders: dict[Entry, None] = {}
         self.priorities: Counter[int] = Counter()
+        self.spares: dict[Entry, None] = {}
         self.demands: dict[bytes, Demand] = {}
         self.lines: dict[tuple[object, ...], Line] = {}
         self.ready: list[Line] = []

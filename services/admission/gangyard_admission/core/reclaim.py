@@ -7,10 +7,10 @@ from typing import NamedTuple
 from gangyard.model.queues import VictimRule
 from gangyard.model.workloads import PreemptionGround
 from gangyard_admission.core import books
-from gangyard_admission.core.entry import Entry, Tenure
+from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.quota_tree import QuotaNode
-from gangyard_admission.core.victims import Need, Sweep
+from gangyard_admission.core.victims import Need, Sweep, loss_of
 
 
 class _Candidate(NamedTuple):
@@ -67,7 +67,7 @@ def classical_sweeps(need: Need) -> list[Sweep]:
         return []
     candidates = sorted(
         foreign + own,
-        key=lambda c: (c.entry.tenure is Tenure.HOLDS, not c.entitled, need.preference(c.entry)),
+        key=lambda c: (loss_of(c.entry), not c.entitled, need.preference(c.entry)),
     )
     at_nominal = any(queue.used[pool] >= queue.total[pool] for pool in need.contested)
     if not foreign or (at_nominal and not rights.while_borrowing):

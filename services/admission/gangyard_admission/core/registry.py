@@ -5,19 +5,26 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gangyard.model.queues import PreemptionPolicy, VictimRule
+from gangyard.model.queues import VictimRule
 from gangyard.model.reasons import Blocked, Obstacle
 from gangyard.model.settings import Settings
-from gangyard.model.workloads import State, Workload
+from gangyard.model.workloads import Grant, State, Workload
 from gangyard_admission.core import books, grants
 from gangyard_admission.core.agenda import Agenda
-from gangyard_admission.core.alarms import Alarms, awaits_pods, ends_at_deadline
-from gangyard_admission.core.demand import Demand, build_demand, remaining_pod_sets, shape_of
+from gangyard_admission.core.alarms import Alarms, awaits_pods, is_overdue
+from gangyard_admission.core.demand import (
+    Demand,
+    build_demand,
+    identity_of,
+    remaining_pod_sets,
+    shape_of,
+)
 from gangyard_admission.core.directory import Directory
-from gangyard_admission.core.entry import Entry, LocalKey, Tenure, order_of
+from gangyard_admission.core.entry import NO_SPARES, Entry, LocalKey, Spare, Tenure, order_of
 from gangyard_admission.core.outbox import Outbox
 from gangyard_admission.core.parking import Parking
 from gangyard_admission.core.queues import Line, Queue
+from gangyard_admission.core.quota_tree import Usage
 from gangyard_admission.core.usage import UsageLedger
 from gangyard_admission.core.victims import NO_PREEMPTION, rights_of
 from gangyard_admission.core.watchdog import Watchdog
@@ -37,7 +44,7 @@ class Registry:
         self.agenda = Agenda(self.usage)
         self.parking = Parking(settings, self.agenda)
         self.watchdog = Watchdog(settings.watchdog_ms, self.agenda, self.parking)
-        self.alarms = Alarms(self.entries, settings.readiness)
+        self.alarms = Alarms(self.entries, settings)
         self.outbox = Outbox()
         # Of the workloads that have not finished.
         self.by_local_queue: dict[LocalKey, dict[Entry, None]] = {}
@@ -46,6 +53,8 @@ class Registry:
         self.claims: dict[Entry, None] = {}
         self.leaving: dict[Entry, None] = {}
         self.unready: dict[Entry, None] = {}
+        self.elastic: dict[Entry, None] = {}
+        self.may_grow = False
         self.claims_affected = False
         self.leases_run = False
         self.changed_queues: set[str] = set()
@@ -88,6 +97,7 @@ class Registry:
             entry.tenure,
             entry.reservation,
         )
+        spares = entry.spares
         self._unfile(entry)
         if record:
             entry.record, entry.order = record, order_of(record)
@@ -97,6 +107,8 @@ class Registry:
         if entry.queue is None:
             self.outbox.releases.append(reservation)
             self._freed(queue, tenure)
+        elif gone := [spare for key, spare in spares.items() if key not in entry.spares]:
+            self._freed(queue, Tenure.LEAVES if any(spare.doomed_by for spare in gone) else tenure)
         elif entry.usage != usage:
             self._freed(queue, tenure)
         if entry.tenure is Tenure.LEAVES and tenure is not Tenure.LEAVES:
@@ -139,7 +151,7 @@ class Registry:
 
     def _freed(self, queue: Queue, tenure: Tenure | None) -> None:
         self.parking.freed(queue, self.now, by_eviction=tenure is not Tenure.HOLDS)
-        self.claims_affected = True
+        self.claims_affected = self.may_grow = True
         self._touch(queue)
         if tenure is Tenure.LEAVES:
             self.resume_if_settled(queue)
@@ -171,27 +183,41 @@ class Registry:
             self.charge(entry, self.directory.queue(grant.cluster_queue))
             self.changed_queues.add(grant.cluster_queue)
         if entry.queue is None:
-            entry.doomed_by = None
+            entry.doomed_by, entry.spares = None, NO_SPARES
 
     def charge(self, entry: Entry, queue: Queue) -> None:
-        """Enters a holder in the books, as its record says."""
+        """Enters a holder and its spare pods in the books, as its record says."""
         record, status = entry.record, entry.record.status
         assert status.grant
         if status.state is State.PREEMPTING:
             tenure = Tenure.CLAIMS
             self.claims[entry] = None
-        elif entry.doomed_by or status.state in (State.EVICTING, State.FINISHED):
-            tenure = Tenure.LEAVES
-            self.leaving[entry] = None
         else:
-            tenure = Tenure.HOLDS
-        books.enter(entry, queue, grants.usage_of(record, status.grant), tenure)
-        eviction = status.eviction if status.state is State.EVICTING else None
-        if eviction and eviction.deadline <= self.now and not ends_at_deadline(record):
-            queue.family.stuck[entry] = None
-            self.claims_affected = True
+            tenure = Tenure.LEAVES if entry.doomed_by or entry.told_to_stop else Tenure.HOLDS
+        spares = _spares_of(entry, status.grant)
+        entry.spares = {key: spare for key, (spare, _) in spares.items()} or NO_SPARES
+        self._enter(entry, queue, grants.usage_of(record, status.grant, spares), tenure)
+        for spare, usage in spares.values():
+            self._enter(
+                spare, queue, usage, Tenure.LEAVES if spare.doomed_by or spare.shedding else tenure
+            )
         if awaits_pods(record):
             self.unready[entry] = None
+        if status.state is State.ADMITTED and any(p.spare for p in record.spec.pod_sets):
+            self.elastic[entry] = None
+
+    def discharge(self, entry: Entry) -> None:
+        for holder in (entry, *entry.spares.values()):
+            books.strike(holder)
+            self.leaving.pop(holder, None)
+
+    def _enter(self, holder: Entry, queue: Queue, usage: Usage, tenure: Tenure) -> None:
+        books.enter(holder, queue, usage, tenure)
+        if tenure is Tenure.LEAVES:
+            self.leaving[holder] = None
+            if is_overdue(holder, self.now):
+                queue.family.stuck[holder] = None
+                self.claims_affected = True
 
     def _file_waiting(self, entry: Entry) -> None:
         route = _own_obstacle(entry.record, self.now) or self.route(entry.local_key)
@@ -201,14 +227,17 @@ class Registry:
         shape, rights = shape_of(entry.record), rights_of(entry.record, route)
         key = (
             shape,
-            entry.priority if rights != NO_PREEMPTION else None,
+            rights is None,
+            entry.priority if rights not in (None, NO_PREEMPTION) else None,
             entry.local_key if self.usage.orders(route) else None,
+            identity_of(entry.record) if entry.personal else None,
         )
         line = route.lines.get(key) or Line(route, key, shape)
         route.join(entry, line)
         if line.head is entry:
             self._touch(route)
-            if line.reasons and _age_gives_rights(rights):
+            # The new head is older or of higher priority, which may give it victims.
+            if rights and (route.spares or rights.within_queue is VictimRule.LOWER_OR_NEWER):
                 self.parking.wake([line])
 
     def _unfile(self, entry: Entry) -> None:
@@ -232,15 +261,26 @@ class Registry:
                 self.parking.forget(line)
         if entry.queue:
             self.changed_queues.add(entry.queue.name)
-            books.strike(entry)
+            self.discharge(entry)
             # A claim may have been waiting for these pods to be ready.
             self.claims_affected |= bool(self.claims) and entry in self.unready
-            for table in (self.holders, self.claims, self.leaving, self.unready):
+            for table in (self.holders, self.claims, self.elastic, self.unready):
                 table.pop(entry, None)
 
 
-def _age_gives_rights(rights: PreemptionPolicy) -> bool:
-    return rights.within_queue is VictimRule.LOWER_OR_NEWER
+def _spares_of(entry: Entry, grant: Grant) -> dict[tuple[str, int], tuple[Spare, Usage]]:
+    record = entry.record
+    if not any(pod_set.spare for pod_set in record.spec.pod_sets):
+        return {}
+    spares = {}
+    for pod_set, part in grants.parts_of(record, grant):
+        for rank in grants.spare_ranks(pod_set, part):
+            spare = entry.spares.get((part.name, rank)) or Spare(entry, part.name, rank)
+            spare.record, spare.order, spare.reserved_at = record, entry.order, grant.reserved_at
+            # Once pods have finished for good, only placement knows which slots are still in use.
+            if spare.doomed_by or spare.shedding or not record.status.reclaimable.get(part.name):
+                spares[part.name, rank] = spare, grants.pods_usage(part, 1)
+    return spares
 
 
 def _counts_as_waiting(record: Workload) -> bool:

@@ -11,7 +11,7 @@ from gangyard.model.reports import (
     LocalQueueReport,
     QuotaUse,
 )
-from gangyard_admission.core.entry import Entry, LocalKey, Tenure
+from gangyard_admission.core.entry import Entry, LocalKey, Spare, Tenure
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.quota_tree import Pool
 from gangyard_admission.core.registry import Registry
@@ -75,10 +75,11 @@ def _tally(
     admitted: Counter[Pool] = Counter()
     reserving = running = 0
     for entry in holders:
-        reserving += 1
+        gangs = not isinstance(entry, Spare)
+        reserving += gangs
         reserved.update(entry.usage)
         if (grant := entry.record.status.grant) and grant.admitted_at is not None:
-            running += 1
+            running += gangs
             admitted.update(entry.usage)
     quotas = tuple(
         QuotaUse(*pool, quota, reserved[pool], admitted[pool])

@@ -59,19 +59,20 @@ class RoomSearch:
         if plan := (yield from self._at_size(choice, miss)):
             return plan
         demand = self._contender.demand
-        sizes = demand.smaller_counts
-        if not sizes:
+        if not demand.smaller_counts:
             return None
-        low, high = sizes[0], demand.elastic_count(choice.counts) - 1
+        sizes = [
+            size for size in demand.smaller_counts if size < demand.partial_count(choice.counts)
+        ]
         # The smallest size goes first: if that fails, one search has settled it.
-        size = low
+        index, low, high = 0, 0, len(sizes) - 1
         while low <= high:
-            smaller = self._contender.choose_at(demand.resized(size))
+            smaller = self._contender.choose_at(demand.resized(sizes[index]))
             if found := (yield from self._at_size(smaller, None)):
-                plan, low = found, size + 1
+                plan, low = found, index + 1
             else:
-                high = size - 1
-            size = (low + high + 1) // 2
+                high = index - 1
+            index = (low + high + 1) // 2
         return plan
 
     def _at_size(self, first: Choice, miss: NoRoom | None) -> Dialogue[Plan | None]:
@@ -117,7 +118,7 @@ class RoomSearch:
         return tuple(
             flavor.name
             for slot, flavor in zip(demand.slots, choice.flavors, strict=True)
-            if demand.pod_sets[slot.pod_set].name == miss.pod_set
+            if demand.serves(slot, miss.pod_set)
         )
 
     def _slots_to_vary(self, miss: NoRoom) -> list[int]:
@@ -125,8 +126,7 @@ class RoomSearch:
         return [
             index
             for index, slot in enumerate(demand.slots)
-            if len(slot.options) > 1
-            and (miss.crowded or demand.pod_sets[slot.pod_set].name == miss.pod_set)
+            if len(slot.options) > 1 and (miss.crowded or demand.serves(slot, miss.pod_set))
         ]
 
     def _make_room(self, plan: Plan) -> Dialogue[Plan | None]:

@@ -6,7 +6,14 @@ from gangyard.model.placement import Fits, Gang, ReservationId, WhatIf
 from gangyard_admission.core import books
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.entry import Entry, Tenure
-from gangyard_admission.core.victims import Need, Sweep, Victims, free_quota, spare
+from gangyard_admission.core.victims import (
+    Need,
+    Sweep,
+    Victims,
+    free_quota,
+    spare,
+    with_their_spares,
+)
 
 
 def reservations(entries: Iterable[Entry]) -> tuple[ReservationId, ...]:
@@ -69,6 +76,8 @@ class RoomVictims:
 
     def _minimise(self, victims: Victims, doubtful: list[Entry]) -> Dialogue[Victims]:
         """Offers placement those that quota can do without; it keeps the ones that room needs."""
+        if len(whole := with_their_spares(victims)) > len(victims):
+            victims, doubtful = whole, list(whole)
         while doubtful:
             with books.Trial(victims) as trial:
                 may_borrow = self._sweep.permits_borrowing(victims)
@@ -79,7 +88,7 @@ class RoomVictims:
             if (pinned := (yield from self._pick(rest, spared))) is not None:
                 victims = rest | {victim: victims[victim] for victim in pinned}
             doubtful = [victim for victim in doubtful if victim not in spared]
-        return victims
+        return with_their_spares(victims)
 
     def _pick(self, gone: Victims, candidates: Iterable[Entry]) -> Dialogue[list[Entry] | None]:
         picked = yield from pick(self._gang, gone, (*self._leaving, *candidates))

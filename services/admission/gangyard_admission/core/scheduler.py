@@ -11,6 +11,7 @@ from gangyard_admission.core.batch import Batch
 from gangyard_admission.core.claims import Claims
 from gangyard_admission.core.cycle import Cycle, Turn
 from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.growth import grow, may_grow
 from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.link import Link
 from gangyard_admission.core.nomination import Contender
@@ -42,7 +43,7 @@ class Scheduler:
     @property
     def has_work(self) -> bool:
         registry = self._registry
-        if self._link.has_work or registry.claims_affected:
+        if self._link.has_work or registry.claims_affected or may_grow(registry):
             return True
         return not registry.blocked_by_pods and (
             bool(registry.agenda.active) or registry.parking.has_due(())
@@ -62,6 +63,8 @@ class Scheduler:
                     yield from self._link.catch_up()
                 elif self._registry.claims_affected:
                     self._claims.advance()
+                elif budget > 0 and may_grow(self._registry):
+                    yield from grow(self._registry, self._life.slots)
                 else:
                     return
         finally:
@@ -80,6 +83,7 @@ class Scheduler:
             if self._batch:
                 return None
             parking.wake_due(busy)
+            registry.may_grow = True
             lines, idle = registry.agenda.heads()
         parking.cycle_opened()
         self._batch.retire(idle)

@@ -8,7 +8,7 @@ from gangyard_admission.core.cycle import Cycle, Turn, may_book
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.nomination import Choice, Contender
-from gangyard_admission.core.parking import could_pass
+from gangyard_admission.core.parking import could_pass, refused_by_rules
 from gangyard_admission.core.queues import Scan
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.room import Plan, RoomSearch
@@ -131,7 +131,12 @@ class Turns:
         self._registry.parking.changed.add(contender.queue.name)
 
     def _park(self, contender: Contender, reasons: list[Reason]) -> None:
-        self._registry.parking.park(contender.line, tuple(reasons), contender.demand)
+        entry = contender.entry
+        if refused_by_rules(reasons) and not entry.personal:
+            entry.personal = True
+            self._registry.refile(entry)
+        assert entry.line
+        self._registry.parking.park(entry.line, tuple(reasons), contender.demand)
 
 
 def _fits_without_victims(contender: Contender, choice: Choice) -> bool:

@@ -62,8 +62,9 @@ class UsageLedger:
         running: dict[LocalKey, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         for entry in holders:
             if entry.state in (State.ADMITTED, State.EVICTING):
-                for (_, resource), amount in entry.usage.items():
-                    running[entry.local_key][resource] += amount
+                for holder in (entry, *entry.spares.values()):
+                    for (_, resource), amount in holder.usage.items():
+                        running[entry.local_key][resource] += amount
         for key in sorted(running.keys() | {k for k, h in self.histories.items() if h.consumed}):
             history = self.histories.get(key)
             if history is None or not history.consumed:

@@ -3,14 +3,14 @@
 The rules of an order of eviction are in reclaim.py, and for fair sharing in fair_victims.py.
 """
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
 from gangyard.model.queues import PreemptionPolicy, VictimRule
 from gangyard.model.workloads import PreemptionGround, Workload
 from gangyard_admission.core import books
-from gangyard_admission.core.entry import Entry, Tenure
+from gangyard_admission.core.entry import Entry, Spare, Tenure
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.quota_tree import Pool, Usage
 
@@ -20,11 +20,20 @@ MAX_FUTILE_PREEMPTIONS = 3
 Victims = dict[Entry, PreemptionGround]
 
 
-def rights_of(record: Workload, queue: Queue) -> PreemptionPolicy:
-    """The limit is what makes evictions stop, whatever loop the policies allow."""
-    if record.status.futile_preemptions >= MAX_FUTILE_PREEMPTIONS:
-        return NO_PREEMPTION
+def rights_of(record: Workload, queue: Queue) -> PreemptionPolicy | None:
+    """None if it may not even take spare pods.
+
+    The limit is what makes evictions stop, whatever loop the policies allow.
+    """
+    best_effort = not any(pod_set.requests for pod_set in record.spec.pod_sets)
+    if best_effort or record.status.futile_preemptions >= MAX_FUTILE_PREEMPTIONS:
+        return None
     return queue.spec.preemption
+
+
+def loss_of(holder: Entry) -> int:
+    """A claim has no work to lose, and a spare pod stops no gang. Then Kueue's order applies."""
+    return 0 if holder.tenure is Tenure.CLAIMS else 1 if isinstance(holder, Spare) else 2
 
 
 @dataclass(slots=True)
@@ -45,20 +54,24 @@ class Need:
         rule = self.rights.within_queue if own else self.rights.reclaim
         priority, queued = self.entry.priority, self.entry.order[1:]
         lowest = min(queue.priorities, default=priority + 1)
-        if rule is VictimRule.NEVER or (rule is not VictimRule.ANY and lowest > priority):
+        holders: Iterable[Entry] = queue.holders
+        if rule is not VictimRule.ANY and lowest > priority:
             return []
-        if rule is VictimRule.LOWER_PRIORITY and lowest == priority:
-            return []
+        if rule is VictimRule.NEVER or (rule is VictimRule.LOWER_PRIORITY and lowest == priority):
+            holders = queue.spares if own else ()
         return [
             holder
-            for holder in queue.holders
+            for holder in holders
             if (
                 rule is VictimRule.ANY
                 or holder.priority < priority
                 or (
-                    rule is VictimRule.LOWER_OR_NEWER
-                    and holder.priority == priority
-                    and holder.order[1:] > queued
+                    holder.priority == priority
+                    # Whatever the policy, spare pods yield to their own queue's gangs.
+                    and (
+                        (own and isinstance(holder, Spare))
+                        or (rule is VictimRule.LOWER_OR_NEWER and holder.order[1:] > queued)
+                    )
                 )
             )
             # Flavors may share nodes, so its own queue's holders can be in the way on any.
@@ -68,16 +81,16 @@ class Need:
         ]
 
     def preference(self, holder: Entry) -> tuple[object, ...]:
-        """Claims first, as they have no work to lose. Then Kueue's order."""
         own = holder.queue is self.queue
         return (
-            holder.tenure is not Tenure.CLAIMS,
+            loss_of(holder),
             own,
             -self.score(holder) if own else 0.0,
             holder.priority,
             -holder.reserved_at,
             -holder.record.sequence,
             holder.record.uid,
+            (-holder.rank, holder.pod_set) if isinstance(holder, Spare) else (),
         )
 
     def is_met(self, may_borrow: bool) -> bool:
@@ -120,6 +133,16 @@ def free_quota(need: Need, sweep: Sweep, trial: books.Trial) -> Victims | None:
     return victims
 
 
+def with_their_spares(victims: Victims) -> Victims:
+    """Spare pods go with their gang, and come before it."""
+    return {
+        spare: ground
+        for victim, ground in victims.items()
+        for spare in victim.spares.values()
+        if spare.tenure is Tenure.HOLDS
+    } | victims
+
+
 def fewest_victims(need: Need, sweep: Sweep) -> Victims | None:
     with books.Trial() as trial:
         victims = free_quota(need, sweep, trial)
@@ -128,13 +151,15 @@ def fewest_victims(need: Need, sweep: Sweep) -> Victims | None:
         if victims and not sweep.may_borrow and sweep.permits_borrowing(victims):
             for spared in spare(need, True, trial, list(victims)):
                 del victims[spared]
-        return victims
+        return victims and with_their_spares(victims)
 
 
 def spare(need: Need, may_borrow: bool, trial: books.Trial, victims: list[Entry]) -> list[Entry]:
     """Puts back, from the last, each victim that the quota does not need; returns those."""
     spared = []
     for victim in reversed(victims):
+        if isinstance(victim, Spare) and victim.gang in trial.lifted:
+            continue
         trial.put_back(victim)
         if need.is_met(may_borrow):
             spared.append(victim)

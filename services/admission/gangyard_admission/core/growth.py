@@ -1,0 +1,69 @@
+"""Gives elastic gangs spare pods, from the quota and room that no waiting gang can use."""
+
+from bisect import bisect_left
+from contextlib import ExitStack
+
+from gangyard.model.placement import Grow
+from gangyard.model.workloads import PodSetGrant
+from gangyard_admission.core import books, grants
+from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.entry import Entry, Tenure
+from gangyard_admission.core.queues import Queue
+from gangyard_admission.core.registry import Registry
+from gangyard_admission.core.slots import SlotChanges
+
+
+def may_grow(registry: Registry) -> bool:
+    return bool(registry.may_grow and registry.elastic) and not registry.blocked_by_pods
+
+
+def grow(registry: Registry, slots: SlotChanges) -> Dialogue[None]:
+    """By priority and age, each gang takes all that it can."""
+    registry.may_grow = False
+    # A plan names its victims by rank, so their gangs must not get those ranks back meanwhile.
+    planned_on = {victim.uid for claim in registry.claims for victim in claim.record.status.victims}
+    for entry in sorted(registry.elastic, key=lambda entry: entry.order):
+        queue = books.queue_of(entry)
+        if entry.record.uid in planned_on or not _is_settled(registry, entry, queue):
+            continue
+        more = _affordable(entry, queue)
+        if more and (where := (yield Grow(entry.reservation, more))):
+            slots.grown(entry, where, more)
+            if queue.family.reclaims or queue.family.has_choices:
+                registry.parking.stir(queue, registry.now)
+
+
+def _is_settled(registry: Registry, entry: Entry, queue: Queue) -> bool:
+    grant = entry.record.status.grant
+    return (
+        entry.tenure is Tenure.HOLDS
+        and grant is not None
+        and grant.damaged_at is None
+        and grant.shed_by is None
+        and registry.route(entry.local_key) is queue
+        and not registry.parking.is_about_to_wake(queue.family)
+        # Another queue's strict head keeps borrowers off its quota.
+        and all(other is queue for other in queue.family.resting)
+    )
+
+
+def _affordable(entry: Entry, queue: Queue) -> dict[str, int]:
+    record, grant = entry.record, entry.record.status.grant
+    assert grant
+    more = {}
+    with ExitStack() as earlier_sets:
+        for pod_set, part in grants.parts_of(record, grant):
+            if not part.nodes or record.status.reclaimable.get(part.name):
+                continue
+            wanted = pod_set.spare - len(grants.spare_ranks(pod_set, part))
+            if count := _most(queue, part, wanted):
+                more[part.name] = count
+                earlier_sets.enter_context(books.assuming(queue, grants.pods_usage(part, count)))
+    return more
+
+
+def _most(queue: Queue, part: PodSetGrant, wanted: int) -> int:
+    def too_many(count: int) -> bool:
+        return not books.can_start(queue, grants.pods_usage(part, count))
+
+    return bisect_left(range(1, wanted + 1), True, key=too_many)

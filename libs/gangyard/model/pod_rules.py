@@ -41,10 +41,20 @@ class SpreadRule(Value, frozen=True):
 
 
 class Volume(Value, frozen=True):
-    """A claim by name or, without one, a new claim for each pod; None is the default class."""
+    """A claim by name or, without one, a new claim for each pod, which the other fields describe.
+
+    None is the default class. `size` is in bytes. A live pod's new claims have names, and are
+    `ephemeral`: they must be the pod's own.
+    """
 
     claim: str = ""
     storage_class: str | None = None
+    size: int = 0
+    access_modes: tuple[str, ...] = ()
+    block: bool = False
+    selector: Selector = ()
+    attributes_class: str = ""
+    ephemeral: bool = False
 
 
 class PodRules(Value, frozen=True):

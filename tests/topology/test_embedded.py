@@ -116,7 +116,7 @@ async def test_health_and_taints_arrive(port):
 BAD_OBJECTS = {
     r"Node n2: status.allocatable\[nvidia.com/gpu\]: 'many'": node("n2", "many"),
     "Topology t: spec.levels.* twice": topology("t", "rack", "rack"),
-    "Namespace a: kind: .* only Nodes and": {"kind": "Namespace", "metadata": {"name": "a"}},
+    "Namespace a: kind: .* only Nodes,": {"kind": "Namespace", "metadata": {"name": "a"}},
     "Node n1: is also given": node("n1", "2"),
     "Node n2: is .* bytes as JSON; the limit": node(
         "n2", **{f"key-{i}": "v" * 63 for i in range(21_000)}
@@ -137,9 +137,9 @@ async def test_unknown_names_and_kinds_are_refused(port):
     await port.apply([node("n1")])
     with pytest.raises(NotFoundError, match="no Topology 'n1'"):
         await port.delete("Topology", "n1")
-    with pytest.raises(InvalidInputError, match="only Nodes and Topologies, not 'cq'"):
+    with pytest.raises(InvalidInputError, match="only Nodes, Topologies, not 'cq'"):
         await port.delete("cq", "n1")
-    with pytest.raises(InvalidInputError, match="only Nodes and Topologies, not ''"):
+    with pytest.raises(InvalidInputError, match="only Nodes, Topologies, not ''"):
         await port.objects("")
 
 

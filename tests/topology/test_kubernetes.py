@@ -13,6 +13,7 @@ from gangyard.model.topology import Node
 from gangyard.remote.topology import RemoteTopology
 from gangyard.runtime.server import serving
 from gangyard_topology.shell import cluster as source
+from gangyard_topology.shell import optional_kind
 from gangyard_topology.shell.service import TopologyService
 from tests.support.waiting import eventually, wait_until
 from tests.topology.support import ANY_PORT, following, node, topology
@@ -29,7 +30,7 @@ def topologies(version="v1beta2"):
 
 @pytest.fixture(autouse=True)
 def _quick_version_checks(monkeypatch):
-    monkeypatch.setattr(source, "VERSION_CHECK_SECONDS", 0.2)
+    monkeypatch.setattr(optional_kind, "VERSION_CHECK_SECONDS", 0.2)
 
 
 @pytest.fixture(autouse=True)

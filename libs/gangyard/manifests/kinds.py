@@ -48,9 +48,33 @@ KINDS = {
         Kind("LimitRange", "v1", "limitranges", True, ("limits",)),
         Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", False, ("pc",)),
         Kind("RuntimeClass", "node.k8s.io/v1", "runtimeclasses"),
+        Kind("ResourceClaimTemplate", "resource.k8s.io/v1", "resourceclaimtemplates", True),
         Kind("Job", "batch/v1", "jobs", True),
+        Kind(
+            "NodeResourceTopology",
+            "topology.node.k8s.io/v1alpha2",
+            "noderesourcetopologies",
+            short_names=("node-res-topo",),
+        ),
+        Kind(
+            "Numatopology", "nodeinfo.volcano.sh/v1alpha1", "numatopologies", False, ("numatopo",)
+        ),
+        Kind("DeviceClass", "resource.k8s.io/v1", "deviceclasses"),
+        Kind("ResourceSlice", "resource.k8s.io/v1", "resourceslices"),
+        Kind("ConfigMap", "v1", "configmaps", True, ("cm",)),
     )
 }
+
+# The topology service holds these. The only ConfigMap that is read is the vGPU device plugin's.
+TOPOLOGY_KINDS = (
+    "Node",
+    "Topology",
+    "NodeResourceTopology",
+    "Numatopology",
+    "DeviceClass",
+    "ResourceSlice",
+    "ConfigMap",
+)
 
 # Skipping one of these would drop work or policy, so they are refused instead.
 _SCHEDULING_GROUPS = (

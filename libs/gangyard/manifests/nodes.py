@@ -2,6 +2,7 @@
 
 import msgspec
 
+from gangyard.manifests.cards import with_cards
 from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.kinds import Json
 from gangyard.manifests.metadata import Condition, Object, holds
@@ -52,7 +53,7 @@ class TopologyShape(Object):
 def read_node(shape: NodeShape, findings: Findings) -> Node:
     status = shape.status
     source = "allocatable" if status.allocatable else "capacity"
-    return Node(
+    node = Node(
         name=shape.metadata.name,
         allocatable=read_resources(
             status.allocatable or status.capacity, f"status.{source}", findings
@@ -62,6 +63,7 @@ def read_node(shape: NodeShape, findings: Findings) -> Node:
         ready=holds(status.conditions, "Ready"),
         unschedulable=shape.spec.unschedulable,
     )
+    return with_cards(node, shape.metadata.annotations, status.capacity, findings)
 
 
 def complete_node(body: Json, node: Node, findings: Findings) -> tuple[Json, Node]:

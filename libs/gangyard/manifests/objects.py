@@ -4,8 +4,19 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from gangyard.manifests import (
+    cards,
+    limits,
+    nodes,
+    policies,
+    provisioning,
+    queues,
+    resource_slices,
+    workloads,
+    zones,
+)
 from gangyard.manifests import defaults as sources
-from gangyard.manifests import limits, nodes, policies, provisioning, queues, workloads
+from gangyard.manifests.claims import CLAIM_TEMPLATE, ClaimTemplateShape, read_claim_template
 from gangyard.manifests.defaults import Defaults, DefaultsSource
 from gangyard.manifests.findings import Findings, Rigour, closest, quoted
 from gangyard.manifests.jobs import JOB_KINDS, read_job
@@ -22,11 +33,12 @@ from gangyard.manifests.kinds import (
 from gangyard.manifests.metadata import QUEUE_LABEL, Object, check_metadata
 from gangyard.manifests.shapes import conform, shaped
 from gangyard.manifests.versions import upgrade
+from gangyard.model.inventory import Report
 from gangyard.model.queues import Policy
 from gangyard.model.topology import LabelTree, Node
 from gangyard.model.workloads import Submission
 
-Translated = Policy | Node | LabelTree | Submission | DefaultsSource
+Translated = Policy | Node | LabelTree | Report | Submission | DefaultsSource
 
 SUBMITTED_KINDS = frozenset(("Workload", *JOB_KINDS))
 
@@ -46,10 +58,16 @@ _READERS: dict[str, tuple[type[Object], Callable[[Any, Findings], Translated]]] 
     "LocalQueue": (queues.LocalQueueShape, queues.read_local_queue),
     "Node": (nodes.NodeShape, nodes.read_node),
     "Topology": (nodes.TopologyShape, nodes.read_topology),
+    "NodeResourceTopology": (zones.ResourceTopologyShape, zones.read_resource_topology),
+    "Numatopology": (zones.NumatopologyShape, zones.read_numatopology),
+    "DeviceClass": (resource_slices.DeviceClassShape, resource_slices.read_device_class),
+    "ResourceSlice": (resource_slices.ResourceSliceShape, resource_slices.read_resource_slice),
+    "ConfigMap": (cards.DeviceConfigShape, cards.read_device_config),
     "WorkloadPriorityClass": (sources.WorkloadClassShape, sources.read_workload_class),
     "PriorityClass": (sources.PodClassShape, sources.read_pod_class),
     "RuntimeClass": (sources.RuntimeClassShape, sources.read_runtime_class),
     "LimitRange": (limits.LimitRangeShape, limits.read_limit_range),
+    CLAIM_TEMPLATE: (ClaimTemplateShape, read_claim_template),
 }
 _SHAPES: dict[str, type[Object]] = {
     "Workload": workloads.WorkloadShape,
@@ -113,6 +131,8 @@ def identify(body: Json, findings: Findings) -> Kind | None:
             if not (body.get(field) and isinstance(body[field], str)):
                 findings.error(field, "is required, as text")
         return None
+    if is_unread_config_map(body):
+        return None
     kind = KINDS.get(name)
     if kind and api_version in kind.api_versions:
         return kind
@@ -133,6 +153,10 @@ def identify(body: Json, findings: Findings) -> Kind | None:
             "apiVersion", f"must be {' or '.join(kind.api_versions)}, not {quoted(api_version)}"
         )
     return None
+
+
+def is_unread_config_map(body: Json) -> bool:
+    return body.get("kind") == "ConfigMap" and ref_of(body).name != cards.DEVICE_CONFIG
 
 
 def _is_queued(body: Json) -> bool:

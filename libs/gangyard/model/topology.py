@@ -1,17 +1,39 @@
 """Nodes, and the named trees of supernodes above them."""
 
+from collections import Counter
+from collections.abc import Set
+
+from gangyard.model.devices import Card, Numa
 from gangyard.model.resources import Resources
 from gangyard.model.selectors import Taint
 from gangyard.model.value import Value
 
 
+def device_id(driver: str, pool: str, device: str) -> str:
+    """Names a DRA device. Only a pool's name can have a slash."""
+    return f"{driver}/{pool}/{device}"
+
+
 class Node(Value, frozen=True):
+    """`devices` gives, by `device_id`, the one resource of `allocatable` that counts a DRA device.
+
+    `warnings` name what the node has that can't be offered, and why.
+    """
+
     name: str
     allocatable: Resources
     labels: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
     ready: bool = True
     unschedulable: bool = False
+    numa: Numa | None = None
+    cards: tuple[Card, ...] = ()
+    devices: dict[str, str] = {}
+    warnings: tuple[str, ...] = ()
+
+    def claimed(self, device_ids: Set[str]) -> Resources:
+        """What these allocated DRA devices take of `allocatable`, whichever class was asked for."""
+        return dict(Counter(counted for key, counted in self.devices.items() if key in device_ids))
 
 
 class LabelTree(Value, frozen=True):

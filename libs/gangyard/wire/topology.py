@@ -6,6 +6,7 @@ from gangyard.common.v1 import common_pb2
 from gangyard.model.selectors import Taint
 from gangyard.model.topology import Node, Supernode, Tier, TopologyUpdate, Tree
 from gangyard.topology.v1 import topology_pb2 as pb
+from gangyard.wire.devices import decode_card, decode_numa, encode_card, encode_numa
 
 # A quarter of what a gRPC client accepts by default. Only a single larger item exceeds it.
 MAX_PART_BYTES = 2**20
@@ -81,6 +82,10 @@ def _encode_node(node: Node) -> pb.Node:
         taints=[common_pb2.Taint(key=t.key, value=t.value, effect=t.effect) for t in node.taints],
         ready=node.ready,
         unschedulable=node.unschedulable,
+        numa=encode_numa(node.numa) if node.numa else None,
+        cards=map(encode_card, node.cards),
+        devices=node.devices,
+        warnings=node.warnings,
     )
 
 
@@ -93,6 +98,10 @@ def _decode_node(message: pb.Node) -> Node:
         taints=tuple(Taint(key=t.key, value=t.value, effect=t.effect) for t in message.taints),
         ready=message.ready,
         unschedulable=message.unschedulable,
+        numa=decode_numa(message.numa) if message.HasField("numa") else None,
+        cards=tuple(map(decode_card, message.cards)),
+        devices=dict(sorted(message.devices.items())),
+        warnings=tuple(message.warnings),
     )
 
 

@@ -23,9 +23,10 @@ _sym_db = _symbol_database.Default()
 
 
 from gangyard.common.v1 import common_pb2 as gangyard_dot_common_dot_v1_dot_common__pb2
+from gangyard.common.v1 import devices_pb2 as gangyard_dot_common_dot_v1_dot_devices__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#gangyard/topology/v1/topology.proto\x12\x14gangyard.topology.v1\x1a\x1fgangyard/common/v1/common.proto\"\xc2\x02\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x36\n\x06labels\x18\x02 \x03(\x0b\x32&.gangyard.topology.v1.Node.LabelsEntry\x12@\n\x0b\x61llocatable\x18\x03 \x03(\x0b\x32+.gangyard.topology.v1.Node.AllocatableEntry\x12)\n\x06taints\x18\x04 \x03(\x0b\x32\x19.gangyard.common.v1.Taint\x12\r\n\x05ready\x18\x05 \x01(\x08\x12\x15\n\runschedulable\x18\x06 \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41llocatableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"$\n\x04Tier\x12\x0e\n\x06number\x18\x01 \x01(\x05\x12\x0c\n\x04name\x18\x02 \x01(\t\"?\n\x04Tree\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x05tiers\x18\x02 \x03(\x0b\x32\x1a.gangyard.topology.v1.Tier\"r\n\tSupernode\x12\x0c\n\x04tree\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12(\n\x04tier\x18\x03 \x01(\x0b\x32\x1a.gangyard.topology.v1.Tier\x12\r\n\x05nodes\x18\x04 \x03(\t\x12\x10\n\x08\x63hildren\x18\x05 \x03(\t\"0\n\x12SupernodeReference\x12\x0c\n\x04tree\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\")\n\x08Revision\x12\r\n\x05\x65poch\x18\x01 \x01(\x03\x12\x0e\n\x06number\x18\x02 \x01(\x03\"\xd9\x02\n\x06Update\x12\x30\n\x08revision\x18\x01 \x01(\x0b\x32\x1e.gangyard.topology.v1.Revision\x12\x10\n\x08snapshot\x18\x02 \x01(\x08\x12\x0c\n\x04more\x18\x03 \x01(\x08\x12)\n\x05nodes\x18\x04 \x03(\x0b\x32\x1a.gangyard.topology.v1.Node\x12)\n\x05trees\x18\x05 \x03(\x0b\x32\x1a.gangyard.topology.v1.Tree\x12\x33\n\nsupernodes\x18\x06 \x03(\x0b\x32\x1f.gangyard.topology.v1.Supernode\x12\x15\n\rremoved_nodes\x18\x07 \x03(\t\x12\x15\n\rremoved_trees\x18\x08 \x03(\t\x12\x44\n\x12removed_supernodes\x18\t \x03(\x0b\x32(.gangyard.topology.v1.SupernodeReference\"\x14\n\x12GetSnapshotRequest\"C\n\x13GetSnapshotResponse\x12,\n\x06update\x18\x01 \x01(\x0b\x32\x1c.gangyard.topology.v1.Update\"=\n\x0cWatchRequest\x12-\n\x05\x61\x66ter\x18\x01 \x01(\x0b\x32\x1e.gangyard.topology.v1.Revision\"=\n\rWatchResponse\x12,\n\x06update\x18\x01 \x01(\x0b\x32\x1c.gangyard.topology.v1.Update\"?\n\x0c\x41pplyRequest\x12/\n\x05\x66iles\x18\x01 \x03(\x0b\x32 .gangyard.common.v1.ManifestFile\"U\n\rApplyResponse\x12\x32\n\x07objects\x18\x01 \x03(\x0b\x32!.gangyard.common.v1.AppliedObject\x12\x10\n\x08warnings\x18\x02 \x03(\t\"J\n\x13\x44\x65leteObjectRequest\x12\x33\n\x06object\x18\x01 \x01(\x0b\x32#.gangyard.common.v1.ObjectReference\"\x16\n\x14\x44\x65leteObjectResponse\"I\n\x12ListObjectsRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"?\n\x13ListObjectsResponse\x12\x0f\n\x07objects\x18\x01 \x03(\t\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xe8\x03\n\x0fTopologyService\x12\x64\n\x0bGetSnapshot\x12(.gangyard.topology.v1.GetSnapshotRequest\x1a).gangyard.topology.v1.GetSnapshotResponse0\x01\x12R\n\x05Watch\x12\".gangyard.topology.v1.WatchRequest\x1a#.gangyard.topology.v1.WatchResponse0\x01\x12P\n\x05\x41pply\x12\".gangyard.topology.v1.ApplyRequest\x1a#.gangyard.topology.v1.ApplyResponse\x12\x65\n\x0c\x44\x65leteObject\x12).gangyard.topology.v1.DeleteObjectRequest\x1a*.gangyard.topology.v1.DeleteObjectResponse\x12\x62\n\x0bListObjects\x12(.gangyard.topology.v1.ListObjectsRequest\x1a).gangyard.topology.v1.ListObjectsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#gangyard/topology/v1/topology.proto\x12\x14gangyard.topology.v1\x1a\x1fgangyard/common/v1/common.proto\x1a gangyard/common/v1/devices.proto\"\x8f\x04\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x36\n\x06labels\x18\x02 \x03(\x0b\x32&.gangyard.topology.v1.Node.LabelsEntry\x12@\n\x0b\x61llocatable\x18\x03 \x03(\x0b\x32+.gangyard.topology.v1.Node.AllocatableEntry\x12)\n\x06taints\x18\x04 \x03(\x0b\x32\x19.gangyard.common.v1.Taint\x12\r\n\x05ready\x18\x05 \x01(\x08\x12\x15\n\runschedulable\x18\x06 \x01(\x08\x12&\n\x04numa\x18\x07 \x01(\x0b\x32\x18.gangyard.common.v1.Numa\x12\'\n\x05\x63\x61rds\x18\x08 \x03(\x0b\x32\x18.gangyard.common.v1.Card\x12\x38\n\x07\x64\x65vices\x18\t \x03(\x0b\x32\'.gangyard.topology.v1.Node.DevicesEntry\x12\x10\n\x08warnings\x18\n \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41llocatableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a.\n\x0c\x44\x65vicesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"$\n\x04Tier\x12\x0e\n\x06number\x18\x01 \x01(\x05\x12\x0c\n\x04name\x18\x02 \x01(\t\"?\n\x04Tree\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x05tiers\x18\x02 \x03(\x0b\x32\x1a.gangyard.topology.v1.Tier\"r\n\tSupernode\x12\x0c\n\x04tree\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12(\n\x04tier\x18\x03 \x01(\x0b\x32\x1a.gangyard.topology.v1.Tier\x12\r\n\x05nodes\x18\x04 \x03(\t\x12\x10\n\x08\x63hildren\x18\x05 \x03(\t\"0\n\x12SupernodeReference\x12\x0c\n\x04tree\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\")\n\x08Revision\x12\r\n\x05\x65poch\x18\x01 \x01(\x03\x12\x0e\n\x06number\x18\x02 \x01(\x03\"\xd9\x02\n\x06Update\x12\x30\n\x08revision\x18\x01 \x01(\x0b\x32\x1e.gangyard.topology.v1.Revision\x12\x10\n\x08snapshot\x18\x02 \x01(\x08\x12\x0c\n\x04more\x18\x03 \x01(\x08\x12)\n\x05nodes\x18\x04 \x03(\x0b\x32\x1a.gangyard.topology.v1.Node\x12)\n\x05trees\x18\x05 \x03(\x0b\x32\x1a.gangyard.topology.v1.Tree\x12\x33\n\nsupernodes\x18\x06 \x03(\x0b\x32\x1f.gangyard.topology.v1.Supernode\x12\x15\n\rremoved_nodes\x18\x07 \x03(\t\x12\x15\n\rremoved_trees\x18\x08 \x03(\t\x12\x44\n\x12removed_supernodes\x18\t \x03(\x0b\x32(.gangyard.topology.v1.SupernodeReference\"\x14\n\x12GetSnapshotRequest\"C\n\x13GetSnapshotResponse\x12,\n\x06update\x18\x01 \x01(\x0b\x32\x1c.gangyard.topology.v1.Update\"=\n\x0cWatchRequest\x12-\n\x05\x61\x66ter\x18\x01 \x01(\x0b\x32\x1e.gangyard.topology.v1.Revision\"=\n\rWatchResponse\x12,\n\x06update\x18\x01 \x01(\x0b\x32\x1c.gangyard.topology.v1.Update\"?\n\x0c\x41pplyRequest\x12/\n\x05\x66iles\x18\x01 \x03(\x0b\x32 .gangyard.common.v1.ManifestFile\"U\n\rApplyResponse\x12\x32\n\x07objects\x18\x01 \x03(\x0b\x32!.gangyard.common.v1.AppliedObject\x12\x10\n\x08warnings\x18\x02 \x03(\t\"J\n\x13\x44\x65leteObjectRequest\x12\x33\n\x06object\x18\x01 \x01(\x0b\x32#.gangyard.common.v1.ObjectReference\"\x16\n\x14\x44\x65leteObjectResponse\"I\n\x12ListObjectsRequest\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"?\n\x13ListObjectsResponse\x12\x0f\n\x07objects\x18\x01 \x03(\t\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xe8\x03\n\x0fTopologyService\x12\x64\n\x0bGetSnapshot\x12(.gangyard.topology.v1.GetSnapshotRequest\x1a).gangyard.topology.v1.GetSnapshotResponse0\x01\x12R\n\x05Watch\x12\".gangyard.topology.v1.WatchRequest\x1a#.gangyard.topology.v1.WatchResponse0\x01\x12P\n\x05\x41pply\x12\".gangyard.topology.v1.ApplyRequest\x1a#.gangyard.topology.v1.ApplyResponse\x12\x65\n\x0c\x44\x65leteObject\x12).gangyard.topology.v1.DeleteObjectRequest\x1a*.gangyard.topology.v1.DeleteObjectResponse\x12\x62\n\x0bListObjects\x12(.gangyard.topology.v1.ListObjectsRequest\x1a).gangyard.topology.v1.ListObjectsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,44 +37,48 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODE_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_NODE_ALLOCATABLEENTRY']._loaded_options = None
   _globals['_NODE_ALLOCATABLEENTRY']._serialized_options = b'8\001'
-  _globals['_NODE']._serialized_start=95
-  _globals['_NODE']._serialized_end=417
-  _globals['_NODE_LABELSENTRY']._serialized_start=320
-  _globals['_NODE_LABELSENTRY']._serialized_end=365
-  _globals['_NODE_ALLOCATABLEENTRY']._serialized_start=367
-  _globals['_NODE_ALLOCATABLEENTRY']._serialized_end=417
-  _globals['_TIER']._serialized_start=419
-  _globals['_TIER']._serialized_end=455
-  _globals['_TREE']._serialized_start=457
-  _globals['_TREE']._serialized_end=520
-  _globals['_SUPERNODE']._serialized_start=522
-  _globals['_SUPERNODE']._serialized_end=636
-  _globals['_SUPERNODEREFERENCE']._serialized_start=638
-  _globals['_SUPERNODEREFERENCE']._serialized_end=686
-  _globals['_REVISION']._serialized_start=688
-  _globals['_REVISION']._serialized_end=729
-  _globals['_UPDATE']._serialized_start=732
-  _globals['_UPDATE']._serialized_end=1077
-  _globals['_GETSNAPSHOTREQUEST']._serialized_start=1079
-  _globals['_GETSNAPSHOTREQUEST']._serialized_end=1099
-  _globals['_GETSNAPSHOTRESPONSE']._serialized_start=1101
-  _globals['_GETSNAPSHOTRESPONSE']._serialized_end=1168
-  _globals['_WATCHREQUEST']._serialized_start=1170
-  _globals['_WATCHREQUEST']._serialized_end=1231
-  _globals['_WATCHRESPONSE']._serialized_start=1233
-  _globals['_WATCHRESPONSE']._serialized_end=1294
-  _globals['_APPLYREQUEST']._serialized_start=1296
-  _globals['_APPLYREQUEST']._serialized_end=1359
-  _globals['_APPLYRESPONSE']._serialized_start=1361
-  _globals['_APPLYRESPONSE']._serialized_end=1446
-  _globals['_DELETEOBJECTREQUEST']._serialized_start=1448
-  _globals['_DELETEOBJECTREQUEST']._serialized_end=1522
-  _globals['_DELETEOBJECTRESPONSE']._serialized_start=1524
-  _globals['_DELETEOBJECTRESPONSE']._serialized_end=1546
-  _globals['_LISTOBJECTSREQUEST']._serialized_start=1548
-  _globals['_LISTOBJECTSREQUEST']._serialized_end=1621
-  _globals['_LISTOBJECTSRESPONSE']._serialized_start=1623
-  _globals['_LISTOBJECTSRESPONSE']._serialized_end=1686
-  _globals['_TOPOLOGYSERVICE']._serialized_start=1689
-  _globals['_TOPOLOGYSERVICE']._serialized_end=2177
+  _globals['_NODE_DEVICESENTRY']._loaded_options = None
+  _globals['_NODE_DEVICESENTRY']._serialized_options = b'8\001'
+  _globals['_NODE']._serialized_start=129
+  _globals['_NODE']._serialized_end=656
+  _globals['_NODE_LABELSENTRY']._serialized_start=511
+  _globals['_NODE_LABELSENTRY']._serialized_end=556
+  _globals['_NODE_ALLOCATABLEENTRY']._serialized_start=558
+  _globals['_NODE_ALLOCATABLEENTRY']._serialized_end=608
+  _globals['_NODE_DEVICESENTRY']._serialized_start=610
+  _globals['_NODE_DEVICESENTRY']._serialized_end=656
+  _globals['_TIER']._serialized_start=658
+  _globals['_TIER']._serialized_end=694
+  _globals['_TREE']._serialized_start=696
+  _globals['_TREE']._serialized_end=759
+  _globals['_SUPERNODE']._serialized_start=761
+  _globals['_SUPERNODE']._serialized_end=875
+  _globals['_SUPERNODEREFERENCE']._serialized_start=877
+  _globals['_SUPERNODEREFERENCE']._serialized_end=925
+  _globals['_REVISION']._serialized_start=927
+  _globals['_REVISION']._serialized_end=968
+  _globals['_UPDATE']._serialized_start=971
+  _globals['_UPDATE']._serialized_end=1316
+  _globals['_GETSNAPSHOTREQUEST']._serialized_start=1318
+  _globals['_GETSNAPSHOTREQUEST']._serialized_end=1338
+  _globals['_GETSNAPSHOTRESPONSE']._serialized_start=1340
+  _globals['_GETSNAPSHOTRESPONSE']._serialized_end=1407
+  _globals['_WATCHREQUEST']._serialized_start=1409
+  _globals['_WATCHREQUEST']._serialized_end=1470
+  _globals['_WATCHRESPONSE']._serialized_start=1472
+  _globals['_WATCHRESPONSE']._serialized_end=1533
+  _globals['_APPLYREQUEST']._serialized_start=1535
+  _globals['_APPLYREQUEST']._serialized_end=1598
+  _globals['_APPLYRESPONSE']._serialized_start=1600
+  _globals['_APPLYRESPONSE']._serialized_end=1685
+  _globals['_DELETEOBJECTREQUEST']._serialized_start=1687
+  _globals['_DELETEOBJECTREQUEST']._serialized_end=1761
+  _globals['_DELETEOBJECTRESPONSE']._serialized_start=1763
+  _globals['_DELETEOBJECTRESPONSE']._serialized_end=1785
+  _globals['_LISTOBJECTSREQUEST']._serialized_start=1787
+  _globals['_LISTOBJECTSREQUEST']._serialized_end=1860
+  _globals['_LISTOBJECTSRESPONSE']._serialized_start=1862
+  _globals['_LISTOBJECTSRESPONSE']._serialized_end=1925
+  _globals['_TOPOLOGYSERVICE']._serialized_start=1928
+  _globals['_TOPOLOGYSERVICE']._serialized_end=2416
 # @@protoc_insertion_point(module_scope)

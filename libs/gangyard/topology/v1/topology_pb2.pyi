@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from gangyard.common.v1 import common_pb2 as _common_pb2
+from gangyard.common.v1 import devices_pb2 as _devices_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -65,12 +66,36 @@ class Node(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class DevicesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     ALLOCATABLE_FIELD_NUMBER: _builtins.int
     TAINTS_FIELD_NUMBER: _builtins.int
     READY_FIELD_NUMBER: _builtins.int
     UNSCHEDULABLE_FIELD_NUMBER: _builtins.int
+    NUMA_FIELD_NUMBER: _builtins.int
+    CARDS_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     ready: _builtins.bool
     unschedulable: _builtins.bool
@@ -83,6 +108,22 @@ class Node(_message.Message):
 
     @_builtins.property
     def taints(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.Taint]: ...
+    @_builtins.property
+    def numa(self) -> _devices_pb2.Numa:
+        """Unset where nothing reports the node's NUMA zones."""
+
+    @_builtins.property
+    def cards(self) -> _containers.RepeatedCompositeFieldContainer[_devices_pb2.Card]:
+        """The GPUs that a device plugin shares out by memory."""
+
+    @_builtins.property
+    def devices(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For each DRA device, as "driver/pool/device", the one resource of `allocatable` that counts it."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the node has that can't be offered, and why. For people to read."""
+
     def __init__(
         self,
         *,
@@ -92,10 +133,14 @@ class Node(_message.Message):
         taints: _abc.Iterable[_common_pb2.Taint] | None = ...,
         ready: _builtins.bool = ...,
         unschedulable: _builtins.bool = ...,
+        numa: _devices_pb2.Numa | None = ...,
+        cards: _abc.Iterable[_devices_pb2.Card] | None = ...,
+        devices: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["numa", b"numa"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "labels", b"labels", "name", b"name", "ready", b"ready", "taints", b"taints", "unschedulable", b"unschedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "cards", b"cards", "devices", b"devices", "labels", b"labels", "name", b"name", "numa", b"numa", "ready", b"ready", "taints", b"taints", "unschedulable", b"unschedulable", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -386,7 +431,7 @@ Global___WatchResponse: _TypeAlias = WatchResponse  # noqa: Y015
 
 @_typing.final
 class ApplyRequest(_message.Message):
-    """Manifests of Nodes and Topologies."""
+    """Manifests of the kinds that `ListObjectsRequest` names."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -481,7 +526,7 @@ class ListObjectsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
-    """"Node" or "Topology"."""
+    """Node, Topology, NodeResourceTopology, Numatopology, DeviceClass, ResourceSlice or ConfigMap."""
     page_size: _builtins.int
     """0 means 500. More than 1,000 means 1,000. A page of large objects may hold fewer."""
     page_token: _builtins.str

@@ -83,7 +83,8 @@ class TopologyServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Apply(self, request, context):
-        """Stores Nodes and Topologies: all of them or, with INVALID_ARGUMENT, none.
+        """Stores Nodes, Topologies and reports on zones and devices: all of them or,
+        with INVALID_ARGUMENT, none.
         FAILED_PRECONDITION where the service follows a Kubernetes cluster.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

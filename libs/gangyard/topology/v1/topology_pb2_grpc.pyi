@@ -41,7 +41,8 @@ class TopologyServiceStub:
     epoch: it must watch again without `after`.
     """
     Apply: _grpc.UnaryUnaryMultiCallable[_topology_pb2.ApplyRequest, _topology_pb2.ApplyResponse]
-    """Stores Nodes and Topologies: all of them or, with INVALID_ARGUMENT, none.
+    """Stores Nodes, Topologies and reports on zones and devices: all of them or,
+    with INVALID_ARGUMENT, none.
     FAILED_PRECONDITION where the service follows a Kubernetes cluster.
     """
     DeleteObject: _grpc.UnaryUnaryMultiCallable[_topology_pb2.DeleteObjectRequest, _topology_pb2.DeleteObjectResponse]
@@ -62,7 +63,8 @@ class TopologyServiceAsyncStub(TopologyServiceStub):
     epoch: it must watch again without `after`.
     """
     Apply: _aio.UnaryUnaryMultiCallable[_topology_pb2.ApplyRequest, _topology_pb2.ApplyResponse]  # type: ignore[assignment]
-    """Stores Nodes and Topologies: all of them or, with INVALID_ARGUMENT, none.
+    """Stores Nodes, Topologies and reports on zones and devices: all of them or,
+    with INVALID_ARGUMENT, none.
     FAILED_PRECONDITION where the service follows a Kubernetes cluster.
     """
     DeleteObject: _aio.UnaryUnaryMultiCallable[_topology_pb2.DeleteObjectRequest, _topology_pb2.DeleteObjectResponse]  # type: ignore[assignment]
@@ -98,7 +100,8 @@ class TopologyServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _topology_pb2.ApplyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_topology_pb2.ApplyResponse, _abc.Awaitable[_topology_pb2.ApplyResponse]]:
-        """Stores Nodes and Topologies: all of them or, with INVALID_ARGUMENT, none.
+        """Stores Nodes, Topologies and reports on zones and devices: all of them or,
+        with INVALID_ARGUMENT, none.
         FAILED_PRECONDITION where the service follows a Kubernetes cluster.
         """
 

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from gangyard.errors import InvariantError
+from gangyard.model.inventory import Report
 from gangyard.model.topology import LabelTree, Node, Supernode, TopologyUpdate, Tree
+from gangyard_topology.core.inventory import Inventory, ReportKey
 from gangyard_topology.core.label_grouping import LabelGrouping
 
 Key = TypeVar("Key", str, tuple[str, str])
@@ -20,6 +22,7 @@ class TopologyCore:
     def __init__(self, epoch: int) -> None:
         self.epoch = epoch
         self.revision = 0
+        self.inventory = Inventory()
         self._groupings: dict[str, LabelGrouping] = {}
         self._nodes: dict[str, Node] = {}
         self._trees: dict[str, Tree] = {}
@@ -31,14 +34,15 @@ class TopologyCore:
         trees: Iterable[LabelTree] = (),
         removed_nodes: Iterable[str] = (),
         removed_trees: Iterable[str] = (),
+        reports: Mapping[ReportKey, Report | None] | None = None,
     ) -> TopologyUpdate | None:
         """Returns None, and keeps the revision, if nothing changed.
 
-        Removals come first, unknown names are ignored, and the last item of a name wins.
+        Removals come first, unknown names are ignored, and the last item of a name wins. A report
+        of None is removed.
         """
-        put_nodes, gone_nodes = _merge(
-            self._nodes, dict.fromkeys(removed_nodes) | {node.name: node for node in nodes}
-        )
+        given = dict.fromkeys(removed_nodes) | {node.name: node for node in nodes}
+        put_nodes, gone_nodes = _merge(self._nodes, self.inventory.update(given, reports or {}))
         for grouping in self._groupings.values():
             for name in gone_nodes:
                 grouping.remove(name)
@@ -70,9 +74,12 @@ class TopologyCore:
         )
 
     def check_invariants(self) -> None:
-        """Rebuilds the trees from the nodes, so drift in the incremental state shows."""
+        """Rebuilds everything from its inputs, so drift in the incremental state shows."""
         fresh = TopologyCore(self.epoch)
-        fresh.apply(self._nodes.values(), [g.request for g in self._groupings.values()])
+        requests = [grouping.request for grouping in self._groupings.values()]
+        fresh.apply(self.inventory.nodes.values(), requests, reports=self.inventory.reports)
+        if fresh._nodes != self._nodes:
+            raise InvariantError("the published nodes differ from those that the reports give")
         if (fresh._trees, fresh._supernodes) != (self._trees, self._supernodes):
             raise InvariantError("the published trees differ from those that the nodes give")
         parents: Counter[tuple[str, str, str]] = Counter()

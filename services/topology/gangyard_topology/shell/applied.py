@@ -1,4 +1,4 @@
-"""The embedded source: Nodes and Topologies that were applied as manifests."""
+"""The embedded source: Nodes, Topologies and reports that were applied as manifests."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -12,6 +12,7 @@ import structlog
 from gangyard.common.v1.common_pb2 import AppliedObject, ObjectReference
 from gangyard.errors import InvalidInputError, NotFoundError
 from gangyard.manifests import (
+    KINDS,
     Bundle,
     Defaults,
     Document,
@@ -23,9 +24,10 @@ from gangyard.manifests import (
     translate,
 )
 from gangyard.manifests.findings import closest, quoted, sentence
-from gangyard.manifests.objects import ref_of
+from gangyard.manifests.kinds import TOPOLOGY_KINDS
+from gangyard.manifests.objects import is_unread_config_map, ref_of
 from gangyard.runtime.paging import MAX_PAGE_SIZE
-from gangyard_topology.shell.publisher import NODE, TOPOLOGY, Publisher
+from gangyard_topology.shell.publisher import Publisher
 from gangyard_topology.shell.store import ObjectStore
 
 log = structlog.get_logger()
@@ -33,8 +35,7 @@ log = structlog.get_logger()
 # As in etcd. It keeps every page, and every part of an update, within a client's 4 MiB.
 MAX_OBJECT_BYTES = 3 * 2**19
 
-_KINDS = (NODE, TOPOLOGY)
-_REFUSAL = "the topology service holds only Nodes and Topologies"
+_REFUSAL = "the topology service holds only Nodes, Topologies, and reports on zones and devices"
 
 
 class _Checked(NamedTuple):
@@ -61,7 +62,7 @@ class AppliedObjects:
 
     async def apply(self, documents: Sequence[Document]) -> tuple[list[AppliedObject], list[str]]:
         """Returns the warnings too."""
-        if foreign := [d for d in documents if d.body.get("kind") not in _KINDS]:
+        if foreign := [d for d in documents if not _is_held(d.body)]:
             raise ManifestError(
                 [sentence(d.start(), str(ref_of(d.body)), "kind", _REFUSAL) for d in foreign]
             )
@@ -90,9 +91,9 @@ class AppliedObjects:
         for warning in checked.bundle.warnings:
             log.warning(warning)
         await self._store.open()
-        for kind in _KINDS:
+        for kind in TOPOLOGY_KINDS:
             async for body in self.bodies(kind):
-                self._publisher.stage_accepted(body)
+                self._publisher.stage_accepted(body["metadata"]["name"], body)
         await self._put(checked)
 
     async def _put(self, checked: _Checked) -> list[AppliedObject]:
@@ -103,7 +104,10 @@ class AppliedObjects:
                 self._publisher.stage(entry.ref.kind, entry.ref.name, entry.value)
             self._publisher.publish()
         return [
-            AppliedObject(object=ObjectReference(kind=ref.kind, name=ref.name), action=action)
+            AppliedObject(
+                object=ObjectReference(kind=ref.kind, namespace=ref.namespace, name=ref.name),
+                action=action,
+            )
             for ref, action in zip(refs, actions, strict=True)
         ]
 
@@ -128,14 +132,20 @@ def _check(documents: Sequence[Document]) -> _Checked:
     return _Checked(bundle, [content.decode() for content in encoded])
 
 
+def _is_held(body: Json) -> bool:
+    return body.get("kind") in TOPOLOGY_KINDS and not is_unread_config_map(body)
+
+
 def _is_ours(document: Document) -> bool:
     """A missing or misspelt kind counts too, so that it is reported and not skipped."""
     kind = document.body.get("kind")
-    return kind in _KINDS or not (kind and isinstance(kind, str)) or bool(closest(kind, _KINDS))
+    if not (kind and isinstance(kind, str)):
+        return True
+    return _is_held(document.body) if kind in KINDS else bool(closest(kind, TOPOLOGY_KINDS, 0.8))
 
 
 def _own_kind(text: str) -> str:
     with suppress(InvalidInputError):
-        if (kind := find_kind(text).kind) in _KINDS:
+        if (kind := find_kind(text).kind) in TOPOLOGY_KINDS:
             return kind
     raise InvalidInputError(f"kind: {_REFUSAL}, not {quoted(text)}")

@@ -7,11 +7,13 @@ import structlog
 
 from gangyard.errors import InvalidInputError, ResyncError
 from gangyard.manifests import Defaults, Json, Translated, translate_object
+from gangyard.model.inventory import Report
 from gangyard.model.topology import LabelTree, Node, TopologyUpdate
 from gangyard.runtime.feed import Feed
 from gangyard.topology.v1 import topology_pb2 as pb
 from gangyard.wire.topology import encode_update
 from gangyard_topology.core.topology import TopologyCore
+from gangyard_topology.shell.warning_log import WarningLog
 
 log = structlog.get_logger()
 
@@ -34,7 +36,8 @@ class Publisher:
     def __init__(self, epoch: int) -> None:
         self._core = TopologyCore(epoch)
         self._feed: Feed[_Delta] | None = None
-        self._staged: dict[tuple[str, str], Node | LabelTree | None] = {}
+        self._staged: dict[tuple[str, str], Node | LabelTree | Report | None] = {}
+        self._warnings = WarningLog()
 
     def open(self) -> None:
         """Starts the history with what is staged: nobody can need the initial load as a delta."""
@@ -42,18 +45,18 @@ class Publisher:
         self._feed = Feed(HISTORY_BYTES, self._core.revision)
 
     def stage(self, kind: str, name: str, value: Translated | None) -> None:
-        """`value` is a translated Node or Topology, or None for one that is gone."""
-        assert isinstance(value, Node | LabelTree | None)
+        """`value` is a translated object of `TOPOLOGY_KINDS`, or None for one that is gone."""
+        assert isinstance(value, Node | LabelTree | Report | None)
         self._staged[kind, name] = value
 
-    def stage_accepted(self, body: Json) -> None:
+    def stage_accepted(self, name: str, body: Json) -> None:
         """Stages an object that can't be refused any more. A malformed one stays as it was."""
         try:
             value = translate_object(body, _NO_DEFAULTS)
         except InvalidInputError as error:
             log.warning("can't use an object", error=str(error))
         else:
-            self.stage(body["kind"], body["metadata"]["name"], value)
+            self.stage(body["kind"], name, value)
 
     def publish(self) -> None:
         staged, self._staged = self._staged, {}
@@ -63,7 +66,18 @@ class Publisher:
             trees=(value for value in staged.values() if isinstance(value, LabelTree)),
             removed_nodes=(name for kind, name in gone if kind == NODE),
             removed_trees=(name for kind, name in gone if kind == TOPOLOGY),
+            reports={
+                key: value
+                for key, value in staged.items()
+                if key[0] not in (NODE, TOPOLOGY) and isinstance(value, Report | None)
+            },
         )
+        self._warnings.put("", self._core.inventory.cluster_warnings())
+        if update:
+            for node in update.nodes:
+                self._warnings.put(node.name, node.warnings)
+            for name in update.removed_nodes:
+                self._warnings.put(name, ())
         if update and self._feed:
             parts = tuple(encode_update(update))
             size = _OVERHEAD_BYTES + sum(part.ByteSize() for part in parts)

@@ -37,7 +37,7 @@ class TopologyService:
 
     @classmethod
     def embedded(cls, data_dir: Path, files: Sequence[ManifestFile] = ()) -> Self:
-        """Applies the Nodes and Topologies in `files` at the start, and skips other kinds."""
+        """Applies the objects of `TOPOLOGY_KINDS` in `files` at the start, and skips others."""
         publisher = Publisher(new_epoch())
         return cls(publisher, AppliedObjects(publisher, data_dir, files))
 

@@ -1,0 +1,148 @@
+"""Which of a node's DRA devices can be promised, and to which class.
+
+kube-scheduler picks the device, and may take any that a class selects. So a count is only a promise
+if no other counted class selects the same devices, and taking one leaves all the others free.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from gangyard.model.device_selectors import SelectorError, compile_selector
+from gangyard.model.inventory import Device, DeviceClass, DeviceSlice, class_resource
+from gangyard.model.topology import device_id
+
+PoolKey = tuple[str, str]  # Driver and pool.
+
+
+class Offer(NamedTuple):
+    devices: dict[str, str]  # As `Node.devices`.
+    warnings: list[str]
+
+
+class _Share(NamedTuple):
+    """What one pool has on one node."""
+
+    devices: dict[str, Device]
+    fault: str
+
+
+class DevicePools:
+    def __init__(self) -> None:
+        self._classes: dict[str, DeviceClass] = {}
+        self._oldest_first: list[DeviceClass] = []
+        self._pool_of_slice: dict[str, PoolKey] = {}
+        self._slices: dict[PoolKey, dict[str, DeviceSlice]] = {}
+        self._nodes_of_pool: dict[PoolKey, list[str]] = {}
+        self._shares: dict[str, dict[PoolKey, _Share]] = {}
+
+    def put_classes(self, classes: Mapping[str, DeviceClass | None]) -> set[str]:
+        """None removes one. Returns the nodes whose offer may have changed."""
+        for name, device_class in classes.items():
+            if device_class:
+                self._classes[name] = device_class
+            else:
+                self._classes.pop(name, None)
+        if not classes:
+            return set()
+        # A new class must not take over devices that were promised under an older one.
+        self._oldest_first = sorted(self._classes.values(), key=lambda c: (c.created, c.name))
+        return set(self._shares)
+
+    def put_slices(self, slices: Mapping[str, DeviceSlice | None]) -> set[str]:
+        """None removes one. Returns the nodes whose offer may have changed."""
+        pools = set()
+        for name, new in slices.items():
+            if pool := self._pool_of_slice.pop(name, None):
+                del self._slices[pool][name]
+                pools.add(pool)
+            if new:
+                pool = self._pool_of_slice[name] = (new.driver, new.pool)
+                self._slices.setdefault(pool, {})[name] = new
+                pools.add(pool)
+        return {node for pool in pools for node in self._share_out(pool)}
+
+    def offer(self, node: str) -> Offer:
+        """The devices of the node "" are those that belong to no single node."""
+        offer = Offer({}, [])
+        present: dict[str, Device] = {}
+        for (driver, pool), share in sorted(self._shares.get(node, {}).items()):
+            if fault := share.fault if node else "only a single node's devices are counted":
+                offer.warnings.append(f"Pool {pool} of driver {driver} is left out: {fault}")
+            else:
+                present |= share.devices
+        owners: dict[str, str] = {}
+        for device_class in self._oldest_first if present else ():
+            name = device_class.name
+            try:
+                selected = _select(device_class, present)
+            except SelectorError as error:
+                offer.warnings.append(f"DeviceClass {name} is left out: {error}")
+                continue
+            if rival := next((owners[key] for key in selected if key in owners), ""):
+                cause = f"it selects devices that count for DeviceClass {rival}"
+                offer.warnings.append(f"DeviceClass {name} is left out: {cause}")
+                continue
+            usable = _usable(name, selected, offer.warnings)
+            if usable:
+                owners |= dict.fromkeys(selected, name)
+                offer.devices.update(dict.fromkeys(usable, class_resource(name)))
+        return offer
+
+    def _share_out(self, pool: PoolKey) -> list[str]:
+        """Returns the nodes that had or have a share."""
+        before = self._nodes_of_pool.pop(pool, [])
+        for node in before:
+            del self._shares[node][pool]
+            if not self._shares[node]:
+                del self._shares[node]
+        if not self._slices[pool]:
+            del self._slices[pool]
+            return before
+        slices = list(self._slices[pool].values())
+        generation = max(each.generation for each in slices)
+        current = [each for each in slices if each.generation == generation]
+        fault = _fault(current)
+        by_node: dict[str, dict[str, Device]] = {}
+        for each in slices if fault else current:
+            for device in each.devices:
+                by_node.setdefault(device.node, {})[device_id(*pool, device.name)] = device
+        for node, devices in by_node.items():
+            self._shares.setdefault(node, {})[pool] = _Share(devices, fault)
+        self._nodes_of_pool[pool] = list(by_node)
+        return [*before, *by_node]
+
+
+def _fault(current: Sequence[DeviceSlice]) -> str:
+    expected = {each.slice_count for each in current}
+    if expected != {len(current)}:
+        wanted = " or ".join(map(str, sorted(expected)))
+        return f"generation {current[0].generation} has {len(current)} of {wanted} ResourceSlices"
+    names = [device.name for each in current for device in each.devices]
+    return "two of its devices have one name" if len(set(names)) < len(names) else ""
+
+
+def _select(device_class: DeviceClass, devices: Mapping[str, Device]) -> dict[str, Device]:
+    selectors = [compile_selector(expression) for expression in device_class.selectors]
+    return {key: each for key, each in devices.items() if all(test(each) for test in selectors)}
+
+
+def _usable(class_name: str, selected: Mapping[str, Device], warnings: list[str]) -> list[str]:
+    left_out: dict[str, list[str]] = {"partitionable": [], "tainted": []}
+    usable = []
+    for key, device in selected.items():
+        if device.partitionable or device.tainted:
+            left_out["partitionable" if device.partitionable else "tainted"].append(device.name)
+        else:
+            usable.append(key)
+    warnings += (
+        f"DeviceClass {class_name} is counted without its {kind} devices: {_some(names)}"
+        for kind, names in left_out.items()
+        if names
+    )
+    return usable
+
+
+def _some(names: Iterable[str], shown: int = 8) -> str:
+    ordered = sorted(names)
+    more = f" and {len(ordered) - shown} more" if len(ordered) > shown else ""
+    return ", ".join(ordered[:shown]) + more

@@ -1,89 +1,244 @@
 """A reservation as placement keeps it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
+from typing import NamedTuple, TypeVar
 
-from gangyard.model.placement import Assignment, Gang, ReservationId
+from gangyard.model.devices import Seat
+from gangyard.model.placement import Gang, Placed, ReservationId
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.shapes import demand_of
+
+Cell = TypeVar("Cell")
+
+NO_SEAT = Seat()
+
+
+class Slot(NamedTuple):
+    pod_set: str
+    rank: int
 
 
 class Hold:
     """`load` has, for each pod set, what one pod takes and the number of pods on each node.
 
     `replaces` names the reservations whose pods it waits for, if they are in its way.
-    `counts` has the pods that each shrunk pod set needs, and `dropped` the ranks that it gave up.
+    `counts` has the pods that each shrunk pod set needs. The slots that it has `dropped` for that
+    still show in the assignment, and cost nothing. `missing` are lost and await repair.
+    `refusals` has the ticks for which a node stays barred, because it refused a slot's pod.
     """
 
-    __slots__ = ("assignment", "committed", "counts", "dropped", "gang", "load", "replaces")
+    __slots__ = (
+        "assignment",
+        "committed",
+        "counts",
+        "dropped",
+        "gang",
+        "has_pods",
+        "id",
+        "load",
+        "missing",
+        "pod_sets",
+        "refusals",
+        "replaces",
+        "seats",
+        "shedding",
+        "unconfirmed",
+    )
 
     def __init__(
-        self,
-        gang: Gang,
-        assignment: Assignment,
-        replaces: Collection[ReservationId],
+        self, gang: Gang, placed: Placed, replaces: Collection[ReservationId], has_pods: bool
     ) -> None:
+        self.id = gang.id
         self.gang = gang
-        self.assignment = assignment
+        self.pod_sets = {pod_set.name: pod_set for pod_set in gang.pod_sets}
+        self.assignment = placed.nodes
+        self.seats = placed.seats
         self.replaces = replaces
+        self.has_pods = has_pods
         self.committed = False
         self.counts: dict[str, int] = {}
-        self.dropped: dict[str, set[int]] = {}
+        self.dropped: set[Slot] = set()
+        self.missing: set[Slot] = set()
+        self.unconfirmed: set[Slot] = set()
+        self.shedding: set[Slot] = set()
+        self.refusals: dict[tuple[str, Slot], int] = {}
         self.load = [
-            (demand_of(pod_set.requests), Counter(assignment.get(pod_set.name, ())))
+            (demand_of(pod_set.requests), Counter(placed.nodes.get(pod_set.name, ())))
             for pod_set in gang.pod_sets
         ]
+        for pod_set, (_, pods_on) in zip(gang.pod_sets, self.load, strict=True):
+            if pods_on.pop("", 0):
+                needed = enumerate(placed.nodes[pod_set.name][: pod_set.count])
+                self.missing.update(Slot(pod_set.name, rank) for rank, node in needed if not node)
 
-    def is_for(self, gang: Gang, assignment: Assignment) -> bool:
-        return (self.gang, self.assignment) == (gang, assignment)
+    @property
+    def placed(self) -> Placed:
+        return Placed(self.assignment, self.seats)
+
+    def node_of(self, slot: Slot) -> str:
+        return _cell(self.assignment.get(slot.pod_set, ()), slot.rank, "")
+
+    def seat_of(self, slot: Slot) -> Seat:
+        return _cell(self.seats.get(slot.pod_set, ()), slot.rank, NO_SEAT)
 
     def nodes(self) -> set[str]:
         return {node for _, pods_on in self.load for node in pods_on}
 
+    def has(self, slot: Slot) -> bool:
+        return bool(self.node_of(slot)) and slot not in self.dropped
+
+    def is_spare(self, slot: Slot) -> bool:
+        pod_set = self.pod_sets[slot.pod_set]
+        return bool(pod_set.spare) and slot.rank >= pod_set.count
+
+    def is_open(self, slot: Slot) -> bool:
+        """Whether a pod may be bound to this slot, which it has."""
+        return slot not in self.unconfirmed and slot not in self.shedding
+
     def ranks(self, pod_set: str) -> list[int]:
-        """The slots that it still has."""
-        dropped = self.dropped.get(pod_set, ())
-        return [r for r in range(len(self.assignment.get(pod_set, ()))) if r not in dropped]
+        """The slots that it has."""
+        ranks = [rank for rank, node in enumerate(self.assignment.get(pod_set, ())) if node]
+        return [r for r in ranks if (pod_set, r) not in self.dropped] if self.dropped else ranks
+
+    def slots(self) -> Iterator[Slot]:
+        return (Slot(name, rank) for name in self.pod_sets for rank in self.ranks(name))
 
     def shrink(self, counts: Mapping[str, int]) -> None:
-        for pod_set, count in counts.items():
-            if count < self.counts.get(pod_set, len(self.assignment.get(pod_set, ()))):
-                self.counts[pod_set] = count
+        for name, count in counts.items():
+            if pod_set := self.pod_sets.get(name):
+                most = max(pod_set.count + pod_set.spare, len(self.assignment.get(name, ())))
+                if count < self.counts.get(name, most):
+                    self.counts[name] = count
 
     def surplus(self, pod_set: str) -> int:
-        """How many slots it has yet to give up."""
+        """How many slots, lost ones included, it has yet to give up."""
         if pod_set not in self.counts:
             return 0
-        slots = len(self.assignment[pod_set]) - len(self.dropped.get(pod_set, ()))
-        return slots - self.counts[pod_set]
+        lost = sum(slot.pod_set == pod_set for slot in self.missing)
+        return max(0, self._pods_on(pod_set).total() + lost - self.counts[pod_set])
 
-    def drop(self, pod_set: str, rank: int, ledger: Ledger) -> None:
-        node = self.assignment[pod_set][rank]
-        demand, pods_on = self.load[[s.name for s in self.gang.pod_sets].index(pod_set)]
-        ledger.charge(demand, {node: 1}, -1)
-        pods_on[node] -= 1
-        if not pods_on[node]:
-            del pods_on[node]
-        self.dropped.setdefault(pod_set, set()).add(rank)
+    def inherit(self, former: "Hold") -> None:
+        """Keeps what a sync doesn't tell. Call before it is charged."""
+        self.counts, self.refusals = former.counts, former.refusals
+        for slot in former.dropped:
+            if self.node_of(slot) == former.node_of(slot):
+                self.missing.discard(slot)
+                if self.has(slot):
+                    self._count(slot, -1)
+                self.dropped.add(slot)
+
+    def drop(self, slot: Slot, ledger: Ledger) -> None:
+        """The gang needs the slot no more."""
+        if self.has(slot):
+            self._take_off(slot, ledger)
+        self.missing.discard(slot)
+        self.dropped.add(slot)
+
+    def clear(self, slots: Collection[Slot], ledger: Ledger) -> None:
+        """Leaves holes."""
+        for slot in filter(self.has, slots):
+            self._take_off(slot, ledger)
+            if not self.is_spare(slot):
+                self.missing.add(slot)
+        self.shedding.difference_update(slots)
+        self._write(dict.fromkeys(slots, ("", NO_SEAT)))
+
+    def fill(self, spots: Mapping[Slot, tuple[str, Seat]], ledger: Ledger) -> None:
+        self._write(spots)
+        self.missing.difference_update(spots)
+        self.unconfirmed.update(spots)
+        for slot in spots:
+            self._count(slot, 1)
+            self.charge_ranks(ledger, slot.pod_set, (slot.rank,), 1)
 
     def charge(self, ledger: Ledger, sign: int = 1) -> None:
         for demand, pods_on in self.load:
             ledger.charge(demand, pods_on, sign)
 
+    def charge_ranks(self, ledger: Ledger, pod_set: str, ranks: Sequence[int], sign: int) -> None:
+        pods_on = Counter(self.assignment[pod_set][rank] for rank in ranks)
+        ledger.charge(demand_of(self.pod_sets[pod_set].requests), pods_on, sign)
+
+    def portion(self, name: ReservationId) -> "Portion | None":
+        """What an id stands for in a list of victims."""
+        if name.pod_set:
+            slot = Slot(name.pod_set, name.rank)
+            known = self.has(slot) and self.is_spare(slot)
+            return Selection(self, name, {name.pod_set: [name.rank]}) if known else None
+        if not any(pod_set.spare for pod_set in self.gang.pod_sets):
+            return self
+        ranks = {
+            pod_set: [r for r in self.ranks(pod_set) if not self.is_spare(Slot(pod_set, r))]
+            for pod_set in self.assignment
+        }
+        return Selection(self, name, ranks)
+
+    def _pods_on(self, pod_set: str) -> Counter[str]:
+        return self.load[list(self.pod_sets).index(pod_set)][1]
+
+    def _count(self, slot: Slot, step: int) -> None:
+        pods_on, node = self._pods_on(slot.pod_set), self.node_of(slot)
+        pods_on[node] += step
+        if not pods_on[node]:
+            del pods_on[node]
+
+    def _take_off(self, slot: Slot, ledger: Ledger) -> None:
+        self.charge_ranks(ledger, slot.pod_set, (slot.rank,), -1)
+        self._count(slot, -1)
+        self.unconfirmed.discard(slot)
+
+    def _write(self, spots: Mapping[Slot, tuple[str, Seat]]) -> None:
+        """Answers share these dicts, so they are replaced and never changed."""
+        self.assignment, self.seats = dict(self.assignment), dict(self.seats)
+        for name in sorted({slot.pod_set for slot in spots}):
+            changes = {slot.rank: spot for slot, spot in spots.items() if slot.pod_set == name}
+            ranks = range(max(len(self.assignment.get(name, ())), max(changes) + 1))
+            slots = [Slot(name, rank) for rank in ranks]
+            cells = [changes.get(s.rank) or (self.node_of(s), self.seat_of(s)) for s in slots]
+            self.assignment[name] = tuple(node for node, _ in cells)
+            self.seats[name] = tuple(seat for _, seat in cells)
+            if all(seat == NO_SEAT for seat in self.seats[name]):
+                del self.seats[name]
+
+
+class Selection:
+    """Some slots of an elastic gang. Valid until the reservation changes."""
+
+    __slots__ = ("_hold", "_ranks", "id", "load")
+
+    def __init__(self, hold: Hold, name: ReservationId, ranks: dict[str, list[int]]) -> None:
+        self.id = name
+        self._hold, self._ranks = hold, ranks
+        self.load = [
+            (
+                demand_of(hold.pod_sets[pod_set].requests),
+                Counter(hold.assignment[pod_set][rank] for rank in chosen),
+            )
+            for pod_set, chosen in ranks.items()
+        ]
+
+    def charge(self, ledger: Ledger, sign: int = 1) -> None:
+        for pod_set, ranks in self._ranks.items():
+            self._hold.charge_ranks(ledger, pod_set, ranks, sign)
+
+
+Portion = Hold | Selection
+
 
 class LeavingOut:
     """Takes reservations off the ledger until the `with` block ends."""
 
-    def __init__(self, ledger: Ledger, holds: Iterable[Hold] = ()) -> None:
+    def __init__(self, ledger: Ledger, portions: Iterable[Portion] = ()) -> None:
         self._ledger = ledger
-        self._out: set[Hold] = set()
-        self.only(holds)
+        self._out: set[Portion] = set()
+        self.only(portions)
 
-    def only(self, holds: Iterable[Hold]) -> None:
-        wanted = set(holds)
-        for hold in wanted ^ self._out:
-            hold.charge(self._ledger, -1 if hold in wanted else 1)
+    def only(self, portions: Iterable[Portion]) -> None:
+        wanted = set(portions)
+        for portion in wanted ^ self._out:
+            portion.charge(self._ledger, -1 if portion in wanted else 1)
         self._out = wanted
 
     def __enter__(self) -> "LeavingOut":
@@ -93,3 +248,15 @@ class LeavingOut:
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self.only(())
+
+
+def whole_id(name: ReservationId) -> ReservationId:
+    return ReservationId(name.uid, name.attempt) if name.pod_set else name
+
+
+def slot_id(hold: Hold, slot: Slot) -> ReservationId:
+    return ReservationId(hold.id.uid, hold.id.attempt, *slot)
+
+
+def _cell(cells: Sequence[Cell], rank: int, empty: Cell) -> Cell:
+    return cells[rank] if 0 <= rank < len(cells) else empty

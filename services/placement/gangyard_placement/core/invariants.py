@@ -5,10 +5,12 @@ from collections.abc import Mapping
 
 from gangyard.errors import InvariantError
 from gangyard.model.placement import ReservationId
-from gangyard_placement.core.binder import Binder
 from gangyard_placement.core.cluster import Cluster
-from gangyard_placement.core.holds import Hold
+from gangyard_placement.core.holds import Hold, Slot
 from gangyard_placement.core.ledger import Ledger
+from gangyard_placement.core.news import News
+from gangyard_placement.core.repair import Repairs
+from gangyard_placement.core.roster import Roster
 from gangyard_placement.core.shapes import demand_of
 
 
@@ -16,18 +18,19 @@ def check_invariants(
     cluster: Cluster,
     ledger: Ledger,
     holds: Mapping[ReservationId, Hold],
-    binder: Binder,
-    damaged: Mapping[ReservationId, object],
+    roster: Roster,
+    repairs: Repairs,
+    news: News,
 ) -> None:
     recount: Counter[tuple[str, str]] = Counter()
     for hold in holds.values():
-        for pod_set in hold.gang.pod_sets:
-            for rank in hold.ranks(pod_set.name):
-                node = hold.assignment[pod_set.name][rank]
-                _add(recount, node, demand_of(pod_set.requests))
-                if node not in cluster.nodes and hold.gang.id not in damaged:
-                    raise InvariantError(f"{hold.gang.id} has lost {node}, but is not damaged")
-    _add_pods(recount, holds, binder)
+        for slot in hold.slots():
+            node = hold.node_of(slot)
+            _add(recount, node, demand_of(hold.pod_sets[slot.pod_set].requests))
+            if node not in cluster.nodes and not (hold.id in news.doomed or slot in hold.shedding):
+                raise InvariantError(f"{hold.id} keeps a slot on {node}, which is gone")
+        _check_repair(hold, repairs, news)
+    _add_pods(recount, holds, roster)
     charged = {(node, r): n for r, used in ledger.used.items() for node, n in used.items()}
     if difference := charged.items() ^ recount.items():
         raise InvariantError(f"the ledger and a recount differ in {sorted(difference)[:6]}")
@@ -38,15 +41,31 @@ def check_invariants(
             left = cluster.nodes[name].allocatable.get(resource, 0) - recount[name, resource]
             if free != max(0, left):
                 raise InvariantError(f"{name} shows {free} {resource} free, but has {left}")
-    if stale := damaged.keys() - holds.keys():
+    if stale := {*news.doomed, *news.repairs, *repairs.queue} - holds.keys():
         raise InvariantError(f"damage has outlived {sorted(stale)}")
 
 
+def _check_repair(hold: Hold, repairs: Repairs, news: News) -> None:
+    holes = {
+        Slot(name, rank)
+        for name, nodes in hold.assignment.items()
+        for rank, node in enumerate(nodes[: hold.pod_sets[name].count])
+        if not node
+    }
+    if hold.missing != holes - hold.dropped:
+        raise InvariantError(f"{hold.id} misses {sorted(hold.missing)}, but has {sorted(holes)}")
+    awaits_repair = bool(hold.missing) and hold.id not in news.doomed
+    if awaits_repair != (hold.id in repairs.queue and hold.id in news.repairs):
+        raise InvariantError(f"{hold.id} and the repair queue disagree")
+    if not all(map(hold.has, hold.unconfirmed)):
+        raise InvariantError(f"{hold.id} awaits confirmation of a slot that it doesn't have")
+
+
 def _add_pods(
-    recount: Counter[tuple[str, str]], holds: Mapping[ReservationId, Hold], binder: Binder
+    recount: Counter[tuple[str, str]], holds: Mapping[ReservationId, Hold], roster: Roster
 ) -> None:
     taken = set()
-    for occupant in binder.occupants.values():
+    for occupant in roster.occupants.values():
         pod, rank = occupant.pod, occupant.rank
         demand = Counter(demand_of(pod.requests))
         if pod.node not in ("", occupant.node):
@@ -55,7 +74,8 @@ def _add_pods(
             hold = holds.get(pod.claim.reservation) if pod.claim else None
             if not (pod.claim and hold and hold.gang.namespace == pod.claim.namespace):
                 raise InvariantError(f"pod {pod.name} has a slot in no reservation of its own")
-            if occupant.node not in ("", hold.assignment[pod.claim.pod_set][rank]):
+            slot = Slot(pod.claim.pod_set, rank)
+            if not hold.has(slot) or occupant.node not in ("", hold.node_of(slot)):
                 raise InvariantError(f"pod {pod.name} has a slot on another node")
             if (pod.claim, rank) in taken:
                 raise InvariantError(f"pod {pod.name} shares slot {rank}")
@@ -64,7 +84,7 @@ def _add_pods(
             demand -= Counter(demand_of(pod_set.requests))
         if occupant.node:
             _add(recount, occupant.node, demand)
-    for claim, slots in binder.slots.items():
+    for claim, slots in roster.slots.items():
         ranks = slots.hold.ranks(claim.pod_set) if slots.hold else []
         if list(slots.free) != [rank for rank in ranks if (claim, rank) not in taken]:
             raise InvariantError(f"the free slots of {claim} differ from a recount")

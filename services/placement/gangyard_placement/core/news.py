@@ -3,20 +3,28 @@
 from gangyard.model.placement import CapacityChange, Damage, ReservationId
 from gangyard.model.resources import Resources
 from gangyard_placement.core.cluster import Cluster
+from gangyard_placement.core.holds import Hold, whole_id
 from gangyard_placement.core.ledger import Ledger
 
 
 class News:
-    """`damage` lasts until the reservation's release or the next sync, and is told once."""
+    """Each thing is told once, and is in the overview for as long as it stands.
+
+    A `doomed` reservation stays so until its release or the next sync. `repairs` stand until the
+    gang is whole and confirmed, and `vacant` slots until they are released.
+    """
 
     def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
         self.revision = 0
-        self.damage: dict[ReservationId, Damage] = {}
+        self.doomed: dict[ReservationId, str] = {}
+        self.repairs: dict[ReservationId, tuple[Hold, str]] = {}
+        self.vacant: set[ReservationId] = set()
         self._cluster = cluster
         self._ledger = ledger
         self._untold: set[ReservationId] = set()
+        self._untold_vacant: set[ReservationId] = set()
         self._gainers: set[str] = set()
-        self._reshaped = False
+        self._reshaped = self._loosened = self._rules_refused = False
 
     def gained(self, nodes: set[str]) -> None:
         if nodes:
@@ -27,17 +35,51 @@ class News:
         self._reshaped = True
         self.revision += 1
 
-    def damaged(self, reservation: ReservationId, message: str) -> None:
-        if reservation not in self.damage:
-            self.damage[reservation] = Damage(reservation, message)
+    def refused_by_rules(self) -> None:
+        self._rules_refused = True
+
+    def loosened(self) -> None:
+        """Pods come and go all the time, so it is told only if a refusal may be waiting for it."""
+        if self._rules_refused:
+            self._loosened, self._rules_refused = True, False
+            self.revision += 1
+
+    def doom(self, reservation: ReservationId, message: str) -> None:
+        if reservation not in self.doomed:
+            self.repairs.pop(reservation, None)
+            self.doomed[reservation] = message
             self._untold.add(reservation)
 
-    def forget(self, reservation: ReservationId) -> None:
-        self.damage.pop(reservation, None)
-        self._untold.discard(reservation)
+    def repairing(self, hold: Hold, message: str = "") -> None:
+        """Without a message, a further step of the same repair."""
+        if hold.id not in self.doomed:
+            _, earlier = self.repairs.get(hold.id, (hold, "it has lost pods"))
+            self.repairs[hold.id] = hold, message or earlier
+            self._untold.add(hold.id)
+            self.revision += 1
+
+    def repaired(self, reservation: ReservationId) -> None:
+        if reservation not in self._untold:
+            self.repairs.pop(reservation, None)
+
+    def vacated(self, slot: ReservationId) -> None:
+        self.vacant.add(slot)
+        self._untold_vacant.add(slot)
+
+    def forget(self, name: ReservationId) -> None:
+        """A reservation or a spare slot has ended."""
+        self.doomed.pop(name, None)
+        self.repairs.pop(name, None)
+        self._untold.discard(name)
+        if self.vacant:
+            self.vacant -= (
+                {name} if name.pod_set else {v for v in self.vacant if whole_id(v) == name}
+            )
+            self._untold_vacant &= self.vacant
 
     def pending(self) -> bool:
-        return bool(self._gainers or self._reshaped or self._untold)
+        untold = self._untold or self._untold_vacant
+        return bool(self._gainers or self._reshaped or self._loosened or untold)
 
     def take(self) -> CapacityChange:
         change = CapacityChange(
@@ -45,15 +87,29 @@ class News:
             self._largest_free(),
             self._reshaped,
             self._cluster.tree_names,
-            tuple(self.damage[reservation] for reservation in sorted(self._untold)),
+            tuple(map(self._damage, sorted(self._untold))),
+            self._loosened,
+            tuple(sorted(self._untold_vacant)),
         )
-        self._gainers, self._untold, self._reshaped = set(), set(), False
+        self._gainers, self._untold, self._untold_vacant = set(), set(), set()
+        self._reshaped = self._loosened = False
         return change
 
     def overview(self) -> CapacityChange:
         """For a watcher that may have missed anything."""
-        damaged = tuple(self.damage[reservation] for reservation in sorted(self.damage))
-        return CapacityChange(self.revision, None, True, self._cluster.tree_names, damaged)
+        return CapacityChange(
+            self.revision,
+            reshaped=True,
+            trees=self._cluster.tree_names,
+            damaged=tuple(map(self._damage, sorted([*self.doomed, *self.repairs]))),
+            vacated=tuple(sorted(self.vacant)),
+        )
+
+    def _damage(self, reservation: ReservationId) -> Damage:
+        if reservation in self.doomed:
+            return Damage(reservation, self.doomed[reservation])
+        hold, message = self.repairs[reservation]
+        return Damage(reservation, message, hold.placed, len(hold.missing))
 
     def _largest_free(self) -> Resources | None:
         nodes = [node for name in self._gainers if (node := self._cluster.nodes.get(name))]

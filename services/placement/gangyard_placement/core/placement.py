@@ -1,17 +1,22 @@
 """Placement's deterministic core: calls and events in, answers and binds out."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from gangyard.model.placement import (
     CapacityChange,
     Commit,
+    Confirm,
     Fits,
+    Gang,
+    Grow,
     Placed,
     PlacementAnswer,
     PlacementCall,
     Release,
+    Reservation,
     ReservationId,
     Reserve,
+    Shed,
     Shrink,
     Sync,
     WhatIf,
@@ -21,11 +26,15 @@ from gangyard.model.topology import TopologyUpdate
 from gangyard_placement.core.binder import Binder
 from gangyard_placement.core.cluster import Cluster
 from gangyard_placement.core.gangs import GangSearch, Miss
-from gangyard_placement.core.holds import Hold, LeavingOut
+from gangyard_placement.core.holds import Hold, LeavingOut, Portion, Slot, whole_id
+from gangyard_placement.core.inspection import Inspector
 from gangyard_placement.core.invariants import check_invariants
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.news import News
-from gangyard_placement.core.pods import Bind, Pod
+from gangyard_placement.core.pods import Bind, Pod, Removal
+from gangyard_placement.core.repair import Repairs
+from gangyard_placement.core.resizing import Resizer
+from gangyard_placement.core.roster import Roster
 from gangyard_placement.core.victims import find_victims
 
 
@@ -34,11 +43,15 @@ class PlacementCore:
 
     def __init__(self, binds_pods: bool = False) -> None:
         self._binds_pods = binds_pods
-        self._cluster = Cluster()
-        self._ledger = Ledger()
+        self._cluster = cluster = Cluster()
+        self._ledger = ledger = Ledger()
         self._holds: dict[ReservationId, Hold] = {}
-        self._news = News(self._cluster, self._ledger)
-        self._binder = Binder(self._cluster.nodes, self._holds, self._ledger, self._news)
+        self._news = news = News(cluster, ledger)
+        self._roster = roster = Roster(self._holds, ledger)
+        self._inspector = inspector = Inspector(cluster.nodes, self._holds, ledger, roster)
+        self._repairs = repairs = Repairs(cluster, ledger, roster, news)
+        self._resizer = Resizer(ledger, roster, inspector, repairs, news)
+        self._binder = Binder(cluster.nodes, roster, inspector, repairs, news)
 
     def handle(self, call: PlacementCall) -> PlacementAnswer:
         match call:
@@ -48,88 +61,112 @@ class PlacementCore:
                 return self.release(call)
             case Commit():
                 self.commit(call)
-                return None
             case WhatIf():
                 return self.what_if(call)
             case Shrink():
                 return self.shrink(call)
+            case Confirm():
+                self.confirm(call)
+            case Grow():
+                return self.grow(call)
+            case Shed():
+                self.shed(call)
             case Sync():
                 return self.sync(call)
+        return None
 
     def reserve(self, call: Reserve) -> list[Placed | NoRoom]:
-        if not call.replacing:
-            return self._reserve_each(call)
-        with LeavingOut(self._ledger, self._known(call.replacing)):
-            return self._reserve_each(call)
+        if call.replacing:
+            with LeavingOut(self._ledger, self._portions(call.replacing)):
+                answers = self._reserve_each(call)
+        else:
+            answers = self._reserve_each(call)
+        self._settle()
+        return answers
 
     def _reserve_each(self, call: Reserve) -> list[Placed | NoRoom]:
         answers: list[Placed | NoRoom] = []
-        room = self._ledger.room(self._cluster.table)
         for gang in call.gangs:
             if gang.id not in self._holds:
                 search = GangSearch(self._cluster, gang)
-                found = search.place(room)
+                found = search.place(self._ledger)
                 if isinstance(found, Miss):
-                    answers.append(search.explain(found, self._news.revision))
+                    answers.append(self._noted(search.explain(found, self._news.revision)))
                     break
-                self._begin(Hold(gang, found, call.replacing))
-                self._settle()
-            answers.append(Placed(self._holds[gang.id].assignment))
+                self._begin(self._hold(gang, found, call.replacing))
+            answers.append(self._holds[gang.id].placed)
         return answers
 
     def commit(self, call: Commit) -> None:
         for hold in self._known(call.ids):
             hold.committed = True
-            self._binder.committed(hold)
+            self._roster.stir(hold)
+        self._settle()
+
+    def confirm(self, call: Confirm) -> None:
+        if hold := self._holds.get(call.id):
+            self._repairs.confirm(hold, call.nodes)
+            self._settle()
+
+    def grow(self, call: Grow) -> Placed | None:
+        if (hold := self._holds.get(call.id)) is None:
+            return None
+        self._resizer.grow(hold, call.more)
+        self._settle()
+        return hold.placed
+
+    def shed(self, call: Shed) -> None:
+        for hold, slot in self._spare_slots(call.slots):
+            self._resizer.shed(hold, slot)
         self._settle()
 
     def release(self, call: Release) -> CapacityChange:
         for hold in self._known(call.ids):
             nodes = hold.nodes()
             # A slot's pod may take over its whole charge, and then nothing is gained yet.
-            before = self._ledger.snapshot(nodes) if self._binder.slots else None
+            before = self._ledger.snapshot(nodes) if self._roster.slots else None
             self._end(hold)
-            self._news.gained(nodes if before is None else self._ledger.relieved_since(before))
+            self._gained(nodes if before is None else self._ledger.relieved_since(before))
+        for hold, slot in self._spare_slots(call.ids):
+            self._resizer.release(hold, slot)
         self._settle()
         return self._news.take()
 
     def shrink(self, call: Shrink) -> CapacityChange:
         if hold := self._holds.get(call.id):
             hold.shrink(call.counts)
-            self._binder.shrunk(hold)
+            self._resizer.shrinking[hold] = None
             self._settle()
         return self._news.take()
 
     def what_if(self, call: WhatIf) -> Fits | NoRoom:
         if hold := self._holds.get(call.gang.id):
             return Fits(hold.assignment)
-        gone = set(self._known(call.gone))
-        candidates = [hold for hold in self._known(call.candidates) if hold not in gone]
+        gone = set(call.gone)
+        candidates = self._portions(name for name in call.candidates if name not in gone)
         search = GangSearch(self._cluster, call.gang)
-        with LeavingOut(self._ledger, gone):
-            return find_victims(search, self._ledger, candidates, self._news.revision)
+        with LeavingOut(self._ledger, self._portions(call.gone)):
+            answer = find_victims(search, self._ledger, candidates, self._news.revision)
+        return self._noted(answer) if isinstance(answer, NoRoom) else answer
 
     def sync(self, call: Sync) -> CapacityChange:
-        former = dict(self._holds)
+        former, damaged = dict(self._holds), list(self._repairs.queue)
         for ended in former.values():
             self._end(ended)
         reservations = {reservation.gang.id: reservation for reservation in call.reservations}
+        # A sync doesn't say who replaces whom, and any uncommitted gang may be a preemptor.
         everyone = frozenset(reservations)
-        for reservation in reservations.values():
-            gang, committed = reservation.gang, reservation.committed
-            # A sync doesn't say who replaces whom, and any uncommitted gang may be a preemptor.
-            unknown = () if committed else everyone
-            hold = former.get(gang.id)
-            # One that is known keeps its slots: the pods of those that it gave up won't be back.
-            if not (hold and hold.is_for(gang, reservation.assignment)):
-                hold = Hold(gang, reservation.assignment, unknown)
-            hold.committed = committed
-            hold.shrink(reservation.counts)
-            self._begin(hold)
-            self._binder.shrunk(hold)
-        self._binder.synced(doubt_overbooked=self._binds_pods)
-        self._report_lost_nodes()
-        self._settle()
+        for name, reservation in reservations.items():
+            self._restore(reservation, former.get(name), () if reservation.committed else everyone)
+        for hold in self._known([*damaged, *reservations]):
+            if hold.missing:
+                self._news.repairing(hold)
+                self._repairs.enqueue(hold)
+        self._roster.seat_bound()
+        held = {node for hold in self._holds.values() for node in hold.nodes()}
+        overbooked = filter(self._inspector.overbooking, held) if self._binds_pods else ()
+        self._inspector.doubtful = set(overbooked)
+        self._settle(held)
         # The caller may have lost any answer before this one, and the gains that it told of.
         self._news.reshaped()
         return self._news.take()
@@ -138,36 +175,70 @@ class PlacementCore:
         changed, grown, trees_changed = self._cluster.apply(update)
         if changed or trees_changed:
             self._news.reshaped()
+            self._repairs.worth_trying = True
         self._news.gained(grown)
-        if any(name not in self._cluster.nodes for name in changed):
-            self._report_lost_nodes()
-        self._binder.nodes_changed(changed)
-        self._settle()
+        self._roster.stirred_nodes |= changed
+        self._settle(changed)
 
     def update_pod(self, pod: Pod) -> None:
-        self._binder.put(pod)
+        self._roster.put(pod)
         self._settle()
 
-    def remove_pod(self, uid: str) -> None:
+    def remove_pod(self, uid: str, succeeded: bool = False) -> None:
         """The pod has finished or is gone."""
-        self._binder.remove(uid)
+        place = self._roster.slot_of(uid)
+        self._roster.remove(uid, succeeded)
+        self._settle(self._unfit_node(*place) if place else ())
+
+    def kubelet_refused(self, uid: str, message: str) -> None:
+        """The pod has failed before it started."""
+        place, occupant = self._roster.slot_of(uid), self._roster.occupants.get(uid)
+        self._roster.remove(uid)
+        if place and occupant and occupant.node:
+            cause = f"the kubelet of {occupant.node} refused pod {occupant.pod.name}: {message}"
+            self._repairs.refused(*place, cause)
+        self._settle()
+
+    def bind_refused(self, uid: str, message: str) -> None:
+        if not self.is_binding(uid):
+            return
+        place, occupant = self._roster.slot_of(uid), self._roster.occupants[uid]
+        self._roster.remove(uid)
+        if place:
+            cause = f"pod {occupant.pod.name} can't be bound to {occupant.node}: {message}"
+            self._repairs.refused(*place, cause)
+        self._roster.put(occupant.pod)
+        self._roster.occupants[uid].dismissed = occupant.dismissed
+        self._settle()
+
+    def tick(self) -> None:
+        """To be called at a steady pace. Bars on nodes and slots lapse after a number of ticks."""
+        for hold in self._holds.values():
+            if hold.refusals:
+                self._repairs.tick(hold)
+        for claim, slots in self._roster.slots.items():
+            if slots.free:
+                slots.tick()
+                self._roster.stirred_slots[claim] = slots
         self._settle()
 
     def take_binds(self) -> list[Bind]:
         binds, self._binder.binds = self._binder.binds, []
         return binds
 
+    def take_removals(self) -> list[Removal]:
+        removals, self._roster.removals = self._roster.removals, []
+        return removals
+
     def is_binding(self, uid: str) -> bool:
         """Whether a bind was decided, and no pod event has shown its outcome yet."""
-        return self._binder.is_binding(uid)
+        return self._roster.is_binding(uid)
 
-    def bind_refused(self, uid: str, message: str) -> None:
-        """The API server won't have this pod bound, so its gang can't be completed."""
-        self._binder.refused(uid, message)
-        self._settle()
+    def why_pending(self, uid: str) -> str:
+        return self._binder.why_pending(uid)
 
     def take_capacity_change(self) -> CapacityChange | None:
-        """What has happened since the last take, Sync or Release."""
+        """What has happened since the last take, Sync, Shrink or Release."""
         return self._news.take() if self._news.pending() else None
 
     def overview(self) -> CapacityChange:
@@ -175,27 +246,95 @@ class PlacementCore:
         return self._news.overview()
 
     def check_invariants(self) -> None:
-        check_invariants(self._cluster, self._ledger, self._holds, self._binder, self._news.damage)
+        check_invariants(
+            self._cluster, self._ledger, self._holds, self._roster, self._repairs, self._news
+        )
 
     def _known(self, ids: Iterable[ReservationId]) -> list[Hold]:
         return list(dict.fromkeys(filter(None, map(self._holds.get, ids))))
 
+    def _portions(self, ids: Iterable[ReservationId]) -> list[Portion]:
+        holds = ((self._holds.get(whole_id(name)), name) for name in dict.fromkeys(ids))
+        return [portion for hold, name in holds if hold and (portion := hold.portion(name))]
+
+    def _spare_slots(self, ids: Iterable[ReservationId]) -> Iterator[tuple[Hold, Slot]]:
+        for name in ids:
+            hold = self._holds.get(whole_id(name)) if name.pod_set else None
+            slot = Slot(name.pod_set, name.rank)
+            if hold and name.pod_set in hold.pod_sets and hold.is_spare(slot):
+                yield hold, slot
+
+    def _hold(self, gang: Gang, placed: Placed, replaces: Collection[ReservationId]) -> Hold:
+        return Hold(gang, placed, replaces, has_pods=self._binds_pods and not gang.by_client)
+
+    def _restore(
+        self, reservation: Reservation, former: Hold | None, replaces: Collection[ReservationId]
+    ) -> None:
+        placed = Placed(reservation.assignment, reservation.seats)
+        hold = self._hold(reservation.gang, placed, replaces)
+        # The pods of the slots that it gave up won't be back.
+        if former and former.pod_sets == hold.pod_sets:
+            hold.inherit(former)
+        hold.committed = reservation.committed
+        hold.shrink(reservation.counts)
+        self._begin(hold)
+        if hold.counts:
+            self._resizer.shrinking[hold] = None
+
     def _begin(self, hold: Hold) -> None:
-        self._holds[hold.gang.id] = hold
+        self._holds[hold.id] = hold
         hold.charge(self._ledger)
-        self._binder.reopen(hold)
+        self._roster.reopen(hold)
 
     def _end(self, hold: Hold) -> None:
-        del self._holds[hold.gang.id]
+        del self._holds[hold.id]
         hold.charge(self._ledger, -1)
-        self._news.forget(hold.gang.id)
-        self._binder.reopen(hold)
+        self._news.forget(hold.id)
+        self._repairs.forget(hold)
+        self._resizer.forget(hold)
+        self._roster.reopen(hold)
 
-    def _settle(self) -> None:
-        self._news.gained(self._binder.settle())
+    def _noted(self, refusal: NoRoom) -> NoRoom:
+        if refusal.by_rules:
+            self._news.refused_by_rules()
+        return refusal
 
-    def _report_lost_nodes(self) -> None:
-        for reservation, hold in self._holds.items():
-            if lost := sorted(node for node in hold.nodes() if node not in self._cluster.nodes):
-                more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
-                self._news.damaged(reservation, f"lost node {lost[0]}{more}")
+    def _gained(self, nodes: set[str]) -> None:
+        self._news.gained(nodes)
+        self._repairs.worth_trying |= bool(nodes)
+
+    def _unfit_node(self, hold: Hold, slot: Slot) -> set[str]:
+        return {hold.node_of(slot)} if self._inspector.unfitness(hold, slot) else set()
+
+    def _settle(self, suspects: Collection[str] = ()) -> None:
+        """Draws all consequences, so that the next call sees only room that no repair can use."""
+        roster, resizer = self._roster, self._resizer
+        while suspects or roster.stirred_nodes or roster.stirred_slots or resizer.shrinking:
+            roster.seat_bound()
+            for slots in roster.stirred_slots.values():
+                if slots.hold and slots.hold.counts:
+                    resizer.shrinking[slots.hold] = None
+            self._gained(resizer.drop_surplus())
+            self._inspect({*suspects, *filter(self._inspector.is_troubled, roster.stirred_nodes)})
+            nodes, claims = roster.stirred_nodes, list(roster.stirred_slots.values())
+            roster.stirred_nodes, roster.stirred_slots, suspects = set(), {}, ()
+            self._binder.bind(nodes, claims)
+        self._gained(roster.occupancy.take_relieved())
+        resizer.report_vacated()
+        self._repairs.mend()
+        if roster.stirred_slots:
+            self._settle()
+
+    def _inspect(self, nodes: set[str]) -> None:
+        if not nodes:
+            return
+        holds = self._inspector.holds_on(nodes)
+        waiting = list(self._repairs.queue)
+        for hold in holds:
+            if causes := dict(self._inspector.losses(hold, nodes)):
+                self._repairs.lose(hold, causes)
+        # Of gangs that are damaged together, the oldest is repaired first.
+        queue = self._repairs.queue
+        for hold in reversed(holds):
+            if hold.id in queue and hold.id not in waiting:
+                queue[hold.id] = queue.pop(hold.id)

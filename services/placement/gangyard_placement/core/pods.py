@@ -15,7 +15,11 @@ class Claim(Value, frozen=True):
 
 
 class Pod(Value, frozen=True):
-    """A pod that has not finished. It is `ours` if it names our scheduler."""
+    """A pod that has not finished. It is `ours` if we are to bind it, or to pin it to a node.
+
+    A `pinned` pod is bound by kube-scheduler; `pin` is the node, once it has been given one.
+    `gated` is about other controllers' gates. `owners` are the UIDs of its owner references.
+    """
 
     uid: str
     name: str
@@ -27,6 +31,10 @@ class Pod(Value, frozen=True):
     terminating: bool = False
     labels: dict[str, str] = {}
     constraint: Constraint = Constraint()
+    namespace: str = "default"
+    owners: tuple[str, ...] = ()
+    pinned: bool = False
+    pin: str = ""
 
 
 class Bind(Value, frozen=True):
@@ -37,3 +45,14 @@ class Bind(Value, frozen=True):
     name: str
     node: str
     trace: str = ""
+    pinned: bool = False
+    annotations: dict[str, str] = {}
+
+
+class Removal(Value, frozen=True):
+    """The pod is to be deleted, through no fault of its own."""
+
+    uid: str
+    namespace: str
+    name: str
+    message: str

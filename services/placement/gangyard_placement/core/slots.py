@@ -1,96 +1,157 @@
 """Matches the pods that claim a pod set with the slots that its reservation has."""
 
-from collections.abc import Container, Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from sortedcontainers import SortedSet
 
-from gangyard.model.resources import Resources
-from gangyard_placement.core.holds import Hold
+from gangyard.model.workloads import PodSet, Ranking
+from gangyard_placement.core.holds import Hold, Slot
+from gangyard_placement.core.occupancy import Occupant
 from gangyard_placement.core.pods import Claim, Pod
 from gangyard_placement.core.shapes import demand_of
 
+# On the Workload of a job. Other pods of the namespace may copy a pod's annotations.
+JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
 
-@dataclass(slots=True, eq=False)
-class Occupant:
-    """`node` is where the pod is bound or being bound, and `rank` its slot, if it has one.
-
-    `charged` is what it costs that node beyond its slot.
-    """
-
-    pod: Pod
-    node: str = ""
-    rank: int | None = None
-    charged: Resources = field(default_factory=dict)
+_MAX_INDEX_DIGITS = 10
+_PLAIN = Ranking()
 
 
 class Slots:
-    """Exists while any pod makes the claim. Without a `hold`, there are no slots to give."""
+    """Exists while any pod makes the claim. Without a `hold`, there are no slots to give.
 
-    def __init__(self, claim: Claim) -> None:
+    `free` are the slots without a pod. A pod whose own slot is yet to come takes another only if
+    that is `idle`, as its own pod is not to be expected any more.
+    """
+
+    def __init__(self, claim: Claim, hold: Hold | None) -> None:
         self.claim = claim
         self.members: dict[str, Occupant] = {}
-        self.open(None)
+        self.open(hold)
 
     def open(self, hold: Hold | None) -> None:
         """Starts afresh, with every slot free."""
-        pod_sets = (
-            hold.gang.pod_sets if hold and hold.gang.namespace == self.claim.namespace else ()
-        )
-        pod_set = next((s for s in pod_sets if s.name == self.claim.pod_set), None)
-        self.hold = hold if pod_set else None
-        self.admitted = demand_of(pod_set.requests) if pod_set else {}
-        self.nodes = self.hold.assignment.get(self.claim.pod_set, ()) if self.hold else ()
-        self.free = SortedSet(self.hold.ranks(self.claim.pod_set) if self.hold else ())
-        self._rank_label = pod_set.rank_label if pod_set else ""
-        self._ranks_on: dict[str, list[int]] = {}
-        for rank, node in enumerate(self.nodes):
-            self._ranks_on.setdefault(node, []).append(rank)
+        known = hold and hold.gang.namespace == self.claim.namespace
+        self.pod_set = hold.pod_sets.get(self.claim.pod_set) if hold and known else None
+        self.hold = hold if self.pod_set else None
+        self.admitted = demand_of(self.pod_set.requests) if self.pod_set else {}
+        self.seated: dict[int, Occupant] = {}
+        self.idle: set[int] = set()
+        self._free_at_last_tick: set[int] = set()
         self._bound: dict[str, Occupant] = {}
         self._unbound: dict[str, Occupant] = {}
+        self.follow_hold()
         for occupant in self.members.values():
             occupant.rank = None
             self.join(occupant)
 
+    def follow_hold(self) -> None:
+        """Call when slots have come or gone. Those that went must have been vacated."""
+        ranks = self.hold.ranks(self.claim.pod_set) if self.hold else []
+        self.nodes = self.hold.assignment.get(self.claim.pod_set, ()) if self.hold else ()
+        self.free = SortedSet(rank for rank in ranks if rank not in self.seated)
+        self.idle.intersection_update(self.free)
+        self._ranks_on: dict[str, list[int]] = {}
+        for rank in ranks:
+            self._ranks_on.setdefault(self.nodes[rank], []).append(rank)
+
+    def slot(self, rank: int) -> Slot:
+        return Slot(self.claim.pod_set, rank)
+
+    def owns(self, pod: Pod) -> bool:
+        job = self.hold.gang.labels.get(JOB_UID_LABEL) if self.hold else None
+        return self.hold is not None and (not job or job in pod.owners)
+
     def join(self, occupant: Occupant) -> None:
         self.members[occupant.pod.uid] = occupant
-        (self._bound if occupant.node else self._unbound)[occupant.pod.uid] = occupant
+        if self.owns(occupant.pod) and not occupant.dismissed:
+            (self._bound if occupant.node else self._unbound)[occupant.pod.uid] = occupant
 
     def leave(self, occupant: Occupant) -> None:
         for group in (self.members, self._bound, self._unbound):
             group.pop(occupant.pod.uid, None)
         if occupant.rank is not None:
+            del self.seated[occupant.rank]
             self.free.add(occupant.rank)
             occupant.rank = None
 
+    def tick(self) -> None:
+        self.idle |= self._free_at_last_tick.intersection(self.free)
+        self._free_at_last_tick = set(self.free)
+
     def seat_bound(self) -> Iterator[Occupant]:
         """Gives pods that have a node a slot on it."""
-        return self._seat(self._bound)
+        return self._seat(self._bound, lambda _: True)
 
     def seat_unbound(self, last_resorts: Container[str]) -> Iterator[Occupant]:
+        hold = self.hold
+        assert hold is not None
         if last_resorts:
-            yield from self._seat(self._unbound, last_resorts)
-        yield from self._seat(self._unbound)
+            yield from self._seat(
+                self._unbound,
+                lambda rank: self.nodes[rank] not in last_resorts and hold.is_open(self.slot(rank)),
+            )
+        yield from self._seat(self._unbound, lambda rank: hold.is_open(self.slot(rank)))
+
+    def stranded(self) -> list[Occupant]:
+        """Pods that are pinned to a node where they have no slot, and so could run nowhere else."""
+        return [occupant for occupant in self._unbound.values() if occupant.pod.pin]
+
+    def rank_of(self, pod: Pod) -> int:
+        """Negative if it has none."""
+        return _rank_of(pod.labels, self.pod_set) if self.pod_set else -1
 
     def _seat(
-        self, standing: dict[str, Occupant], avoid: Container[str] = ()
+        self, standing: dict[str, Occupant], usable: Callable[[int], bool]
     ) -> Iterator[Occupant]:
         # Pods that name a rank go first, so that no other pod takes it from them.
-        for choose in (self._own_rank, partial(self._lowest_rank, avoid=avoid)):
+        for choose in (self._own_rank, self._lowest_rank):
             if not self.free:
                 return
-            for occupant in sorted(standing.values(), key=lambda occupant: occupant.pod.name):
-                if (rank := choose(occupant)) is not None and self.nodes[rank] not in avoid:
+            for occupant in sorted(standing.values(), key=_precedence):
+                if (rank := choose(occupant, usable)) is not None:
                     self.free.remove(rank)
-                    occupant.rank = rank
+                    self.idle.discard(rank)
+                    self._free_at_last_tick.discard(rank)
+                    self.seated[rank], occupant.rank = occupant, rank
                     yield standing.pop(occupant.pod.uid)
 
-    def _own_rank(self, occupant: Occupant) -> int | None:
-        text = occupant.pod.labels.get(self._rank_label, "")
-        rank = int(text) if text.isdecimal() else -1
-        return rank if rank in self.free and occupant.node in ("", self.nodes[rank]) else None
+    def _own_rank(self, occupant: Occupant, usable: Callable[[int], bool]) -> int | None:
+        rank, node = self.rank_of(occupant.pod), occupant.node or occupant.pod.pin
+        fits = rank in self.free and node in ("", self.nodes[rank]) and usable(rank)
+        return rank if fits else None
 
-    def _lowest_rank(self, occupant: Occupant, avoid: Container[str]) -> int | None:
-        ranks = self._ranks_on.get(occupant.node, ()) if occupant.node else self.free
-        return next((r for r in ranks if r in self.free and self.nodes[r] not in avoid), None)
+    def _lowest_rank(self, occupant: Occupant, usable: Callable[[int], bool]) -> int | None:
+        if node := occupant.node or occupant.pod.pin:
+            ranks: Iterable[int] = self._ranks_on.get(node, [])
+        else:
+            ranks = sorted(self.idle) if self._awaits_own_slot(occupant.pod) else self.free
+        return next((rank for rank in ranks if rank in self.free and usable(rank)), None)
+
+    def _awaits_own_slot(self, pod: Pod) -> bool:
+        assert self.hold is not None
+        assert self.pod_set is not None
+        slot = self.slot(self.rank_of(pod))
+        if not 0 <= slot.rank < self.pod_set.count + self.pod_set.spare:
+            return False
+        ready = self.hold.has(slot) and self.hold.is_open(slot)
+        return not ready and slot not in self.hold.dropped
+
+
+def _precedence(occupant: Occupant) -> tuple[bool, bool, str]:
+    return not occupant.pod.pin, occupant.pod.terminating, occupant.pod.name
+
+
+def _rank_of(labels: dict[str, str], pod_set: PodSet) -> int:
+    ranking = pod_set.ranking or _PLAIN
+    index = _index(labels, pod_set.rank_label) - ranking.offset
+    if ranking.group_label and index >= 0:
+        group = _index(labels, ranking.group_label)
+        size = (pod_set.count + pod_set.spare) // max(ranking.groups, 1)
+        return group * size + index if group >= 0 and index < size else -1
+    return index
+
+
+def _index(labels: dict[str, str], key: str) -> int:
+    text = labels.get(key, "")
+    return int(text) if text.isdecimal() and len(text) <= _MAX_INDEX_DIGITS else -(2**40)

@@ -6,12 +6,15 @@ from gangyard.errors import UnavailableError
 from gangyard.model.placement import (
     CapacityChange,
     Commit,
+    Confirm,
     Fence,
     FencedCall,
     Fits,
+    Grow,
     PlacementAnswer,
     Release,
     Reserve,
+    Shed,
     Shrink,
     Sync,
     WhatIf,
@@ -62,6 +65,17 @@ class RemotePlacement:
                 case Commit(ids):
                     commit = pb.CommitRequest(fence=stamp, ids=wire.encode_ids(ids))
                     await stub.Commit(commit, timeout=_deadline(len(ids)))
+                    return None
+                case Confirm():
+                    await stub.Confirm(wire.encode_confirm(fence, call), timeout=_deadline(1))
+                    return None
+                case Grow():
+                    grown = await stub.Grow(wire.encode_grow(fence, call), timeout=_deadline(1))
+                    known = grown.HasField("assignment")
+                    return wire.decode_placed(grown.assignment) if known else None
+                case Shed(slots):
+                    shed = pb.ShedRequest(fence=stamp, slots=wire.encode_ids(slots))
+                    await stub.Shed(shed, timeout=_deadline(len(slots)))
                     return None
                 case Release(ids):
                     release = pb.ReleaseRequest(fence=stamp, ids=wire.encode_ids(ids))

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from gangyard.errors import InvalidInputError
 from gangyard.manifests.submissions import MAX_POD_SETS, MAX_PODS
 from gangyard.model.placement import (
-    Assignment,
     CapacityChange,
+    Confirm,
     Damage,
     Fence,
     Fits,
     Gang,
+    Grow,
     Placed,
     Reservation,
     ReservationId,
@@ -20,7 +21,15 @@ from gangyard.model.placement import (
 from gangyard.model.reasons import NoRoom
 from gangyard.model.workloads import PodSet
 from gangyard.placement.v1 import placement_pb2 as pb
-from gangyard.wire.common import decode_no_room, decode_pod_sets, encode_no_room, encode_pod_set
+from gangyard.wire.common import (
+    decode_affinity,
+    decode_no_room,
+    decode_pod_sets,
+    encode_affinity,
+    encode_no_room,
+    encode_pod_set,
+)
+from gangyard.wire.devices import decode_seat, encode_seat
 
 
 def encode_fence(fence: Fence) -> pb.Fence:
@@ -36,11 +45,16 @@ def decode_fence(message: pb.Fence) -> Fence:
 
 
 def _encode_id(reservation: ReservationId) -> pb.ReservationId:
-    return pb.ReservationId(uid=reservation.uid, attempt=reservation.attempt)
+    return pb.ReservationId(
+        uid=reservation.uid,
+        attempt=reservation.attempt,
+        pod_set=reservation.pod_set,
+        rank=reservation.rank,
+    )
 
 
 def _decode_id(message: pb.ReservationId) -> ReservationId:
-    return ReservationId(message.uid, message.attempt)
+    return ReservationId(message.uid, message.attempt, message.pod_set, message.rank)
 
 
 def encode_ids(ids: Iterable[ReservationId]) -> list[pb.ReservationId]:
@@ -57,6 +71,10 @@ def encode_gang(gang: Gang) -> pb.Gang:
         namespace=gang.namespace,
         pod_sets=map(encode_pod_set, gang.pod_sets),
         traceparent=gang.trace,
+        labels=gang.labels,
+        namespace_labels=gang.namespace_labels,
+        affinity=encode_affinity(gang.affinity),
+        by_client=gang.by_client,
     )
 
 
@@ -67,13 +85,25 @@ def decode_gang(message: pb.Gang, field: str) -> Gang:
             raise InvalidInputError("id.uid: is required")
         if message.id.attempt < 0:
             raise InvalidInputError(f"id.attempt: {message.id.attempt} is negative")
+        if message.id.pod_set or message.id.rank:
+            raise InvalidInputError("id: names a slot, not a reservation")
         if len(message.pod_sets) > MAX_POD_SETS:
             raise InvalidInputError(f"pod_sets: a gang may have at most {MAX_POD_SETS}")
         pod_sets = decode_pod_sets(message.pod_sets)
         _check_pod_sets(pod_sets)
+        affinity = decode_affinity(message.affinity)
     except InvalidInputError as error:
         raise InvalidInputError(f"{field}.{error}") from None
-    return Gang(_decode_id(message.id), message.namespace, pod_sets, message.traceparent)
+    return Gang(
+        _decode_id(message.id),
+        message.namespace,
+        pod_sets,
+        message.traceparent,
+        labels=dict(message.labels),
+        namespace_labels=dict(message.namespace_labels),
+        affinity=affinity,
+        by_client=message.by_client,
+    )
 
 
 def _check_pod_sets(pod_sets: tuple[PodSet, ...]) -> None:
@@ -85,11 +115,15 @@ def _check_pod_sets(pod_sets: tuple[PodSet, ...]) -> None:
         names.add(pod_set.name)
         if pod_set.count < 0:
             raise InvalidInputError(f"{field}.count: {pod_set.count} is negative")
-        pods += pod_set.count
+        if pod_set.spare < 0:
+            raise InvalidInputError(f"{field}.max_count: is less than the count")
+        pods += pod_set.count + pod_set.spare
         if pods > MAX_PODS:
             raise InvalidInputError(f"{field}.count: a gang may have at most {MAX_PODS:,} pods")
         if pod_set.topology and pod_set.topology.required and pod_set.topology.tier is None:
             raise InvalidInputError(f"{field}.topology: a required topology needs a tier")
+        if pod_set.topology and any(each.size < 1 for each in pod_set.topology.slices):
+            raise InvalidInputError(f"{field}.topology.slices: a size must be at least 1")
         for term in pod_set.node_affinity:
             for requirement in (*term.labels, *term.fields):
                 if requirement.operator in ("Gt", "Lt") and len(requirement.values) != 1:
@@ -98,20 +132,28 @@ def _check_pod_sets(pod_sets: tuple[PodSet, ...]) -> None:
                     )
 
 
-def _encode_assignment(assignment: Assignment) -> pb.Assignment:
+def encode_placed(placed: Placed) -> pb.Assignment:
     return pb.Assignment(
-        pod_sets=[pb.PodSetNodes(name=name, nodes=nodes) for name, nodes in assignment.items()]
+        pod_sets=[
+            pb.PodSetNodes(
+                name=name, nodes=nodes, seats=map(encode_seat, placed.seats.get(name, ()))
+            )
+            for name, nodes in placed.nodes.items()
+        ]
     )
 
 
-def _decode_assignment(message: pb.Assignment) -> Assignment:
-    return {pod_set.name: tuple(pod_set.nodes) for pod_set in message.pod_sets}
+def decode_placed(message: pb.Assignment) -> Placed:
+    return Placed(
+        {part.name: tuple(part.nodes) for part in message.pod_sets},
+        {part.name: tuple(map(decode_seat, part.seats)) for part in message.pod_sets if part.seats},
+    )
 
 
 def encode_reservation(reservation: Reservation) -> pb.Reservation:
     return pb.Reservation(
         gang=encode_gang(reservation.gang),
-        assignment=_encode_assignment(reservation.assignment),
+        assignment=encode_placed(Placed(reservation.assignment, reservation.seats)),
         committed=reservation.committed,
         counts=reservation.counts,
     )
@@ -119,11 +161,30 @@ def encode_reservation(reservation: Reservation) -> pb.Reservation:
 
 def decode_reservation(message: pb.Reservation, field: str) -> Reservation:
     gang = decode_gang(message.gang, f"{field}.gang")
-    assignment = _decode_assignment(message.assignment)
-    if unknown := assignment.keys() - {pod_set.name for pod_set in gang.pod_sets}:
+    placed = decode_placed(message.assignment)
+    if unknown := placed.nodes.keys() - {pod_set.name for pod_set in gang.pod_sets}:
         raise InvalidInputError(f"{field}.assignment: the gang has no pod set {min(unknown)!r}")
     counts = _decode_counts(message.counts, f"{field}.counts")
-    return Reservation(gang, assignment, message.committed, counts)
+    return Reservation(gang, placed.nodes, message.committed, counts, placed.seats)
+
+
+def encode_confirm(fence: Fence, call: Confirm) -> pb.ConfirmRequest:
+    assignment = encode_placed(Placed(call.nodes))
+    return pb.ConfirmRequest(
+        fence=encode_fence(fence), id=_encode_id(call.id), assignment=assignment
+    )
+
+
+def decode_confirm(message: pb.ConfirmRequest) -> Confirm:
+    return Confirm(_decode_id(message.id), decode_placed(message.assignment).nodes)
+
+
+def encode_grow(fence: Fence, call: Grow) -> pb.GrowRequest:
+    return pb.GrowRequest(fence=encode_fence(fence), id=_encode_id(call.id), more=call.more)
+
+
+def decode_grow(message: pb.GrowRequest) -> Grow:
+    return Grow(_decode_id(message.id), _decode_counts(message.more, "more"))
 
 
 def encode_shrink(fence: Fence, call: Shrink) -> pb.ShrinkRequest:
@@ -144,13 +205,13 @@ def _decode_counts(counts: Mapping[str, int], field: str) -> dict[str, int]:
 def encode_verdict(verdict: Placed | NoRoom) -> pb.Verdict:
     if isinstance(verdict, NoRoom):
         return pb.Verdict(shortage=encode_no_room(verdict))
-    return pb.Verdict(assignment=_encode_assignment(verdict.nodes))
+    return pb.Verdict(assignment=encode_placed(verdict))
 
 
 def decode_verdict(message: pb.Verdict) -> Placed | NoRoom:
     if message.HasField("shortage"):
         return decode_no_room(message.shortage)
-    return Placed(_decode_assignment(message.assignment))
+    return decode_placed(message.assignment)
 
 
 def encode_what_if(call: WhatIf) -> pb.WhatIfRequest:
@@ -188,7 +249,9 @@ def encode_change(change: CapacityChange) -> pb.CapacityChange:
         freed=None if largest_free is None else pb.FreedRoom(largest_free=largest_free),
         reshaped=change.reshaped,
         trees=change.trees,
-        damaged=[pb.Damage(id=_encode_id(d.id), message=d.message) for d in change.damaged],
+        damaged=map(_encode_damage, change.damaged),
+        loosened=change.loosened,
+        vacated=encode_ids(change.vacated),
     )
 
 
@@ -198,5 +261,21 @@ def decode_change(message: pb.CapacityChange) -> CapacityChange:
         largest_free=dict(message.freed.largest_free) if message.HasField("freed") else None,
         reshaped=message.reshaped,
         trees=tuple(message.trees),
-        damaged=tuple(Damage(_decode_id(d.id), d.message) for d in message.damaged),
+        damaged=tuple(map(_decode_damage, message.damaged)),
+        loosened=message.loosened,
+        vacated=decode_ids(message.vacated),
     )
+
+
+def _encode_damage(damage: Damage) -> pb.Damage:
+    return pb.Damage(
+        id=_encode_id(damage.id),
+        message=damage.message,
+        repair=encode_placed(damage.repair) if damage.repair else None,
+        missing=damage.missing,
+    )
+
+
+def _decode_damage(message: pb.Damage) -> Damage:
+    repair = decode_placed(message.repair) if message.HasField("repair") else None
+    return Damage(_decode_id(message.id), message.message, repair, message.missing)

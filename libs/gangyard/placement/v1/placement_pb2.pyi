@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from gangyard.common.v1 import common_pb2 as _common_pb2
+from gangyard.common.v1 import devices_pb2 as _devices_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -50,23 +51,32 @@ Global___Fence: _TypeAlias = Fence  # noqa: Y015
 
 @_typing.final
 class ReservationId(_message.Message):
-    """One attempt of one workload."""
+    """One attempt of one workload or, with `pod_set`, one of its spare slots.
+
+    In a list of victims, the plain id stands for the slots that are not spare.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     UID_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    POD_SET_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     attempt: _builtins.int
+    pod_set: _builtins.str
+    rank: _builtins.int
     def __init__(
         self,
         *,
         uid: _builtins.str = ...,
         attempt: _builtins.int = ...,
+        pod_set: _builtins.str = ...,
+        rank: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "pod_set", b"pod_set", "rank", b"rank", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -78,20 +88,74 @@ class Gang(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class NamespaceLabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     NAMESPACE_FIELD_NUMBER: _builtins.int
     POD_SETS_FIELD_NUMBER: _builtins.int
     TRACEPARENT_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    NAMESPACE_LABELS_FIELD_NUMBER: _builtins.int
+    AFFINITY_FIELD_NUMBER: _builtins.int
+    BY_CLIENT_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     """Only pods of this namespace may use the reservation."""
     traceparent: _builtins.str
     """The W3C traceparent of a sampled workload."""
+    by_client: _builtins.bool
+    """A client runs the pods, so the cluster shows none."""
     @_builtins.property
     def id(self) -> Global___ReservationId: ...
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.PodSet]:
         """With their flavors' labels, tolerations and trees filled in."""
 
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The workload's labels."""
+
+    @_builtins.property
+    def namespace_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def affinity(self) -> _common_pb2.Affinity: ...
     def __init__(
         self,
         *,
@@ -99,10 +163,14 @@ class Gang(_message.Message):
         namespace: _builtins.str = ...,
         pod_sets: _abc.Iterable[_common_pb2.PodSet] | None = ...,
         traceparent: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        namespace_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        affinity: _common_pb2.Affinity | None = ...,
+        by_client: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["affinity", b"affinity", "id", b"id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "namespace", b"namespace", "pod_sets", b"pod_sets", "traceparent", b"traceparent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["affinity", b"affinity", "by_client", b"by_client", "id", b"id", "labels", b"labels", "namespace", b"namespace", "namespace_labels", b"namespace_labels", "pod_sets", b"pod_sets", "traceparent", b"traceparent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -116,20 +184,26 @@ class PodSetNodes(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
+    SEATS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """One node name for each pod, by rank."""
+        """One node name for each pod, by rank. Empty for a lost pod, or a spare one that is not given."""
+
+    @_builtins.property
+    def seats(self) -> _containers.RepeatedCompositeFieldContainer[_devices_pb2.Seat]:
+        """By rank too, or none if no pod has a place inside its node."""
 
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         nodes: _abc.Iterable[_builtins.str] | None = ...,
+        seats: _abc.Iterable[_devices_pb2.Seat] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "nodes", b"nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "nodes", b"nodes", "seats", b"seats"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -194,7 +268,7 @@ class Reservation(_message.Message):
     def assignment(self) -> Global___Assignment: ...
     @_builtins.property
     def counts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """What Shrink has said of this reservation. `assignment` stays the original."""
+        """What Shrink has said of this reservation. `assignment` still shows the slots that it freed."""
 
     def __init__(
         self,
@@ -214,24 +288,34 @@ Global___Reservation: _TypeAlias = Reservation  # noqa: Y015
 
 @_typing.final
 class Damage(_message.Message):
-    """A reservation that can't be honoured any more."""
+    """What has happened to a reservation. Each step of a repair is reported."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
+    REPAIR_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
     message: _builtins.str
+    missing: _builtins.int
+    """The lost pods that still have no node."""
     @_builtins.property
     def id(self) -> Global___ReservationId: ...
+    @_builtins.property
+    def repair(self) -> Global___Assignment:
+        """The whole assignment as it now stands. Unset if the reservation can't be honoured any more."""
+
     def __init__(
         self,
         *,
         id: Global___ReservationId | None = ...,
         message: _builtins.str = ...,
+        repair: Global___Assignment | None = ...,
+        missing: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "repair", b"repair"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "message", b"message", "missing", b"missing", "repair", b"repair"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -292,10 +376,14 @@ class CapacityChange(_message.Message):
     RESHAPED_FIELD_NUMBER: _builtins.int
     TREES_FIELD_NUMBER: _builtins.int
     DAMAGED_FIELD_NUMBER: _builtins.int
+    LOOSENED_FIELD_NUMBER: _builtins.int
+    VACATED_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     """A shortage with this revision or a later one already reflects the change."""
     reshaped: _builtins.bool
     """Nodes or trees changed, which may help any gang."""
+    loosened: _builtins.bool
+    """Pods or volumes changed, which may help a gang that was refused by pod rules."""
     @_builtins.property
     def freed(self) -> Global___FreedRoom:
         """Unset if no node gained room."""
@@ -306,6 +394,10 @@ class CapacityChange(_message.Message):
 
     @_builtins.property
     def damaged(self) -> _containers.RepeatedCompositeFieldContainer[Global___Damage]: ...
+    @_builtins.property
+    def vacated(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReservationId]:
+        """Shed slots whose pods have gone."""
+
     def __init__(
         self,
         *,
@@ -314,10 +406,12 @@ class CapacityChange(_message.Message):
         reshaped: _builtins.bool = ...,
         trees: _abc.Iterable[_builtins.str] | None = ...,
         damaged: _abc.Iterable[Global___Damage] | None = ...,
+        loosened: _builtins.bool = ...,
+        vacated: _abc.Iterable[Global___ReservationId] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["freed", b"freed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged", b"damaged", "freed", b"freed", "reshaped", b"reshaped", "revision", b"revision", "trees", b"trees"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged", b"damaged", "freed", b"freed", "loosened", b"loosened", "reshaped", b"reshaped", "revision", b"revision", "trees", b"trees", "vacated", b"vacated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -499,8 +593,174 @@ class CommitResponse(_message.Message):
 Global___CommitResponse: _TypeAlias = CommitResponse  # noqa: Y015
 
 @_typing.final
+class ConfirmRequest(_message.Message):
+    """An assignment that is durable. Slots that have moved again since stay unconfirmed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FENCE_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    ASSIGNMENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def fence(self) -> Global___Fence: ...
+    @_builtins.property
+    def id(self) -> Global___ReservationId: ...
+    @_builtins.property
+    def assignment(self) -> Global___Assignment: ...
+    def __init__(
+        self,
+        *,
+        fence: Global___Fence | None = ...,
+        id: Global___ReservationId | None = ...,
+        assignment: Global___Assignment | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "fence", b"fence", "id", b"id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "fence", b"fence", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmRequest: _TypeAlias = ConfirmRequest  # noqa: Y015
+
+@_typing.final
+class ConfirmResponse(_message.Message):
+    """The slots are confirmed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmResponse: _TypeAlias = ConfirmResponse  # noqa: Y015
+
+@_typing.final
+class GrowRequest(_message.Message):
+    """Spare slots to add, at the lowest ranks that are empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class MoreEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    FENCE_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def fence(self) -> Global___Fence: ...
+    @_builtins.property
+    def id(self) -> Global___ReservationId: ...
+    @_builtins.property
+    def more(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """How many, per pod set."""
+
+    def __init__(
+        self,
+        *,
+        fence: Global___Fence | None = ...,
+        id: Global___ReservationId | None = ...,
+        more: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fence", b"fence", "id", b"id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fence", b"fence", "id", b"id", "more", b"more"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GrowRequest: _TypeAlias = GrowRequest  # noqa: Y015
+
+@_typing.final
+class GrowResponse(_message.Message):
+    """The reservation after growing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ASSIGNMENT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def assignment(self) -> Global___Assignment:
+        """The whole assignment. Unset for an unknown reservation."""
+
+    def __init__(
+        self,
+        *,
+        assignment: Global___Assignment | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GrowResponse: _TypeAlias = GrowResponse  # noqa: Y015
+
+@_typing.final
+class ShedRequest(_message.Message):
+    """Spare slots to empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FENCE_FIELD_NUMBER: _builtins.int
+    SLOTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def fence(self) -> Global___Fence: ...
+    @_builtins.property
+    def slots(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReservationId]: ...
+    def __init__(
+        self,
+        *,
+        fence: Global___Fence | None = ...,
+        slots: _abc.Iterable[Global___ReservationId] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fence", b"fence"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fence", b"fence", "slots", b"slots"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShedRequest: _TypeAlias = ShedRequest  # noqa: Y015
+
+@_typing.final
+class ShedResponse(_message.Message):
+    """Each slot is reported as vacated once it has no pod."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShedResponse: _TypeAlias = ShedResponse  # noqa: Y015
+
+@_typing.final
 class ReleaseRequest(_message.Message):
-    """Reservations to end."""
+    """Reservations or spare slots to end."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

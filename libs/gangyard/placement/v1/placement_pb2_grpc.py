@@ -53,6 +53,21 @@ class PlacementServiceStub:
                 request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.CommitRequest.SerializeToString,
                 response_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.CommitResponse.FromString,
                 _registered_method=True)
+        self.Confirm = channel.unary_unary(
+                '/gangyard.placement.v1.PlacementService/Confirm',
+                request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ConfirmRequest.SerializeToString,
+                response_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ConfirmResponse.FromString,
+                _registered_method=True)
+        self.Grow = channel.unary_unary(
+                '/gangyard.placement.v1.PlacementService/Grow',
+                request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.GrowRequest.SerializeToString,
+                response_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.GrowResponse.FromString,
+                _registered_method=True)
+        self.Shed = channel.unary_unary(
+                '/gangyard.placement.v1.PlacementService/Shed',
+                request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ShedRequest.SerializeToString,
+                response_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ShedResponse.FromString,
+                _registered_method=True)
         self.Release = channel.unary_unary(
                 '/gangyard.placement.v1.PlacementService/Release',
                 request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ReleaseRequest.SerializeToString,
@@ -104,8 +119,30 @@ class PlacementServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Confirm(self, request, context):
+        """Says that an assignment is durable, so that its moved and new slots may be bound.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Grow(self, request, context):
+        """Adds as many spare slots as fit. They await Confirm.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Shed(self, request, context):
+        """Has the pods in spare slots deleted. The slots stay charged until they are released.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Release(self, request, context):
-        """Ends reservations. Unknown ones are ignored. Pods that still exist keep their room.
+        """Ends reservations or single spare slots. Unknown ones are ignored. Pods that still exist keep
+        their room.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -149,6 +186,21 @@ def add_PlacementServiceServicer_to_server(servicer, server):
                     servicer.Commit,
                     request_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.CommitRequest.FromString,
                     response_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.CommitResponse.SerializeToString,
+            ),
+            'Confirm': grpc.unary_unary_rpc_method_handler(
+                    servicer.Confirm,
+                    request_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ConfirmRequest.FromString,
+                    response_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ConfirmResponse.SerializeToString,
+            ),
+            'Grow': grpc.unary_unary_rpc_method_handler(
+                    servicer.Grow,
+                    request_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.GrowRequest.FromString,
+                    response_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.GrowResponse.SerializeToString,
+            ),
+            'Shed': grpc.unary_unary_rpc_method_handler(
+                    servicer.Shed,
+                    request_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ShedRequest.FromString,
+                    response_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ShedResponse.SerializeToString,
             ),
             'Release': grpc.unary_unary_rpc_method_handler(
                     servicer.Release,
@@ -256,6 +308,87 @@ class PlacementService:
             '/gangyard.placement.v1.PlacementService/Commit',
             gangyard_dot_placement_dot_v1_dot_placement__pb2.CommitRequest.SerializeToString,
             gangyard_dot_placement_dot_v1_dot_placement__pb2.CommitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Confirm(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gangyard.placement.v1.PlacementService/Confirm',
+            gangyard_dot_placement_dot_v1_dot_placement__pb2.ConfirmRequest.SerializeToString,
+            gangyard_dot_placement_dot_v1_dot_placement__pb2.ConfirmResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Grow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gangyard.placement.v1.PlacementService/Grow',
+            gangyard_dot_placement_dot_v1_dot_placement__pb2.GrowRequest.SerializeToString,
+            gangyard_dot_placement_dot_v1_dot_placement__pb2.GrowResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Shed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gangyard.placement.v1.PlacementService/Shed',
+            gangyard_dot_placement_dot_v1_dot_placement__pb2.ShedRequest.SerializeToString,
+            gangyard_dot_placement_dot_v1_dot_placement__pb2.ShedResponse.FromString,
             options,
             channel_credentials,
             insecure,

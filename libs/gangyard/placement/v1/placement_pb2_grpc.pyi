@@ -45,8 +45,16 @@ class PlacementServiceStub:
     """Reserves room for gangs in order, each whole or not at all, and stops at the first that misses."""
     Commit: _grpc.UnaryUnaryMultiCallable[_placement_pb2.CommitRequest, _placement_pb2.CommitResponse]
     """Says that reservations are durable, so that their pods may be bound."""
+    Confirm: _grpc.UnaryUnaryMultiCallable[_placement_pb2.ConfirmRequest, _placement_pb2.ConfirmResponse]
+    """Says that an assignment is durable, so that its moved and new slots may be bound."""
+    Grow: _grpc.UnaryUnaryMultiCallable[_placement_pb2.GrowRequest, _placement_pb2.GrowResponse]
+    """Adds as many spare slots as fit. They await Confirm."""
+    Shed: _grpc.UnaryUnaryMultiCallable[_placement_pb2.ShedRequest, _placement_pb2.ShedResponse]
+    """Has the pods in spare slots deleted. The slots stay charged until they are released."""
     Release: _grpc.UnaryUnaryMultiCallable[_placement_pb2.ReleaseRequest, _placement_pb2.ReleaseResponse]
-    """Ends reservations. Unknown ones are ignored. Pods that still exist keep their room."""
+    """Ends reservations or single spare slots. Unknown ones are ignored. Pods that still exist keep
+    their room.
+    """
     Shrink: _grpc.UnaryUnaryMultiCallable[_placement_pb2.ShrinkRequest, _placement_pb2.ShrinkResponse]
     """Frees the slots of pods that a gang no longer needs. An unknown reservation is ignored."""
     WhatIf: _grpc.UnaryUnaryMultiCallable[_placement_pb2.WhatIfRequest, _placement_pb2.WhatIfResponse]
@@ -71,8 +79,16 @@ class PlacementServiceAsyncStub(PlacementServiceStub):
     """Reserves room for gangs in order, each whole or not at all, and stops at the first that misses."""
     Commit: _aio.UnaryUnaryMultiCallable[_placement_pb2.CommitRequest, _placement_pb2.CommitResponse]  # type: ignore[assignment]
     """Says that reservations are durable, so that their pods may be bound."""
+    Confirm: _aio.UnaryUnaryMultiCallable[_placement_pb2.ConfirmRequest, _placement_pb2.ConfirmResponse]  # type: ignore[assignment]
+    """Says that an assignment is durable, so that its moved and new slots may be bound."""
+    Grow: _aio.UnaryUnaryMultiCallable[_placement_pb2.GrowRequest, _placement_pb2.GrowResponse]  # type: ignore[assignment]
+    """Adds as many spare slots as fit. They await Confirm."""
+    Shed: _aio.UnaryUnaryMultiCallable[_placement_pb2.ShedRequest, _placement_pb2.ShedResponse]  # type: ignore[assignment]
+    """Has the pods in spare slots deleted. The slots stay charged until they are released."""
     Release: _aio.UnaryUnaryMultiCallable[_placement_pb2.ReleaseRequest, _placement_pb2.ReleaseResponse]  # type: ignore[assignment]
-    """Ends reservations. Unknown ones are ignored. Pods that still exist keep their room."""
+    """Ends reservations or single spare slots. Unknown ones are ignored. Pods that still exist keep
+    their room.
+    """
     Shrink: _aio.UnaryUnaryMultiCallable[_placement_pb2.ShrinkRequest, _placement_pb2.ShrinkResponse]  # type: ignore[assignment]
     """Frees the slots of pods that a gang no longer needs. An unknown reservation is ignored."""
     WhatIf: _aio.UnaryUnaryMultiCallable[_placement_pb2.WhatIfRequest, _placement_pb2.WhatIfResponse]  # type: ignore[assignment]
@@ -114,12 +130,38 @@ class PlacementServiceServicer(metaclass=_abc_1.ABCMeta):
         """Says that reservations are durable, so that their pods may be bound."""
 
     @_abc_1.abstractmethod
+    def Confirm(
+        self,
+        request: _placement_pb2.ConfirmRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_placement_pb2.ConfirmResponse, _abc.Awaitable[_placement_pb2.ConfirmResponse]]:
+        """Says that an assignment is durable, so that its moved and new slots may be bound."""
+
+    @_abc_1.abstractmethod
+    def Grow(
+        self,
+        request: _placement_pb2.GrowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_placement_pb2.GrowResponse, _abc.Awaitable[_placement_pb2.GrowResponse]]:
+        """Adds as many spare slots as fit. They await Confirm."""
+
+    @_abc_1.abstractmethod
+    def Shed(
+        self,
+        request: _placement_pb2.ShedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_placement_pb2.ShedResponse, _abc.Awaitable[_placement_pb2.ShedResponse]]:
+        """Has the pods in spare slots deleted. The slots stay charged until they are released."""
+
+    @_abc_1.abstractmethod
     def Release(
         self,
         request: _placement_pb2.ReleaseRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_placement_pb2.ReleaseResponse, _abc.Awaitable[_placement_pb2.ReleaseResponse]]:
-        """Ends reservations. Unknown ones are ignored. Pods that still exist keep their room."""
+        """Ends reservations or single spare slots. Unknown ones are ignored. Pods that still exist keep
+        their room.
+        """
 
     @_abc_1.abstractmethod
     def Shrink(

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
-from gangyard.model.placement import CapacityChange, Commit, Placed, Release, Reserve, Sync
+from gangyard.model.placement import CapacityChange, Commit, Placed, Release, Reserve, Shed, Sync
 from gangyard.model.reasons import NoRoom
 from gangyard.placement.v1 import placement_pb2 as pb
 from gangyard.placement.v1.placement_pb2_grpc import PlacementServiceServicer
@@ -39,6 +39,22 @@ class Servicer(PlacementServiceServicer):
         call = Commit(wire.decode_ids(request.ids))
         await self._placement.change(wire.decode_fence(request.fence), call)
         return pb.CommitResponse()
+
+    async def Confirm(self, request: pb.ConfirmRequest, context: Any) -> pb.ConfirmResponse:
+        call = wire.decode_confirm(request)
+        await self._placement.change(wire.decode_fence(request.fence), call)
+        return pb.ConfirmResponse()
+
+    async def Grow(self, request: pb.GrowRequest, context: Any) -> pb.GrowResponse:
+        call = wire.decode_grow(request)
+        answer = await self._placement.change(wire.decode_fence(request.fence), call)
+        placed = cast(Placed | None, answer)
+        return pb.GrowResponse(assignment=wire.encode_placed(placed) if placed else None)
+
+    async def Shed(self, request: pb.ShedRequest, context: Any) -> pb.ShedResponse:
+        call = Shed(wire.decode_ids(request.slots))
+        await self._placement.change(wire.decode_fence(request.fence), call)
+        return pb.ShedResponse()
 
     async def Release(self, request: pb.ReleaseRequest, context: Any) -> pb.ReleaseResponse:
         call = Release(wire.decode_ids(request.ids))

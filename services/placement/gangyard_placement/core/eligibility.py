@@ -15,6 +15,8 @@ from gangyard.model.selectors import (
 from gangyard.model.topology import Node
 from gangyard_placement.core.nodes import Mask, NodeTraits, meeting
 
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+
 
 class Constraint(NamedTuple):
     node_selector: tuple[tuple[str, str], ...] = ()
@@ -33,17 +35,30 @@ class Eligible:
     def only(self, passing: Mask, cause: str) -> "Eligible":
         mask = self.mask & passing
         lost = self.count - int(np.count_nonzero(mask))
-        return Eligible(mask, self.count - lost, self.excluded | {cause: lost}) if lost else self
+        if not lost:
+            return self
+        excluded = self.excluded | {cause: self.excluded.get(cause, 0) + lost}
+        return Eligible(mask, self.count - lost, excluded)
+
+
+def selected_nodes(
+    traits: NodeTraits, selector: tuple[tuple[str, str], ...], affinity: tuple[NodeTerm, ...]
+) -> Eligible:
+    eligible = Eligible(np.ones(traits.size, np.bool_), traits.size, {})
+    for key, value in sorted(selector):
+        eligible = eligible.only(traits.label(key).among([value]), f"without {key}={value}")
+    if affinity:
+        terms = [meeting_term(traits, term) for term in affinity]
+        eligible = eligible.only(np.logical_or.reduce(terms), "outside the node affinity")
+    return eligible
 
 
 def eligible_nodes(traits: NodeTraits, constraint: Constraint) -> Eligible:
-    eligible = Eligible(np.ones(traits.size, np.bool_), traits.size, {})
-    for key, value in sorted(constraint.node_selector):
-        eligible = eligible.only(traits.label(key).among([value]), f"without {key}={value}")
-    if constraint.node_affinity:
-        terms = [_meeting_term(traits, term) for term in constraint.node_affinity]
-        eligible = eligible.only(np.logical_or.reduce(terms), "outside the node affinity")
-    eligible = eligible.only(traits.ready, "not ready").only(traits.schedulable, "cordoned")
+    eligible = selected_nodes(traits, constraint.node_selector, constraint.node_affinity)
+    # Whatever a pod tolerates: one pod on a dead node would hold up its whole gang.
+    eligible = eligible.only(traits.ready, "not ready")
+    if not _tolerates_cordon(constraint):
+        eligible = eligible.only(traits.schedulable, "cordoned")
     barred: dict[Taint, list[tuple[Taint, ...]]] = {}
     for taints in traits.taints.code_of:
         if taint := untolerated(taints, constraint.tolerations):
@@ -53,7 +68,11 @@ def eligible_nodes(traits: NodeTraits, constraint: Constraint) -> Eligible:
     return eligible
 
 
-def _meeting_term(traits: NodeTraits, term: NodeTerm) -> Mask:
+def _tolerates_cordon(constraint: Constraint) -> bool:
+    return any(toleration.tolerates(_CORDON) for toleration in constraint.tolerations)
+
+
+def meeting_term(traits: NodeTraits, term: NodeTerm) -> Mask:
     mask = np.full(traits.size, bool(term.labels or term.fields))
     for requirement in term.labels:
         mask &= meeting(traits.label(requirement.key), requirement)
@@ -73,7 +92,7 @@ def objection(node: Node, constraint: Constraint) -> str:
         return "is outside the pod's node affinity"
     if not node.ready:
         return "is not ready"
-    if node.unschedulable:
+    if node.unschedulable and not _tolerates_cordon(constraint):
         return "is cordoned"
     taint = untolerated(node.taints, constraint.tolerations)
     return f"has the taint {taint}" if taint else ""

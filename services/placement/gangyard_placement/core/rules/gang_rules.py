@@ -1,0 +1,174 @@
+"""Applies a gang's rules, and those of others about it, to each of its pod sets."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gangyard.model.placement import Gang
+from gangyard.model.workloads import PodSet
+from gangyard_placement.core.cluster import Cluster
+from gangyard_placement.core.eligibility import Eligible
+from gangyard_placement.core.nodes import Ints
+from gangyard_placement.core.rules.census import Census
+from gangyard_placement.core.rules.chooser import UNLIMITED, Chooser
+from gangyard_placement.core.rules.domains import Domains
+from gangyard_placement.core.rules.limits import Limits
+from gangyard_placement.core.rules.pod_limits import Surroundings, limit_by_pods
+from gangyard_placement.core.rules.preferences import has_soft_taints, score
+from gangyard_placement.core.rules.queries import (
+    Influence,
+    Query,
+    Resident,
+    TierOf,
+    avoidances,
+    pod_of,
+    spread_query,
+    term_query,
+    workload_of,
+)
+from gangyard_placement.core.rules.scores import Scores
+from gangyard_placement.core.rules.tally import Tally
+from gangyard_placement.core.rules.volume_limits import limit_by_volumes
+
+
+class SetRules(NamedTuple):
+    """`cap` is the most pods by row, and None if the rules set no limit.
+
+    `criteria` rank rows, lower first. With `spread` the emptiest nodes come first after that.
+    There is a `chooser` where the pods constrain or prefer each other beyond the cap.
+    """
+
+    eligible: Eligible
+    problem: str = ""
+    cap: Ints | None = None
+    criteria: Sequence[Ints] = ()
+    spread: bool = False
+    chooser: Chooser | None = None
+
+
+class GangRules:
+    """Reads the census as it is at each call. Valid until the topology changes."""
+
+    def __init__(self, census: Census, cluster: Cluster, gang: Gang) -> None:
+        self._census, self._cluster, self._gang = census, cluster, gang
+
+    @staticmethod
+    def of(census: Census, cluster: Cluster, gang: Gang) -> "GangRules | None":
+        """None if no rule concerns the gang."""
+        rules = GangRules(census, cluster, gang)
+        applies = (
+            any(pod_set.rules for pod_set in gang.pod_sets)
+            or (gang.affinity and gang.affinity.avoid)
+            or has_soft_taints(cluster.traits)
+            or (census.has_influences and rules._influences())
+        )
+        return rules if applies else None
+
+    @property
+    def monotone(self) -> bool:
+        """Whether a gang that fits still does with fewer pods around."""
+        return not any(
+            any(not term.weight for term in rules.affinity)
+            or any(rule.required for rule in rules.spread_rules)
+            for pod_set in self._gang.pod_sets
+            if (rules := pod_set.rules)
+        )
+
+    def for_set(
+        self, pod_set: PodSet, eligible: Eligible, placed: Sequence[tuple[PodSet, Ints]] = ()
+    ) -> SetRules:
+        """`placed` has the rows of the gang's pods that the census doesn't know of yet."""
+        if not placed:
+            return self._apply(pod_set, eligible, [])
+        name_of = self._cluster.table.names.__getitem__
+        pods = ((pod_of(self._gang, each), map(name_of, rows.tolist())) for each, rows in placed)
+        with self._census.supposing(pods):
+            return self._apply(pod_set, eligible, [])
+
+    def alone(self, pod_set: PodSet, eligible: Eligible) -> SetRules:
+        """Allows all that `for_set` could, wherever the gang's other sets go."""
+        others = [s for s in self._gang.pod_sets if s.name != pod_set.name and s.count]
+        return self._apply(pod_set, eligible, [pod_of(self._gang, each) for each in others])
+
+    def refused(self) -> bool:
+        """Whether required rules may be behind a refusal. If so, the census watches for changes."""
+        queries = list(self._required_queries())
+        own = [pod_set.rules for pod_set in self._gang.pod_sets if pod_set.rules]
+        has_volumes = any(rules.volumes for rules in own)
+        required = bool(
+            queries
+            or has_volumes
+            or any(rules.host_ports for rules in own)
+            or any(not influence.weight for influence, _ in self._influences())
+        )
+        if required:
+            self._census.watch(queries, has_volumes)
+        return required
+
+    def _influences(self) -> list[tuple[Influence, Tally]]:
+        census, gang = self._census, self._gang
+        found = census.influences_on(workload_of(gang), workload=True)
+        for pod_set in gang.pod_sets:
+            found += census.influences_on(pod_of(gang, pod_set))
+        return found
+
+    def _required_queries(self) -> Iterator[Query]:
+        gang = self._gang
+        for pod_set in gang.pod_sets:
+            yield from (query for query, _, each in avoidances(gang, pod_set) if not each.weight)
+            if rules := pod_set.rules:
+                terms = (*rules.affinity, *rules.anti_affinity)
+                yield from (term_query(gang.namespace, t) for t in terms if not t.weight)
+                yield from (
+                    spread_query(gang.namespace, r) for r in rules.spread_rules if r.required
+                )
+
+    def _apply(self, pod_set: PodSet, eligible: Eligible, may_come: list[Resident]) -> SetRules:
+        around = Surroundings(self._census, self._cluster, pod_set, pod_of(self._gang, pod_set))
+        limits, scores = Limits(eligible, pod_set.count + pod_set.spare > 1), Scores()
+        self._avoid(pod_set, limits, scores)
+        if around.rules.volumes and not limits.problem:
+            limit_by_volumes(around, limits)
+        if limits.problem:
+            return SetRules(eligible, limits.problem, around.table.nothing)
+        limit_by_pods(around, limits, may_come)
+        mask = limits.eligible.mask
+        score(around, mask, scores)
+        cap = None
+        if limits.per_node is not None or limits.eligible is not eligible:
+            cap = mask * (UNLIMITED if limits.per_node is None else limits.per_node)
+        chooser = Chooser(scores, around.rules.spread, limits.per_domain, limits.together)
+        penalty = scores.penalty(mask)
+        return SetRules(
+            limits.eligible,
+            cap=cap,
+            criteria=[] if penalty is None else [penalty],
+            spread=around.rules.spread,
+            chooser=chooser if chooser.hard or (limits.several and scores.leans) else None,
+        )
+
+    def _avoid(self, pod_set: PodSet, limits: Limits, scores: Scores) -> None:
+        census, cluster, gang = self._census, self._cluster, self._gang
+
+        def near(tally: Tally, codes: Ints) -> Ints:
+            # A replica's own labels match, and under repair some of its slots are in the census.
+            return Domains(codes).near(tally.by_row(cluster.table, census.own_slots(gang)))
+
+        for query, where, avoidance in avoidances(gang, pod_set):
+            found = cluster.level(where.tree, where.tier)
+            if isinstance(found, str):
+                limits.problem = f"to avoid other workloads, {found}"
+                return
+            layout, level = found
+            others = near(census.selected(query), layout.domain_of[level])
+            if avoidance.weight:
+                scores.add_avoidance(avoidance.weight * others)
+                continue
+            if level:
+                limits.only(layout.members, f"outside tree {where.tree}")
+            limits.only(others == 0, "near a workload that it avoids")
+        for influence, tally in census.influences_on(workload_of(gang), workload=True):
+            assert isinstance(influence.domain, TierOf)
+            found = cluster.level(influence.domain.tree, influence.domain.tier)
+            if not isinstance(found, str):
+                others = near(tally, found[0].domain_of[found[1]])
+                limits.only(others == 0, "near a workload that avoids it")

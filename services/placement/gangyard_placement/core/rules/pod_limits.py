@@ -1,0 +1,134 @@
+"""The required rules about other pods: kube-scheduler's filters, for a whole pod set."""
+
+import numpy as np
+
+from gangyard.model.pod_rules import HostPort, PodRules, PodTerm, SpreadRule
+from gangyard.model.selectors import untolerated
+from gangyard.model.workloads import PodSet
+from gangyard_placement.core.cluster import Cluster
+from gangyard_placement.core.eligibility import selected_nodes
+from gangyard_placement.core.nodes import Ints, Mask
+from gangyard_placement.core.rules.census import Census
+from gangyard_placement.core.rules.chooser import Skew
+from gangyard_placement.core.rules.domains import Domains
+from gangyard_placement.core.rules.limits import Limits
+from gangyard_placement.core.rules.queries import (
+    Query,
+    Resident,
+    rivals_of,
+    spread_query,
+    term_query,
+)
+
+
+class Surroundings:
+    """The census as one pod of a set sees it."""
+
+    def __init__(self, census: Census, cluster: Cluster, pod_set: PodSet, pod: Resident) -> None:
+        self.census, self.table, self.traits = census, cluster.table, cluster.traits
+        self.pod_set, self.pod = pod_set, pod
+        self.rules = pod.rules or PodRules()
+
+    def domains(self, key: str) -> Domains:
+        return Domains.of_label(self.traits, key)
+
+    def count(self, query: Query) -> Ints:
+        return self.census.selected(query).by_row(self.table)
+
+    def selects_own(self, query: Query) -> bool:
+        return self.census.selects(query, self.pod)
+
+    def keyed(self, rules: list[SpreadRule]) -> Mask:
+        """The nodes that have the label of each rule."""
+        keyed: Mask = np.logical_and.reduce([self.domains(r.topology_key).present for r in rules])
+        return keyed
+
+    def counted(self, rule: SpreadRule, keyed: Mask) -> Mask:
+        """The nodes whose pods and domains a spread rule counts."""
+        pod_set = self.pod_set
+        if not rule.ignores_node_affinity and (pod_set.node_selector or pod_set.node_affinity):
+            selector = tuple(pod_set.node_selector.items())
+            keyed = keyed & selected_nodes(self.traits, selector, pod_set.node_affinity).mask
+        if rule.honours_taints:
+            taints = self.traits.taints
+            keyed = keyed & taints.where(lambda each: not untolerated(each, pod_set.tolerations))
+        return keyed
+
+
+def limit_by_pods(around: Surroundings, limits: Limits, may_come: list[Resident]) -> None:
+    """`may_come` are pods that are not placed yet: what they could allow is allowed."""
+    _host_ports(around, limits)
+    _anti_affinity(around, limits)
+    if terms := [term for term in around.rules.affinity if not term.weight]:
+        _affinity(around, terms, limits, may_come)
+    if rules := [rule for rule in around.rules.spread_rules if rule.required]:
+        _spread(around, rules, limits, may_come)
+
+
+def describe_port(port: HostPort) -> str:
+    return f"{port.ip}{':' if port.ip else ''}{port.port}/{port.protocol}"
+
+
+def _host_ports(around: Surroundings, limits: Limits) -> None:
+    for port in around.rules.host_ports:
+        for tally in filter(None, map(around.census.marked, rivals_of(port))):
+            limits.only(tally.by_row(around.table) == 0, "with a host port in use")
+    if around.rules.host_ports and limits.several:
+        limits.cap(np.ones(around.traits.size, np.int64))
+
+
+def _anti_affinity(around: Surroundings, limits: Limits) -> None:
+    for term in around.rules.anti_affinity:
+        if term.weight:
+            continue
+        query, domains = term_query(around.pod.namespace, term), around.domains(term.topology_key)
+        if around.census.selected(query).on:
+            limits.only(domains.near(around.count(query)) == 0, "ruled out by pod anti-affinity")
+        if around.selects_own(query):
+            limits.quota(domains, 1)
+    for influence, tally in around.census.influences_on(around.pod):
+        if not influence.weight and isinstance(influence.domain, str):
+            near = around.domains(influence.domain).near(tally.by_row(around.table))
+            limits.only(near == 0, "ruled out by other pods' anti-affinity")
+
+
+def _affinity(
+    around: Surroundings, terms: list[PodTerm], limits: Limits, may_come: list[Resident]
+) -> None:
+    """Only pods that match all the terms count, for each of them."""
+    cause = "ruled out by pod affinity"
+    query = term_query(around.pod.namespace, *terms)
+    divisions = [around.domains(key) for key in dict.fromkeys(t.topology_key for t in terms)]
+    for domains in divisions:
+        limits.only(domains.present, cause)
+    if any(around.census.selects(query, other) for other in may_come):
+        return
+    pods = around.count(query)
+    near = [domains.near(pods) > 0 for domains in divisions]
+    if any(each.any() for each in near) or not around.selects_own(query):
+        limits.only(np.logical_and.reduce(near), cause)
+    elif limits.several:
+        # The first pod of a kind that attracts itself may go anywhere, and the others follow it.
+        limits.together += [domains.codes for domains in divisions]
+
+
+def _spread(
+    around: Surroundings, rules: list[SpreadRule], limits: Limits, may_come: list[Resident]
+) -> None:
+    keyed = around.keyed(rules)
+    limits.only(keyed, "without a label to spread over")
+    for rule in rules:
+        query = spread_query(around.pod.namespace, rule)
+        if any(around.census.selects(query, other) for other in may_come):
+            continue
+        domains, counted = around.domains(rule.topology_key), around.counted(rule, keyed)
+        floor = domains.having(counted)
+        enough = np.count_nonzero(floor) >= max(1, rule.min_domains)
+        pods = domains.totals(around.count(query) * counted)
+        skew = Skew(domains, pods, rule.max_skew, floor if enough else None)
+        joins = around.selects_own(query)
+        if joins and limits.several:
+            # A domain that is closed now opens as the set's pods fill the others.
+            limits.per_domain.append(skew)
+        else:
+            limits.only(skew.open_domains(joins)[domains.codes], "ruled out by topology spread")

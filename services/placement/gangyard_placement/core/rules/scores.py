@@ -1,0 +1,75 @@
+"""Preferences, weighed as kube-scheduler's default profile weighs its plugins."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangyard_placement.core.nodes import Ints, Mask
+from gangyard_placement.core.rules.domains import Domains
+
+Floats = NDArray[np.float64]
+
+_TOP = 100
+_TAINT_WEIGHT = 3
+_NODE_AFFINITY_WEIGHT = _POD_AFFINITY_WEIGHT = _SPREAD_WEIGHT = 2
+# One pod of an avoided workload outweighs all the rest.
+_AVOIDANCE_WEIGHT = 1000
+
+
+class Lean(NamedTuple):
+    """What each pod of the set adds to the scores of its own domain."""
+
+    domains: Domains
+    attraction: int = 0
+    crowding: float = 0.0
+
+
+@dataclass
+class Scores:
+    """By row; None where nothing applies. `crowding` is negative on nodes that lack a key."""
+
+    fixed: Ints | None = None
+    attraction: Ints | None = None
+    crowding: Floats | None = None
+    leans: list[Lean] = field(default_factory=list)
+
+    def add_taints(self, untolerated: Ints, eligible: Mask) -> None:
+        self._add(_TAINT_WEIGHT * _of_highest(untolerated, eligible))
+
+    def add_node_affinity(self, weights: Ints, eligible: Mask) -> None:
+        self._add(-_NODE_AFFINITY_WEIGHT * _of_highest(weights, eligible))
+
+    def add_avoidance(self, weights: Ints) -> None:
+        self._add(_AVOIDANCE_WEIGHT * weights)
+
+    def attract(self, weights: Ints) -> None:
+        self.attraction = weights if self.attraction is None else self.attraction + weights
+
+    def _add(self, penalty: Ints) -> None:
+        self.fixed = penalty if self.fixed is None else self.fixed + penalty
+
+    def at(self, rows: Ints) -> "Scores":
+        return Scores(
+            None if self.fixed is None else self.fixed[rows],
+            None if self.attraction is None else self.attraction[rows],
+            None if self.crowding is None else self.crowding[rows],
+        )
+
+    def penalty(self, eligible: Mask) -> Ints | None:
+        """Lower is better. Each plugin's scores are scaled to their range on the eligible nodes."""
+        parts = [] if self.fixed is None else [self.fixed]
+        if self.attraction is not None and eligible.any():
+            above = self.attraction - self.attraction[eligible].min()
+            parts.append(-_POD_AFFINITY_WEIGHT * _of_highest(above, eligible))
+        if self.crowding is not None and (judged := eligible & (self.crowding >= 0)).any():
+            crowding = (self.crowding + 0.5).astype(np.int64)
+            least, most = crowding[judged].min(), crowding[judged].max()
+            score = _TOP * (most + least - crowding) // most if most else _TOP
+            parts.append(-_SPREAD_WEIGHT * score * judged)
+        return sum(parts[1:], parts[0]) if parts else None
+
+
+def _of_highest(values: Ints, eligible: Mask) -> Ints:
+    return _TOP * values // max(1, int((values * eligible).max(initial=0)))

@@ -39,11 +39,15 @@ class Zone(Value, frozen=True):
 
 
 class Numa(Value, frozen=True):
-    """`policy` is one of NUMA_POLICIES, or "none". Zones are in the order of their NUMA ids."""
+    """`policy` is one of NUMA_POLICIES, or "none". Zones are in the order of their NUMA ids.
+
+    `fingerprint` changes with the pods that the report covers, if its exporter has one.
+    """
 
     policy: str
     zones: tuple[Zone, ...]
     pod_scope: bool = False
+    fingerprint: str = ""
 
 
 class Geometry(Value, frozen=True):
@@ -112,7 +116,10 @@ class Share(Value, frozen=True):
 
 
 class Seat(Value, frozen=True):
-    """Where one pod goes inside its node. With several `zones`, `split` is its part of each."""
+    """Where one pod goes inside its node. With several `zones`, `split` is its part of each.
+
+    Where the kubelet is free to divide a resource among them, each part is the most it may take.
+    """
 
     zones: tuple[str, ...] = ()
     split: tuple[Resources, ...] = ()
@@ -128,6 +135,19 @@ class Presence(Value, frozen=True):
     anatomy: Anatomy | None = None
     seat: Seat = Seat()
     admitted: bool = False
+
+
+def peak_requests(containers: Sequence[Container]) -> Resources:
+    """The most held at once: an init container runs beside those that started before it."""
+    running: Resources = {}
+    peak: Resources = {}
+    for container in containers:
+        for resource, amount in container.requests.items():
+            held = running.get(resource, 0) + amount
+            peak[resource] = max(peak.get(resource, 0), held)
+            if not container.ends_before_start:
+                running[resource] = held
+    return peak
 
 
 def unadvertised(cards: Sequence[Card]) -> Resources:

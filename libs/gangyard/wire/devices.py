@@ -102,7 +102,9 @@ def encode_numa(numa: Numa) -> pb.Numa:
         )
         for z in numa.zones
     ]
-    return pb.Numa(policy=numa.policy, zones=zones, pod_scope=numa.pod_scope)
+    return pb.Numa(
+        policy=numa.policy, zones=zones, pod_scope=numa.pod_scope, fingerprint=numa.fingerprint
+    )
 
 
 def decode_numa(message: pb.Numa) -> Numa:
@@ -110,7 +112,7 @@ def decode_numa(message: pb.Numa) -> Numa:
         Zone(m.name, dict(m.allocatable), dict(m.available), dict(m.capacity))
         for m in message.zones
     )
-    return Numa(message.policy, zones, message.pod_scope)
+    return Numa(message.policy, zones, message.pod_scope, message.fingerprint)
 
 
 def encode_card(card: Card) -> pb.Card:

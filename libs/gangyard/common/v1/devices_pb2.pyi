@@ -165,7 +165,7 @@ class Seat(_message.Message):
 
     @_builtins.property
     def split(self) -> _containers.RepeatedCompositeFieldContainer[Global___ZonePart]:
-        """With several zones, the pod's part of each."""
+        """With several zones, the most that the pod may take from each."""
 
     @_builtins.property
     def shares(self) -> _containers.RepeatedCompositeFieldContainer[Global___CardShare]:
@@ -281,10 +281,13 @@ class Numa(_message.Message):
     POLICY_FIELD_NUMBER: _builtins.int
     ZONES_FIELD_NUMBER: _builtins.int
     POD_SCOPE_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
     """none, best-effort, restricted or single-numa-node."""
     pod_scope: _builtins.bool
     """The kubelet aligns whole pods, rather than each container."""
+    fingerprint: _builtins.str
+    """Changes with the pods that the report covers, if its exporter has one."""
     @_builtins.property
     def zones(self) -> _containers.RepeatedCompositeFieldContainer[Global___NumaZone]:
         """In the order of their NUMA ids."""
@@ -295,10 +298,11 @@ class Numa(_message.Message):
         policy: _builtins.str = ...,
         zones: _abc.Iterable[Global___NumaZone] | None = ...,
         pod_scope: _builtins.bool = ...,
+        fingerprint: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pod_scope", b"pod_scope", "policy", b"policy", "zones", b"zones"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "pod_scope", b"pod_scope", "policy", b"policy", "zones", b"zones"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,8 +5,6 @@ from gangyard.manifests import PodSpec, pod_requests, requests_of
 from gangyard.model.selectors import Toleration
 from tests.manifests.samples import (
     GPU,
-    PREFERRED,
-    REQUIRED,
     bundle_of,
     container,
     job,
@@ -90,36 +88,14 @@ def test_a_runtime_class_adds_overhead_selector_and_tolerations():
     assert "contradicts RuntimeClass a" in value_of(runtime, clashing).spec.unsupported[0]
 
 
+TPU_SLICE = "cloud.google.com/gke-tpu-slice-topology"
 HARD = {
-    f"spec.affinity.podAffinity.{REQUIRED}": template(affinity={"podAffinity": {REQUIRED: [{}]}}),
-    f"spec.affinity.podAntiAffinity.{REQUIRED}": template(
-        affinity={"podAntiAffinity": {REQUIRED: [{}]}}
-    ),
-    "spec.topologySpreadConstraints[0]": template(
-        topologySpreadConstraints=[{"whenUnsatisfiable": "DoNotSchedule"}]
-    ),
-    "spec.containers[0].ports[1]": template(containers=[container(ports=[{}, {"hostPort": 80}])]),
-    "spec.containers[0].ports[0]": template(
-        hostNetwork=True, containers=[container(ports=[{"containerPort": 80}])]
-    ),
-    "spec.resourceClaims": template(resourceClaims=[{"name": "x"}]),
+    "spec.resourceClaims[0]": template(resourceClaims=[{"name": "x", "resourceClaimName": "y"}]),
     "spec.nodeName": template(nodeName="n"),
-    "spec.volumes[1].persistentVolumeClaim": template(
-        volumes=[{"emptyDir": {}}, {"persistentVolumeClaim": {}}]
-    ),
-    "spec.volumes[0].ephemeral": template(volumes=[{"ephemeral": {}}]),
-    "metadata.annotations[kueue.x-k8s.io/podset-group-name]": template(
-        {"kueue.x-k8s.io/podset-group-name": "g"}
-    ),
-    "metadata.annotations[kueue.x-k8s.io/podset-slice-required-topology]": template(
-        {"kueue.x-k8s.io/podset-slice-required-topology": "rack"}
-    ),
+    "spec.volumes[1].iscsi": template(volumes=[{"emptyDir": {}}, {"iscsi": {}}]),
+    f"metadata.annotations[{TPU_SLICE}]": template({TPU_SLICE: "4x4x4"}),
 }
 SOFT = {
-    f"affinity.nodeAffinity.{PREFERRED}": template(affinity={"nodeAffinity": {PREFERRED: [{}]}}),
-    "topologySpreadConstraints[0]": template(
-        topologySpreadConstraints=[{"whenUnsatisfiable": "ScheduleAnyway"}]
-    ),
     "schedulerName": template(schedulerName="other"),
     "runtimeClassName": template(runtimeClassName="unknown"),
     "fieldOfNextRelease": template(fieldOfNextRelease=1),

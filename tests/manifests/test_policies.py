@@ -246,7 +246,7 @@ def test_references_and_bodies_have_the_namespace_of_their_scope():
 def test_unrelated_kinds_are_skipped_and_a_flood_of_warnings_is_cut():
     bundle = bundle_of(*(manifest("ConfigMap", f"m{n}", "v1") for n in range(8)))
     assert bundle.entries == []
-    assert bundle.warnings[0].startswith("f.yaml:1: ConfigMap m0: skipped")
+    assert bundle.warnings[0].startswith("f.yaml:1: ConfigMap default/m0: skipped")
     assert bundle.warnings[5:] == [
         "3 more of kind ConfigMap: skipped: this kind has no bearing on scheduling"
     ]

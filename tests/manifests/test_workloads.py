@@ -100,13 +100,10 @@ def test_a_lease_is_an_annotation_both_ways():
         value_of(workload(metadata={"annotations": {LEASE: "45s"}}))
 
 
-def test_gates_and_slices_of_a_workload_are_unsupported():
-    sliced = {"topologyRequest": {"podSetSliceRequiredTopology": "rack", "podSetSliceSize": 2}}
-    body = workload(sliced, preemptionGates=[{"name": "g"}])
-    assert translate_object(body, Defaults()).spec.unsupported == (
-        "preemption gates (spec.preemptionGates)",
-        "topology slices (spec.podSets[0].topologyRequest.podSetSliceRequiredTopology)",
-    )
+def test_preemption_gates_are_unsupported():
+    body = workload(preemptionGates=[{"name": "g"}])
+    unsupported = translate_object(body, Defaults()).spec.unsupported
+    assert unsupported == ("preemption gates (spec.preemptionGates)",)
 
 
 def test_the_workload_of_a_job():

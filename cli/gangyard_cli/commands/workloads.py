@@ -24,6 +24,9 @@ def submit(
         str, Option("--queue", "-q", metavar="NAME", help="A LocalQueue.")
     ] = "default",
     pods: Annotated[int, Option(metavar="N", help="The gang's size.")] = 1,
+    max_pods: Annotated[
+        int | None, Option(metavar="N", help="Start with --pods, and grow into free room up to N.")
+    ] = None,
     gpus: Annotated[int | None, Option(metavar="N", help="nvidia.com/gpu for each pod.")] = None,
     cpu: Annotated[str | None, Option(metavar="QUANTITY", help="For each pod.")] = None,
     memory: Annotated[str | None, Option(metavar="QUANTITY", help="For each pod.")] = None,
@@ -40,6 +43,21 @@ def submit(
     ] = None,
     preferred_tier: Annotated[
         str | None, Option(metavar="TIER", help="The same, but only where there is room.")
+    ] = None,
+    slices: Annotated[
+        list[str] | None,
+        Option(
+            "--slice",
+            metavar="TIER=SIZE",
+            help="Keep each run of SIZE ranks in one domain. May be repeated, widest first.",
+        ),
+    ] = None,
+    avoid: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="Keep away from the workloads with all these labels."),
+    ] = None,
+    avoid_tier: Annotated[
+        str | None, Option(metavar="TIER", help="The domains that --avoid may not share.")
     ] = None,
     priority: Annotated[int | None, Option(metavar="N", help="Higher goes first.")] = None,
     priority_class: Annotated[
@@ -65,21 +83,25 @@ def submit(
     Example:
       gangyard submit train -n research -q gpus --pods 2 --gpus 8 --required-tier 1 --wait
     """
-    from gangyard.client import pod_set, submission
+    from gangyard.client import avoidance, pod_set, submission
 
     if timeout is not None and not wait:
         raise InvalidInputError("--timeout needs --wait")
     if timeout is not None and not 0 < timeout < math.inf:
         raise InvalidInputError(f"--timeout: must be above 0, not {timeout:g}")
+    if bool(avoid) != (avoid_tier is not None):
+        raise InvalidInputError("--avoid and --avoid-tier need each other")
     gang = pod_set(
         pods,
+        max_count=max_pods,
         gpus=gpus,
         cpu=cpu,
         memory=memory,
         requests=_pairs("--request", request),
         node_selector=_pairs("--node-selector", node_selector),
-        required_tier=_tier(required_tier),
-        preferred_tier=_tier(preferred_tier),
+        required_tier=required_tier and _tier(required_tier),
+        preferred_tier=preferred_tier and _tier(preferred_tier),
+        slices=map(_slice, slices or ()),
     )
     asked = submission(
         name,
@@ -90,6 +112,7 @@ def submit(
         priority_class=priority_class,
         max_run_seconds=max_run_seconds,
         labels=_pairs("--label", label),
+        avoid=[avoidance(_pairs("--avoid", avoid), _tier(avoid_tier or ""))] if avoid else (),
     )
     with connect(server) as client:
         response = client.submit(asked)
@@ -176,5 +199,12 @@ def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
     return pairs
 
 
-def _tier(text: str | None) -> str | int | None:
-    return int(text) if text and text.isdecimal() and len(text) < 20 else text
+def _tier(text: str) -> str | int:
+    return int(text) if text.isdecimal() and len(text) < 20 else text
+
+
+def _slice(text: str) -> tuple[str | int, int]:
+    tier, _, size = text.rpartition("=")
+    if not (tier and size.isdecimal() and len(size) < 20):
+        raise InvalidInputError(f"--slice: {text!r} is not TIER=SIZE, such as example.com/rack=4")
+    return _tier(tier), int(size)

@@ -2,8 +2,8 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -15,21 +15,46 @@ from gangyard_admission.core.admission import AdmissionCore
 from gangyard_admission.core.dialogue import conduct
 from gangyard_cli.simulation.scenario import Job, Scenario
 from gangyard_placement.core.placement import PlacementCore
-from gangyard_topology.core.topology import TopologyCore
 
 # So many evictions of one job, while none arrives or finishes, mean that they will never stop.
 _MAX_EVICTIONS_IN_A_ROW = 1000
 
 
+# Per pod set, the node of each pod that runs.
+Nodes = dict[str, list[str]]
+
+
 @dataclass(slots=True)
 class Run:
-    """One attempt of a job. `eviction` is the cause, if it was cut short."""
+    """One attempt of a job. `eviction` is the cause, if it was cut short.
+
+    `grant` is its first. `moves` has its nodes from the start, and whenever they changed.
+    """
 
     job: Job
     grant: Grant
     start: int
     end: int
     eviction: str = ""
+    moves: list[tuple[int, Nodes]] = field(default_factory=list)
+
+    def move(self, now: int, grant: Grant) -> None:
+        """Only the last change of an instant counts."""
+        nodes = {
+            part.name: [n for rank, n in enumerate(part.nodes) if n and rank not in part.shedding]
+            for part in grant.pod_sets
+        }
+        if self.moves and self.moves[-1][0] == now:
+            self.moves.pop()
+        if not self.moves or self.moves[-1][1] != nodes:
+            self.moves.append((now, nodes))
+
+    def stretches(self) -> Iterator[tuple[int, int, Nodes]]:
+        """The start, the end and the nodes of each time for which they stayed the same."""
+        ends = [*(start for start, _ in self.moves[1:]), self.end]
+        for (start, nodes), end in zip(self.moves, ends, strict=True):
+            if start < end or start == self.start:
+                yield start, end, nodes
 
 
 @dataclass(frozen=True)
@@ -44,10 +69,8 @@ class Replay:
     """With `audit`, the cores recount their books after every instant."""
 
     def __init__(self, scenario: Scenario, settings: Settings, audit: bool = False) -> None:
-        topology = TopologyCore(epoch=1)
-        topology.apply(scenario.nodes, scenario.trees)
         self._placement = PlacementCore()
-        self._placement.update_topology(topology.snapshot())
+        self._placement.update_topology(scenario.topology)
         self._admission = AdmissionCore(settings)
         self._audit = audit
         self._unfinished = {job.workload.uid: job for job in scenario.jobs}
@@ -121,21 +144,25 @@ class Replay:
             for check in status.checks:
                 if check.state is CheckState.PENDING:
                     self._admission.set_check(uid, replace(check, state=CheckState.READY))
-        elif status.state is State.ADMITTED and uid not in self._running:
+        elif status.state is State.ADMITTED:
             assert status.grant is not None
-            self._start(self._unfinished[uid], status.grant)
+            run = self._running.get(uid) or self._start(self._unfinished[uid], status.grant)
+            run.move(self._now, status.grant)
+            if status.grant.shed_by is not None:
+                self._admission.shed_stopped(uid, status.attempt, status.grant.revision)
         elif status.state is State.EVICTING:
             assert status.eviction is not None
             self._stop(uid, status.eviction.deactivation or status.eviction.cause)
             self._admission.released(uid, status.attempt)
 
-    def _start(self, job: Job, grant: Grant) -> None:
+    def _start(self, job: Job, grant: Grant) -> Run:
         run = self._running[job.workload.uid] = Run(
             job, grant, self._now, self._now + job.duration_ms
         )
         heapq.heappush(self._ends, (run.end, len(self._runs)))
         self._runs.append(run)
         self._admission.set_pods_ready(job.workload.uid, True)
+        return run
 
     def _stop(self, uid: str, cause: str) -> None:
         if run := self._running.pop(uid, None):

@@ -46,10 +46,10 @@ def _row(name: str, group: Group) -> Sequence[object]:
 def write_runs(file: TextIO, runs: Iterable[Run]) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(("job_id", "start_time", "end_time", "nodes"))
-    for run in runs:
-        nodes = " ".join(node for pod_set in run.grant.pod_sets for node in pod_set.nodes)
-        job_id = _as_text(run.job.id)
-        writer.writerow((job_id, format_seconds(run.start), format_seconds(run.end), nodes))
+    stretches = [(*stretch, run.job.id) for run in runs for stretch in run.stretches()]
+    for start, end, nodes, job_id in sorted(stretches, key=lambda stretch: stretch[0]):
+        names = " ".join(name for pod_set in nodes.values() for name in pod_set)
+        writer.writerow((_as_text(job_id), format_seconds(start), format_seconds(end), names))
 
 
 def _as_text(cell: str) -> str:

@@ -10,13 +10,15 @@ from msgspec.structs import replace
 from gangyard.errors import InvalidInputError
 from gangyard.manifests import Defaults, DefaultsSource, Entry, ManifestFile, parse, translate
 from gangyard.manifests.metadata import QUEUE_LABEL
+from gangyard.model.inventory import Report
 from gangyard.model.queues import AdmissionCheck, Policy
 from gangyard.model.resources import GPU, Resources
-from gangyard.model.topology import LabelTree, Node
+from gangyard.model.topology import LabelTree, Node, TopologyUpdate
 from gangyard.model.workloads import PodSet, Submission, Workload, WorkloadSpec
 from gangyard_cli.simulation.numbers import LATEST_SECONDS, LONGEST_SECONDS, milliseconds
 from gangyard_cli.simulation.queues import QueueFinder
 from gangyard_cli.simulation.trace import GPUS_PER_POD, Trace
+from gangyard_topology.core.topology import TopologyCore
 
 ARRIVAL_ANNOTATION = "gangyard.dev/simulated-submission-time"
 DURATION_ANNOTATION = "gangyard.dev/simulated-duration"
@@ -36,11 +38,14 @@ class Job:
 
 @dataclass
 class Scenario:
-    nodes: list[Node]
-    trees: list[LabelTree]
+    topology: TopologyUpdate
     policies: list[Policy]
     warnings: list[str]
     jobs: list[Job] = field(default_factory=list)
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        return self.topology.nodes
 
     def capacity(self) -> Resources:
         """Of the nodes that take pods."""
@@ -59,12 +64,23 @@ def build_scenario(files: Sequence[ManifestFile], trace: Trace | None) -> Scenar
     """Raises InvalidInputError, with a line for each fault."""
     bundle = translate(parse(files), Defaults())
     values = [entry.value for entry in bundle.entries]
+    topology = TopologyCore(epoch=1)
+    topology.apply(
+        [value for value in values if isinstance(value, Node)],
+        [value for value in values if isinstance(value, LabelTree)],
+        reports={
+            (entry.ref.kind, entry.ref.name): entry.value
+            for entry in bundle.entries
+            if isinstance(entry.value, Report)
+        },
+    )
     scenario = Scenario(
-        nodes=[value for value in values if isinstance(value, Node)],
-        trees=[value for value in values if isinstance(value, LabelTree)],
+        topology=topology.snapshot(),
         policies=[value for value in values if isinstance(value, Policy)],
         warnings=bundle.warnings,
     )
+    for node in scenario.nodes:
+        scenario.warnings += (f"Node {node.name}: {warning}" for warning in node.warnings)
     finder = QueueFinder(scenario.policies)
     faults = _add_manifest_jobs(scenario, bundle.entries, finder)
     if trace:

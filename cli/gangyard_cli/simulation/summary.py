@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from gangyard.model.devices import quota_requests
 from gangyard_cli.simulation.replay import History, Run
 from gangyard_cli.simulation.scenario import Job, Scenario
 
@@ -105,10 +106,11 @@ def _group(jobs: Sequence[Job], runs_of: dict[str, list[Run]]) -> Group:
 def _utilization(scenario: Scenario, runs: Sequence[Run], makespan: int) -> dict[str, float]:
     used: Counter[str] = Counter()
     for run in runs:
-        placed = {granted.name: len(granted.nodes) for granted in run.grant.pod_sets}
-        for pod_set in run.job.workload.spec.pod_sets:
-            for resource, amount in pod_set.requests.items():
-                used[resource] += amount * placed.get(pod_set.name, 0) * (run.end - run.start)
+        for start, end, nodes in run.stretches():
+            for pod_set in run.job.workload.spec.pod_sets:
+                pod_time = len(nodes.get(pod_set.name, ())) * (end - start)
+                for resource, amount in quota_requests(pod_set.requests, pod_set.anatomy).items():
+                    used[resource] += amount * pod_time
     capacity = scenario.capacity()
     return {
         resource: round(used[resource] / (capacity[resource] * makespan), 6) if makespan else 0.0

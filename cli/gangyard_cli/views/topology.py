@@ -20,6 +20,8 @@ def outline(snapshot: pb.Update) -> Iterator[str]:
     if loose := sorted(nodes.keys() - grouped):
         yield "In no supernode"
         yield from (f"  {_node(nodes[name])}" for name in loose)
+    for name, node in sorted(nodes.items()):
+        yield from (f"Left out of {name}: {warning}" for warning in node.warnings)
 
 
 def _branch(
@@ -56,4 +58,8 @@ def _capacity(nodes: Sequence[pb.Node]) -> str:
 
 def _node(node: pb.Node) -> str:
     marks = " [not ready]" * (not node.ready) + " [cordoned]" * node.unschedulable
+    if node.numa.zones:
+        marks += f" [{len(node.numa.zones)} NUMA zones, {node.numa.policy}]"
+    if node.cards:
+        marks += f" [{len(node.cards)} shared GPUs]"
     return f"{node.name}: {_capacity([node])}{marks}"

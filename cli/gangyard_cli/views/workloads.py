@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from gangyard.admission.v1 import admission_pb2 as pb
+from gangyard.common.v1.common_pb2 import PodSet
+from gangyard.common.v1.devices_pb2 import Seat
 from gangyard.model.resources import format_amount
 from gangyard_cli import terminal
 
 HEADER = ("NAME", "QUEUE", "STATE", "PRIORITY", "PODS", "AGE", "NODES", "REASON")
 
 _NODES_IN_A_CELL = 4
+_SEATS_SHOWN = 16
 
 
 def _word(enum_name: str, prefix: str) -> str:
@@ -30,7 +33,35 @@ def _obstacle_of(reason: pb.WaitReason) -> str:
 
 
 def _count_nodes(nodes: Iterable[str]) -> list[str]:
-    return [name if pods == 1 else f"{name}*{pods}" for name, pods in Counter(nodes).items()]
+    counts = Counter(filter(None, nodes))
+    return [name if pods == 1 else f"{name}*{pods}" for name, pods in counts.items()]
+
+
+def _ranks(ranks: Iterable[int]) -> str:
+    runs: list[list[int]] = []
+    for rank in ranks:
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+
+
+def _changes(workload: pb.Workload) -> list[str]:
+    """What is happening to the nodes of a running workload."""
+    if workload.state != pb.WORKLOAD_STATE_ADMITTED:
+        return []
+    damaged = workload.admission.HasField("damage_time")
+    return ["Repairing"] * damaged + ["Shedding"] * workload.admission.HasField("shed_deadline")
+
+
+def _pods(workload: pb.Workload) -> str:
+    """For an elastic workload, also the most that it may have."""
+    asked = workload.spec.pod_sets
+    count = sum(pod_set.count for pod_set in workload.admission.pod_sets or asked)
+    if not any(pod_set.max_count for pod_set in asked):
+        return str(count)
+    return f"{count}/{sum(pod_set.max_count or pod_set.count for pod_set in asked)}"
 
 
 def row(workload: pb.Workload) -> Sequence[object]:
@@ -41,13 +72,13 @@ def row(workload: pb.Workload) -> Sequence[object]:
     if workload.state == pb.WORKLOAD_STATE_EVICTING:
         reason = workload.eviction.cause
     else:
-        reason = ",".join(dict.fromkeys(map(_obstacle_of, workload.reasons)))
+        reason = ",".join(_changes(workload) or dict.fromkeys(map(_obstacle_of, workload.reasons)))
     return (
         workload.name,
         workload.spec.queue,
         state_of(workload),
         workload.spec.priority,
-        sum(pod_set.count for pod_set in granted or workload.spec.pod_sets),
+        _pods(workload),
         terminal.duration(time.time() - workload.create_time.seconds),
         ",".join(nodes),
         reason,
@@ -63,16 +94,41 @@ def describe(workload: pb.Workload, cluster_queue: str = "", position: int = 0) 
     if workload.outcome.message:
         yield f"  {workload.outcome.message}"
     for pod_set in workload.admission.pod_sets:
-        flavors = " + ".join(sorted(set(pod_set.flavors.values())))
-        nodes = " ".join(_count_nodes(pod_set.nodes)) or "nodes that are yet to be chosen"
-        pods = f"{pod_set.count} pod{'s' * (pod_set.count != 1)}"
-        yield f"  {pod_set.name}: {pods}{f' of flavor {flavors}' if flavors else ''} on {nodes}"
+        yield from _describe_pod_set(workload, pod_set)
     if workload.HasField("eviction"):
         yield f"  Evicted ({workload.eviction.cause}): {workload.eviction.message}"
     for reason in workload.reasons:
         yield f"  {_obstacle_of(reason)}: {reason.message}"
         if numbers := _numbers(reason):
             yield "    " + "  ".join(f"{name}={value}" for name, value in numbers.items())
+
+
+def _describe_pod_set(workload: pb.Workload, granted: pb.PodSetAssignment) -> Iterator[str]:
+    asked = next((each for each in workload.spec.pod_sets if each.name == granted.name), PodSet())
+    flavors = " + ".join(sorted(set(granted.flavors.values())))
+    nodes = " ".join(_count_nodes(granted.nodes)) or "nodes that are yet to be chosen"
+    pods = f"{granted.count} pod{'s' * (granted.count != 1)}"
+    elastic = f" (from {asked.count} to {asked.max_count})" if asked.max_count else ""
+    flavor = f" of flavor {flavors}" if flavors else ""
+    yield f"  {granted.name}: {pods}{elastic}{flavor} on {nodes}"
+    admission, changes = workload.admission, _changes(workload)
+    lost = [rank for rank, node in enumerate(granted.nodes[: asked.count]) if not node]
+    if lost and "Repairing" in changes:
+        age = terminal.duration(max(0, time.time() - admission.damage_time.seconds))
+        yield f"    Repairing for {age}: ranks {_ranks(lost)} await new nodes"
+    if granted.shedding_ranks and "Shedding" in changes:
+        left = terminal.duration(max(0, admission.shed_deadline.seconds - time.time()))
+        yield f"    Shedding: ranks {_ranks(granted.shedding_ranks)} must stop within {left}"
+    seated = [(rank, seat) for rank, seat in enumerate(granted.seats) if seat.ByteSize()]
+    for rank, seat in seated[:_SEATS_SHOWN]:
+        yield f"    rank {rank} on {granted.nodes[rank]}: {_seat(seat)}"
+    if len(seated) > _SEATS_SHOWN:
+        yield f"    and {len(seated) - _SEATS_SHOWN:,} more ranks; -o json lists all"
+
+
+def _seat(seat: Seat) -> str:
+    zones = [f"NUMA {'+'.join(seat.zones)}"] if seat.zones else []
+    return ", ".join(zones + [f"card {s.card} (memory {s.memory})" for s in seat.shares])
 
 
 def _numbers(reason: pb.WaitReason) -> dict[str, object]:

@@ -13,7 +13,7 @@ from gangyard.admission.v1.admission_pb2 import (
 )
 from gangyard.client._asynchronous import AsyncClient
 from gangyard.client._blocking import Client
-from gangyard.client._builders import manifest_files, pod_set, submission
+from gangyard.client._builders import avoidance, manifest_files, pod_set, submission
 from gangyard.errors import (
     AlreadyExistsError,
     GangyardError,
@@ -38,6 +38,7 @@ __all__ = [
     "UnavailableError",
     "Workload",
     "WorkloadState",
+    "avoidance",
     "manifest_files",
     "pod_set",
     "submission",

@@ -10,7 +10,7 @@ from gangyard.admission.v1.admission_pb2 import Workload
 from gangyard.client import _calls, _watches
 from gangyard.client._calls import Call, Step
 from gangyard.client._connection import DEFAULT_TIMEOUT_SECONDS, Attempts, Connection
-from gangyard.client._leases import Renewal
+from gangyard.client._leases import OnChange, Renewal
 from gangyard.client._watches import Watch
 from gangyard.errors import ResyncError, UnavailableError
 from gangyard.runtime.rpc import DEFAULT_ADDRESS, open_channel
@@ -104,12 +104,16 @@ class AsyncClient(Connection):
         await self.close()
 
     @asynccontextmanager
-    async def keep_alive(self, workload: Workload) -> AsyncIterator[asyncio.Event]:
+    async def keep_alive(
+        self, workload: Workload, *, on_change: OnChange | None = None
+    ) -> AsyncIterator[asyncio.Event]:
         """Renews an admitted workload's lease from a task, until the block ends.
 
-        The event is set once this attempt must stop: it was evicted, ended or deleted.
+        The event is set once this attempt must stop: it was evicted, ended or deleted. `on_change`
+        gets the workload each time that its nodes change, and must return quickly. Without it,
+        the event is also set when a pod is lost, moved or shed.
         """
-        renewal, must_stop = Renewal(workload), asyncio.Event()
+        renewal, must_stop = Renewal(workload, on_change), asyncio.Event()
 
         async def renew() -> None:
             try:
@@ -118,7 +122,7 @@ class AsyncClient(Connection):
                         reply = await self._admission.RenewLeases(
                             renewal.request, timeout=renewal.timeout
                         )
-                        if renewal.is_over(reply):
+                        if renewal.must_stop(reply):
                             must_stop.set()
                     await asyncio.sleep(renewal.interval)
             except Exception:

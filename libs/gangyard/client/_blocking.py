@@ -14,7 +14,7 @@ from gangyard.admission.v1.admission_pb2 import Workload
 from gangyard.client import _calls, _watches
 from gangyard.client._calls import Call, Step
 from gangyard.client._connection import DEFAULT_TIMEOUT_SECONDS, Attempts, Connection
-from gangyard.client._leases import Renewal
+from gangyard.client._leases import OnChange, Renewal
 from gangyard.client._watches import Watch
 from gangyard.errors import ResyncError, UnavailableError
 from gangyard.runtime.rpc import CHANNEL_OPTIONS, DEFAULT_ADDRESS
@@ -105,12 +105,20 @@ class Client(Connection):
         self.close()
 
     @contextmanager
-    def keep_alive(self, workload: Workload) -> Iterator[threading.Event]:
+    def keep_alive(
+        self, workload: Workload, *, on_change: OnChange | None = None
+    ) -> Iterator[threading.Event]:
         """Renews an admitted workload's lease from a thread, until the block ends.
 
-        The event is set once this attempt must stop: it was evicted, ended or deleted.
+        The event is set once this attempt must stop: it was evicted, ended or deleted. `on_change`
+        gets the workload each time that its nodes change, and must return quickly. Without it,
+        the event is also set when a pod is lost, moved or shed.
         """
-        renewal, must_stop, left = Renewal(workload), threading.Event(), threading.Event()
+        renewal, must_stop, left = (
+            Renewal(workload, on_change),
+            threading.Event(),
+            threading.Event(),
+        )
 
         def renew() -> None:
             try:
@@ -119,7 +127,7 @@ class Client(Connection):
                         reply = self._admission.RenewLeases(
                             renewal.request, timeout=renewal.timeout
                         )
-                        if renewal.is_over(reply):
+                        if renewal.must_stop(reply):
                             must_stop.set()
                     if left.wait(renewal.interval):
                         return

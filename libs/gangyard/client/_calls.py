@@ -103,10 +103,21 @@ def cancel(
 
 
 def release(
-    self: Connection, name: str, *, attempt: int, namespace: str = "", uid: str = ""
+    self: Connection,
+    name: str,
+    *,
+    attempt: int,
+    namespace: str = "",
+    uid: str = "",
+    shed_revision: int | None = None,
 ) -> Call[pb.Workload]:
-    """Confirms that an evicted attempt has stopped, which queues the workload again."""
-    request = pb.ReleaseWorkloadRequest(namespace=namespace, name=name, uid=uid, attempt=attempt)
+    """Confirms that an attempt has stopped, which queues an evicted workload again.
+
+    With `shed_revision`, confirms only that the pods which that revision sheds have stopped.
+    """
+    request = pb.ReleaseWorkloadRequest(
+        namespace=namespace, name=name, uid=uid, attempt=attempt, shed_revision=shed_revision
+    )
     return _workload(self._admission.ReleaseWorkload, request, repeatable=bool(uid))
 
 

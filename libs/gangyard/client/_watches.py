@@ -117,7 +117,8 @@ class _Admission(Watch[pb.Workload]):
             if event.workload.state == pb.WORKLOAD_STATE_FINISHED:
                 result = pb.Result.Name(event.workload.outcome.result).removeprefix("RESULT_")
                 raise PreconditionError(f"{self._subject} has ended ({result.lower()})")
-            if event.workload.state == pb.WORKLOAD_STATE_ADMITTED:
+            whole = not event.workload.admission.HasField("damage_time")
+            if event.workload.state == pb.WORKLOAD_STATE_ADMITTED and whole:
                 yield event.workload
 
 
@@ -164,7 +165,7 @@ def watch(
 def wait_until_admitted(
     self: Connection, name: str, *, namespace: str = "", timeout: float | None = None
 ) -> Watch[pb.Workload]:
-    """Returns the workload with its nodes.
+    """Returns the workload with its nodes, once no pod awaits repair.
 
     Raises TimeoutError after `timeout` seconds, PreconditionError if the workload has ended, and
     NotFoundError if it does not exist or is deleted.

@@ -1,10 +1,11 @@
-"""What is only ever looked up for a workload: classes, LimitRanges and provisioning configs."""
+"""What is only ever looked up for a workload: classes, LimitRanges, templates, configs."""
 
 from typing import NamedTuple
 
 import msgspec
 
 from gangyard.errors import InvalidInputError
+from gangyard.manifests.claims import CLAIM_TEMPLATE, ClaimTemplate
 from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.kinds import ObjectRef
 from gangyard.manifests.limits import LimitRange
@@ -43,7 +44,7 @@ class RuntimeClass(Value, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
 
 
-DefaultsSource = PriorityClass | LimitRange | RuntimeClass | ProvisioningConfig
+DefaultsSource = PriorityClass | LimitRange | RuntimeClass | ProvisioningConfig | ClaimTemplate
 
 
 class Priority(NamedTuple):
@@ -64,6 +65,7 @@ class Defaults:
         self._runtime_classes: dict[str, RuntimeClass] = {}
         self._limit_ranges: dict[str, dict[str, LimitRange]] = {}
         self._provisioning_configs: dict[str, ProvisioningConfig] = {}
+        self._claim_templates: dict[ObjectRef, ClaimTemplate] = {}
 
     def copy(self) -> "Defaults":
         other = Defaults(partial=self.partial)
@@ -72,6 +74,7 @@ class Defaults:
         other._runtime_classes = dict(self._runtime_classes)
         other._limit_ranges = {name: dict(ranges) for name, ranges in self._limit_ranges.items()}
         other._provisioning_configs = dict(self._provisioning_configs)
+        other._claim_templates = dict(self._claim_templates)
         return other
 
     def apply(self, source: DefaultsSource) -> None:
@@ -82,6 +85,8 @@ class Defaults:
             self._runtime_classes[ref.name] = source
         elif isinstance(source, ProvisioningConfig):
             self._provisioning_configs[ref.name] = source
+        elif isinstance(source, ClaimTemplate):
+            self._claim_templates[ref] = source
         elif ref.kind == WORKLOAD_CLASS:
             self._workload_classes[ref.name] = source
         else:
@@ -95,6 +100,8 @@ class Defaults:
             self._runtime_classes.pop(ref.name, None)
         elif ref.kind == PROVISIONING_CONFIG:
             self._provisioning_configs.pop(ref.name, None)
+        elif ref.kind == CLAIM_TEMPLATE:
+            self._claim_templates.pop(ref, None)
         elif ref.kind == WORKLOAD_CLASS:
             self._workload_classes.pop(ref.name, None)
         elif ref.kind == POD_CLASS:
@@ -141,6 +148,9 @@ class Defaults:
 
     def runtime_class(self, name: str) -> RuntimeClass | None:
         return self._runtime_classes.get(name)
+
+    def claim_template(self, namespace: str, name: str) -> ClaimTemplate | None:
+        return self._claim_templates.get(ObjectRef(CLAIM_TEMPLATE, namespace, name))
 
     def provisioning_config(self, name: str) -> ProvisioningConfig | None:
         return self._provisioning_configs.get(name)

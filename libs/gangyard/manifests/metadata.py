@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
@@ -24,6 +25,16 @@ SYNTHETIC_ANNOTATION = "gangyard.dev/synthetic"
 REQUIRED_TIER_ANNOTATION = "gangyard.dev/required-tier"
 PREFERRED_TIER_ANNOTATION = "gangyard.dev/preferred-tier"
 TREE_ANNOTATION = "gangyard.dev/tree"
+SLICES_ANNOTATION = "gangyard.dev/slices"
+PINNED_ANNOTATION = "gangyard.dev/pinned"
+AFFINITY_ANNOTATION = "gangyard.dev/affinity"
+ELASTIC_ANNOTATION = "gangyard.dev/elastic"
+MIN_PARALLELISM_ANNOTATION = "gangyard.dev/min-parallelism"
+
+# What Go's strconv.ParseBool takes.
+_BOOLEANS = dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True) | dict.fromkeys(
+    ("0", "f", "F", "false", "False", "FALSE"), False
+)
 
 
 class Metadata(KubernetesShape):
@@ -88,4 +99,29 @@ def positive_number(
     if re.fullmatch(r"[0-9]{1,10}", text) and 1 <= int(text) <= INT32_MAX:
         return int(text)
     findings.error(f"{field}[{key}]", f"{quoted(text)} is not a whole number from 1 to {INT32_MAX}")
+    return None
+
+
+def truth(texts: Mapping[str, str], key: str, field: str, findings: Findings) -> bool | None:
+    """Like `positive_number`, for "true" or "false"."""
+    if (text := texts.get(key)) is not None and text not in _BOOLEANS:
+        findings.error(f"{field}[{key}]", f"must be 'true' or 'false', not {quoted(text)}")
+    return _BOOLEANS.get(text or "")
+
+
+def json_annotation(
+    texts: Mapping[str, str], key: str, kind: type, field: str, findings: Findings
+) -> Any:
+    """Like `positive_number`, for a JSON `list` or `dict`."""
+    if (text := texts.get(key)) is None:
+        return None
+    try:
+        if isinstance(value := msgspec.json.decode(text), kind):
+            return value
+        fault = ""
+    except (msgspec.DecodeError, RecursionError) as error:
+        fault = f": {error}"
+    findings.error(
+        f"{field}[{key}]", f"must be a JSON {'list' if kind is list else 'object'}{fault}"
+    )
     return None

@@ -1,24 +1,27 @@
 """A Workload's pod set, with its pods completed as the API server will complete them."""
 
+from collections import Counter
+
 import msgspec
 
 from gangyard.manifests.defaults import Defaults
 from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.limits import refusals, with_defaults
-from gangyard.manifests.metadata import SYNTHETIC_ANNOTATION
+from gangyard.manifests.metadata import PINNED_ANNOTATION, SYNTHETIC_ANNOTATION, truth
+from gangyard.manifests.pod_rules import read_pod_rules
 from gangyard.manifests.pods import read_demand
 from gangyard.manifests.selectors import read_requirements, read_tolerations
 from gangyard.manifests.shapes import Count, Positive, Shape
-from gangyard.manifests.templates import (
-    REQUIRED,
+from gangyard.manifests.templates import REQUIRED, Template, TemplateSpec
+from gangyard.manifests.topology_requests import (
     CommonTopologyShape,
-    Template,
-    TemplateSpec,
     TopologyShape,
+    read_ranking,
     read_topology_request,
 )
 from gangyard.manifests.unsupported import HARD, Gap, pod_set_gaps
-from gangyard.model.resources import parse_quantity
+from gangyard.model.inventory import DEVICE_CLASS_PREFIX
+from gangyard.model.resources import Resources, parse_quantity
 from gangyard.model.selectors import NodeTerm
 from gangyard.model.workloads import PodSet
 
@@ -44,7 +47,8 @@ def read_pod_set(
     shape: PodSetShape, namespace: str, defaults: Defaults, field: str, findings: Findings
 ) -> tuple[PodSet, list[Gap]]:
     template, spec, path = shape.template, shape.template.spec, f"{field}.template.spec"
-    gaps = list(pod_set_gaps(template, msgspec.to_builtins(shape.topology_request), field))
+    annotations = template.metadata.annotations
+    gaps = list(pod_set_gaps(template, field))
     if not spec.containers:
         findings.broken_rule(f"{path}.containers", "needs at least one container")
     demand = read_demand(spec, path, findings)
@@ -71,13 +75,21 @@ def read_pod_set(
             f"RuntimeClass {quoted(spec.runtime_class_name)} is unknown: no overhead is counted",
         )
 
-    if SYNTHETIC_ANNOTATION in template.metadata.annotations and len(demand.containers) == 1:
+    pinned = truth(
+        annotations, PINNED_ANNOTATION, f"{field}.template.metadata.annotations", findings
+    )
+    if SYNTHETIC_ANNOTATION in annotations and len(demand.containers) == 1:
         requests = demand.containers[0].requests
     else:
         ranges = defaults.limit_ranges(namespace)
         demand = with_defaults(demand, ranges)
         gaps += (Gap(HARD, cause, where) for where, cause in refusals(demand, ranges, path))
         requests = demand.requests()
+        pinned = pinned or any(name.startswith(DEVICE_CLASS_PREFIX) for name in requests)
+    if spec.resource_claims:
+        devices, beyond = _read_claims(spec, namespace, defaults, path)
+        requests, pinned = dict(Counter(requests) + Counter(devices)), True
+        gaps += beyond
 
     pod_set = PodSet(
         name=shape.name,
@@ -87,10 +99,32 @@ def read_pod_set(
         node_selector=node_selector,
         node_affinity=_read_node_affinity(spec, path, findings),
         tolerations=tolerations,
-        topology=read_topology_request(shape.topology_request, template, field, findings),
+        topology=read_topology_request(shape.topology_request, annotations, field, findings),
         rank_label=shape.topology_request.pod_index_label,
+        ranking=read_ranking(shape.topology_request, annotations, field, findings),
+        labels=template.metadata.labels,
+        rules=read_pod_rules(template, f"{field}.template", findings),
+        pinned=bool(pinned),
     )
     return pod_set, gaps
+
+
+def _read_claims(
+    spec: TemplateSpec, namespace: str, defaults: Defaults, field: str
+) -> tuple[Resources, list[Gap]]:
+    devices: Counter[str] = Counter()
+    gaps: list[Gap] = []
+    for index, claim in enumerate(spec.resource_claims):
+        name, phrases = claim.resource_claim_template_name, []
+        if not name:
+            phrases = ["a shared ResourceClaim"]
+        elif template := defaults.claim_template(namespace, name):
+            devices.update(template.devices)
+            phrases = [f"{each} in ResourceClaimTemplate {name}" for each in template.beyond]
+        elif not defaults.partial:
+            phrases = [f"a claim on the missing ResourceClaimTemplate {quoted(name)}"]
+        gaps += (Gap(HARD, phrase, f"{field}.resourceClaims[{index}]") for phrase in phrases)
+    return devices, gaps
 
 
 def _read_node_affinity(spec: TemplateSpec, field: str, findings: Findings) -> tuple[NodeTerm, ...]:

@@ -12,13 +12,13 @@ from gangyard.model.selectors import Operator, Requirement, Selector, Taint, Tol
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
-class RequirementShape(Shape):
+class RequirementShape(Shape, omit_defaults=True):
     key: str
     operator: Operator
     values: list[str] = []
 
 
-class SelectorShape(Shape):
+class SelectorShape(Shape, omit_defaults=True):
     match_labels: dict[str, str] = {}
     match_expressions: list[RequirementShape] = []
 

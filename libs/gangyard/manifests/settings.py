@@ -19,10 +19,11 @@ from gangyard.manifests.findings import (
     sentence,
 )
 from gangyard.manifests.kinds import Json, group_of
-from gangyard.manifests.names import KEY
+from gangyard.manifests.names import KEY, NAME
 from gangyard.manifests.quantities import Quantity, read_fraction
 from gangyard.manifests.selectors import SelectorShape, read_selector
 from gangyard.manifests.shapes import Count, Shape, conform, shaped, unread_fields
+from gangyard.model.inventory import class_resource
 from gangyard.model.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
 from gangyard.model.settings import ReadinessPolicy, Settings, ShareRule, Transformation, UsageDecay
 
@@ -86,12 +87,17 @@ class _Transformation(Shape):
     outputs: dict[str, Quantity] = {}
 
 
-class _Resources(Shape):
-    unread = "deviceClassMappings"
+class _ClassMapping(Shape):
+    name: str
+    device_class_names: list[str]
+    sources: list[Any] = []
 
+
+class _Resources(Shape):
     quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
     exclude_resource_prefixes: list[str] = []
     transformations: list[_Transformation] = []
+    device_class_mappings: list[_ClassMapping] = []
 
 
 class _Integrations(Shape):
@@ -130,6 +136,7 @@ class _KueueV1beta1(_Kueue):
 class _Gangyard(_Header):
     eviction_grace_period: _Duration = None
     watchdog_interval: _Duration = None
+    repair_timeout: _Duration = None
 
 
 _SHAPES: dict[str, type[_Kueue | _Gangyard]] = {
@@ -183,6 +190,10 @@ def _read_own(shape: _Gangyard, findings: Findings) -> dict[str, Any]:
         changes["eviction_grace_ms"] = _milliseconds(
             shape.eviction_grace_period, "evictionGracePeriod", findings
         )
+    if shape.repair_timeout is not None:
+        changes["repair_timeout_ms"] = _milliseconds(
+            shape.repair_timeout, "repairTimeout", findings
+        )
     if shape.watchdog_interval is not None:
         faults = len(findings.errors)
         changes["watchdog_ms"] = _milliseconds(
@@ -205,7 +216,7 @@ def _read_kueue(shape: _Kueue, findings: Findings) -> dict[str, Any]:
         "usage_decay": _read_usage_decay(shape.admission_fair_sharing, findings),
         "readiness": _read_readiness(shape, findings),
         "excluded_prefixes": tuple(resources.exclude_resource_prefixes),
-        "transformations": _read_transformations(resources.transformations, findings),
+        "transformations": _read_transformations(resources, findings),
         "ignore_uncovered_resources": resources.quota_check_strategy == "IgnoreUndeclared",
         "manage_unlabelled_jobs": shape.manage_jobs_without_queue_name,
         "managed_namespaces": _read_managed_namespaces(shape, findings),
@@ -290,11 +301,9 @@ def _read_readiness(kueue: _Kueue, findings: Findings) -> ReadinessPolicy | None
     )
 
 
-def _read_transformations(
-    shapes: list[_Transformation], findings: Findings
-) -> tuple[Transformation, ...]:
-    transformations: dict[str, Transformation] = {}
-    for index, shape in enumerate(shapes):
+def _read_transformations(resources: _Resources, findings: Findings) -> tuple[Transformation, ...]:
+    transformations = _read_class_mappings(resources.device_class_mappings, findings)
+    for index, shape in enumerate(resources.transformations):
         field = f"resources.transformations[{index}]"
         if shape.input in transformations:
             findings.error(f"{field}.input", f"{quoted(shape.input)} is transformed twice")
@@ -306,6 +315,30 @@ def _read_transformations(
             shape.input, outputs, shape.strategy == "Replace", shape.multiply_by
         )
     return tuple(transformations.values())
+
+
+def _read_class_mappings(
+    mappings: list[_ClassMapping], findings: Findings
+) -> dict[str, Transformation]:
+    """Each device of a mapped class is charged as one of the mapping's resource."""
+    transformations = {}
+    for index, mapping in enumerate(mappings):
+        field = f"resources.deviceClassMappings[{index}]"
+        KEY.check(mapping.name, f"{field}.name", findings)
+        if not mapping.device_class_names:
+            findings.error(f"{field}.deviceClassNames", "needs at least one name")
+        if mapping.sources:
+            # Its quota is in another unit than devices, so counting them would let too many in.
+            cause = f"{_NO_EFFECT}, so these classes are not charged to {mapping.name}"
+            findings.warn(f"{field}.sources", cause)
+            continue
+        for position, name in enumerate(mapping.device_class_names):
+            path, source = f"{field}.deviceClassNames[{position}]", class_resource(name)
+            NAME.check(name, path, findings)
+            if source in transformations:
+                findings.error(path, f"{quoted(name)} is mapped twice")
+            transformations[source] = Transformation(source, {mapping.name: Fraction(1)}, True)
+    return transformations
 
 
 def _read_managed_namespaces(shape: _Kueue, findings: Findings) -> Selector | None:

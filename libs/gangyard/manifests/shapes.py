@@ -59,6 +59,15 @@ def shaped(body: Any, shape: type[S], findings: Findings, path: str = "") -> S |
         return None
 
 
+def shaped_strictly(body: Any, shape: type[S], findings: Findings, path: str) -> S | None:
+    """For JSON inside an annotation, in which no API server has looked for misspelt fields."""
+    own = Findings(Rigour.FILE)
+    conformed = conform(body, shape, own, path)
+    for field, cause in own.errors:
+        findings.error(field, cause)
+    return None if own.errors else msgspec.convert(conformed, shape)
+
+
 def conform(body: Any, shape: type[Shape], findings: Findings, path: str = "") -> Json:
     """Reports every fault, and returns a copy without the nulls that the API server would drop."""
     conformed: Json = _conform(body, _type_info(shape), path, findings, None)

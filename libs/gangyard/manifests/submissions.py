@@ -2,15 +2,16 @@
 
 from gangyard.manifests.findings import Findings, Rigour, quoted
 from gangyard.manifests.names import KEY, NAME, SHORT_NAME, check_labels
+from gangyard.manifests.pod_rules import check_pod_rules
+from gangyard.manifests.relations import check_affinity, check_groups, check_ranking, check_topology
 from gangyard.manifests.selectors import check_requirement, check_tolerations
 from gangyard.manifests.shapes import INT32_MAX, INT32_MIN
 from gangyard.model.resources import MAX_AMOUNT, PODS
 from gangyard.model.selectors import NODE_NAME_FIELD, NodeTerm
-from gangyard.model.workloads import PodSet, Submission, TopologyRequest, WorkloadSpec
+from gangyard.model.workloads import PodSet, Submission, WorkloadSpec
 
 MAX_POD_SETS = 18
 MAX_PODS = 100_000
-_MAX_TIER_NAME = 317  # That of a label key.
 
 
 def validate_submission(submission: Submission) -> None:
@@ -25,6 +26,9 @@ def validate_submission(submission: Submission) -> None:
         NAME.check(submission.pod_priority_class, "pod_priority_class", findings)
     spec = submission.spec
     check_spec(spec, findings)
+    # A template's readers make these checks themselves, with its own field names.
+    for index, pod_set in enumerate(spec.pod_sets[:MAX_POD_SETS]):
+        check_pod_rules(pod_set.rules, f"spec.pod_sets[{index}].rules", findings)
     # Kueue takes a Job that is scaled to nothing. Here it is a count that was left out.
     if spec.pod_sets and not any(pod_set.count for pod_set in spec.pod_sets):
         findings.error("spec.pod_sets[0].count", "the workload needs at least one pod")
@@ -58,9 +62,14 @@ def check_spec(spec: WorkloadSpec, findings: Findings) -> None:
             if shrinks:
                 findings.error(f"{field}.min_count", "only one pod set may have a minimum count")
             shrinks = True
-        if pods <= MAX_PODS < pods + pod_set.count:
-            findings.error(f"{field}.count", f"a workload may have at most {MAX_PODS:,} pods")
-        pods += pod_set.count
+        most = pod_set.count + pod_set.spare
+        if pods <= MAX_PODS < pods + most:
+            name = "max_count" if pod_set.spare else "count"
+            findings.error(f"{field}.{name}", f"a workload may have at most {MAX_PODS:,} pods")
+        pods += most
+    check_groups(spec, findings)
+    if spec.affinity:
+        check_affinity(spec.affinity, spec, findings)
 
 
 def _check_range(value: int, least: int, field: str, findings: Findings) -> None:
@@ -77,6 +86,8 @@ def _check_pod_set(pod_set: PodSet, field: str, findings: Findings) -> None:
             f"{field}.min_count",
             f"must be from 1 to the count of {pod_set.count}, not {pod_set.min_count}",
         )
+    if pod_set.spare:
+        _check_elastic(pod_set, f"{field}.max_count", findings)
     for name, amount in pod_set.requests.items():
         path = f"{field}.requests[{name}]"
         KEY.check(name, path, findings)
@@ -84,7 +95,7 @@ def _check_pod_set(pod_set: PodSet, field: str, findings: Findings) -> None:
             findings.error(path, "'pods' can't be requested: each pod is counted already")
         elif amount < 0:
             findings.error(path, "must not be negative")
-        elif amount * max(1, min(pod_set.count, MAX_PODS)) > MAX_AMOUNT:
+        elif amount * max(1, min(pod_set.count + pod_set.spare, MAX_PODS)) > MAX_AMOUNT:
             findings.error(
                 path, "is too large: the total for the pod set must fit a 64-bit integer"
             )
@@ -95,9 +106,23 @@ def _check_pod_set(pod_set: PodSet, field: str, findings: Findings) -> None:
     if pod_set.tolerations:
         check_tolerations(pod_set.tolerations, f"{field}.tolerations", findings)
     if pod_set.topology is not None:
-        _check_topology(pod_set.topology, f"{field}.topology", findings)
+        check_topology(pod_set.topology, pod_set, f"{field}.topology", findings)
     if pod_set.rank_label:
         KEY.check(pod_set.rank_label, f"{field}.rank_label", findings)
+    if pod_set.ranking:
+        check_ranking(pod_set.ranking, f"{field}.ranking", findings)
+    if pod_set.labels:
+        check_labels(pod_set.labels, f"{field}.labels", findings)
+
+
+def _check_elastic(pod_set: PodSet, field: str, findings: Findings) -> None:
+    count = pod_set.count
+    if pod_set.spare < 0:
+        findings.error(field, f"must be at least the count of {count}, not {count + pod_set.spare}")
+    elif pod_set.min_count is not None:
+        findings.error(field, "can't be combined with min_count: `count` is the minimum")
+    elif count == 0:
+        findings.error(field, "an elastic pod set must start with at least one pod")
 
 
 def _check_term(term: NodeTerm, field: str, findings: Findings) -> None:
@@ -109,16 +134,3 @@ def _check_term(term: NodeTerm, field: str, findings: Findings) -> None:
             findings.error(path, f"can only test {NODE_NAME_FIELD}, with In or NotIn")
         else:
             check_requirement(requirement, path, findings)
-
-
-def _check_topology(request: TopologyRequest, field: str, findings: Findings) -> None:
-    tier = request.tier
-    if isinstance(tier, int):
-        _check_range(tier, 0, f"{field}.tier", findings)
-    elif tier is None:
-        if request.required:
-            findings.error(f"{field}.tier", "a required topology needs a tier")
-    elif not 1 <= len(tier) <= _MAX_TIER_NAME:
-        findings.error(f"{field}.tier", f"a tier's name has 1 to {_MAX_TIER_NAME} characters")
-    if request.tree:
-        NAME.check(request.tree, f"{field}.tree", findings)

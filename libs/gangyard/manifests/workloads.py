@@ -5,9 +5,12 @@ from typing import Any, Literal
 import msgspec
 
 from gangyard.errors import InvalidInputError
+from gangyard.manifests.affinity import read_affinity
 from gangyard.manifests.defaults import POD_CLASS, WORKLOAD_CLASS, Defaults
-from gangyard.manifests.findings import Findings
+from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.metadata import (
+    AFFINITY_ANNOTATION,
+    ELASTIC_ANNOTATION,
     LEASE_ANNOTATION,
     UNSUPPORTED_ANNOTATION,
     Object,
@@ -16,9 +19,10 @@ from gangyard.manifests.metadata import (
 from gangyard.manifests.pod_sets import NODE_TERMS, PodSetShape, PodSetV1beta1, read_pod_set
 from gangyard.manifests.shapes import Int32, Positive, Shape
 from gangyard.manifests.submissions import check_spec
+from gangyard.manifests.topology_requests import OFFSET_ANNOTATION
 from gangyard.manifests.unsupported import Gap, workload_gaps
 from gangyard.manifests.versions import CLASS_GROUPS
-from gangyard.model.workloads import Submission, WorkloadSpec
+from gangyard.model.workloads import PodSet, Submission, WorkloadSpec
 
 _POD_SET = r"(spec\.podSets\[\d+\])"
 _TERM = r"(spec\.podSets\[\d+\]\.node_affinity\[\d+\])"
@@ -36,6 +40,11 @@ _SPELLINGS = (
     (rf"{_POD_SET}\.node_affinity", rf"\1.template.spec.{NODE_TERMS}"),
     (rf"{_POD_SET}\.topology\..*", r"\1.topologyRequest"),
     (rf"{_POD_SET}\.rank_label", r"\1.topologyRequest.podIndexLabel"),
+    (rf"{_POD_SET}\.max_count", r"\1.count"),
+    (rf"{_POD_SET}\.labels", r"\1.template.metadata.labels"),
+    (rf"{_POD_SET}\.ranking\.group_label", r"\1.topologyRequest.subGroupIndexLabel"),
+    (rf"{_POD_SET}\.ranking\.offset", rf"\1.template.metadata.annotations[{OFFSET_ANNOTATION}]"),
+    (r"spec\.affinity", f"metadata.annotations[{AFFINITY_ANNOTATION}]"),
 )
 
 
@@ -89,7 +98,7 @@ def read_workload(shape: WorkloadShape, defaults: Defaults, findings: Findings) 
     priority, workload_class, pod_class = _read_priority(given, defaults, findings)
     spec = WorkloadSpec(
         queue=given.queue_name,
-        pod_sets=tuple(pod_sets),
+        pod_sets=_made_elastic(pod_sets, metadata.annotations, findings),
         priority=priority,
         priority_class=workload_class,
         active=given.active,
@@ -98,11 +107,33 @@ def read_workload(shape: WorkloadShape, defaults: Defaults, findings: Findings) 
             metadata.annotations, LEASE_ANNOTATION, "metadata.annotations", findings
         ),
         unsupported=(*_recorded_gaps(metadata.annotations, findings), *_name_gaps(gaps, findings)),
+        affinity=read_affinity(metadata.annotations, [each.name for each in pod_sets], findings),
     )
     _check(spec, findings)
     return Submission(
         namespace, metadata.name_or_prefix, spec, metadata.labels, priority, pod_class
     )
+
+
+def _made_elastic(
+    pod_sets: list[PodSet], annotations: dict[str, str], findings: Findings
+) -> tuple[PodSet, ...]:
+    """A pod set that the annotation names starts with `minCount` pods, and may grow to `count`."""
+    field = f"metadata.annotations[{ELASTIC_ANNOTATION}]"
+    names = set(filter(None, map(str.strip, annotations.get(ELASTIC_ANNOTATION, "").split(","))))
+    for name in sorted(names.difference(each.name for each in pod_sets)):
+        findings.error(field, f"must list the names of pod sets, and there is no {quoted(name)}")
+    for index, pod_set in enumerate(pod_sets):
+        least = pod_set.min_count
+        if pod_set.name not in names:
+            continue
+        if least is None:
+            findings.error(f"spec.podSets[{index}].minCount", "is required for an elastic pod set")
+        elif least <= pod_set.count:  # Any other is reported with the model's rules.
+            pod_sets[index] = msgspec.structs.replace(
+                pod_set, count=least, min_count=None, spare=pod_set.count - least
+            )
+    return tuple(pod_sets)
 
 
 def _check(spec: WorkloadSpec, findings: Findings) -> None:

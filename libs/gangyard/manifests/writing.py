@@ -2,23 +2,24 @@
 
 import msgspec
 
+from gangyard.manifests.affinity import write_affinity
 from gangyard.manifests.defaults import POD_CLASS, WORKLOAD_CLASS
 from gangyard.manifests.kinds import V1BETA2, Json
 from gangyard.manifests.metadata import (
+    AFFINITY_ANNOTATION,
+    ELASTIC_ANNOTATION,
     LEASE_ANNOTATION,
-    PREFERRED_TIER_ANNOTATION,
-    REQUIRED_TIER_ANNOTATION,
+    PINNED_ANNOTATION,
     SYNTHETIC_ANNOTATION,
-    TREE_ANNOTATION,
     UNSUPPORTED_ANNOTATION,
 )
+from gangyard.manifests.pod_rules import write_pod_rules
 from gangyard.manifests.templates import REQUIRED
+from gangyard.manifests.topology_requests import write_topology
 from gangyard.manifests.versions import class_ref
 from gangyard.model.resources import format_resources
 from gangyard.model.selectors import NodeTerm, Selector, Toleration
 from gangyard.model.workloads import PodSet, Submission
-
-_MAX_LEVEL_LENGTH = 63  # In Kueue's schema.
 
 
 def workload_body(submission: Submission) -> Json:
@@ -33,6 +34,8 @@ def workload_body(submission: Submission) -> Json:
             LEASE_ANNOTATION: spec.lease_seconds and str(spec.lease_seconds),
             UNSUPPORTED_ANNOTATION: spec.unsupported
             and msgspec.json.encode(spec.unsupported).decode(),
+            AFFINITY_ANNOTATION: spec.affinity and write_affinity(spec.affinity),
+            ELASTIC_ANNOTATION: ",".join(each.name for each in spec.pod_sets if each.spare),
         }
     )
     priority_class = None
@@ -72,21 +75,11 @@ def without_empty(fields: Json) -> Json:
 
 
 def _pod_set(pod_set: PodSet, priority_class: str) -> Json:
+    request, annotations = write_topology(pod_set)
     # The requests are final: no LimitRange may add to them when they are read back.
-    annotations = {SYNTHETIC_ANNOTATION: "true"}
-    request: Json = without_empty({"podIndexLabel": pod_set.rank_label})
-    if topology := pod_set.topology:
-        tier = topology.tier
-        if tier is None:
-            request["unconstrained"] = True
-        elif isinstance(tier, str) and len(tier) <= _MAX_LEVEL_LENGTH:
-            request["required" if topology.required else "preferred"] = tier
-        else:
-            annotations[
-                REQUIRED_TIER_ANNOTATION if topology.required else PREFERRED_TIER_ANNOTATION
-            ] = str(tier)
-        if topology.tree:
-            annotations[TREE_ANNOTATION] = topology.tree
+    annotations[SYNTHETIC_ANNOTATION] = "true"
+    if pod_set.pinned:
+        annotations[PINNED_ANNOTATION] = "true"
     terms = [_node_term(term) for term in pod_set.node_affinity]
     spec = {
         "containers": [
@@ -97,12 +90,15 @@ def _pod_set(pod_set: PodSet, priority_class: str) -> Json:
         "tolerations": [_toleration(each) for each in pod_set.tolerations],
         "priorityClassName": priority_class,
     }
+    metadata = {"labels": dict(pod_set.labels), "annotations": annotations}
+    template = {"metadata": without_empty(metadata), "spec": without_empty(spec)}
+    write_pod_rules(pod_set.rules, template)
     return without_empty(
         {
             "name": pod_set.name,
-            "count": pod_set.count,
-            "minCount": pod_set.min_count,
-            "template": {"metadata": {"annotations": annotations}, "spec": without_empty(spec)},
+            "count": pod_set.count + pod_set.spare,
+            "minCount": pod_set.count if pod_set.spare else pod_set.min_count,
+            "template": template,
             "topologyRequest": request,
         }
     )

@@ -18,7 +18,14 @@ from gangyard.model.workloads import (
     Workload,
     WorkloadSpec,
 )
-from gangyard.wire.common import decode_pod_sets, encode_no_room, encode_pod_set
+from gangyard.wire.common import (
+    decode_affinity,
+    decode_pod_sets,
+    encode_affinity,
+    encode_no_room,
+    encode_pod_set,
+)
+from gangyard.wire.devices import encode_seat
 
 DEFAULT_NAME = "default"  # Of a namespace, and of a LocalQueue.
 
@@ -43,6 +50,7 @@ def decode_submission(request: pb.SubmitWorkloadRequest) -> Submission:
     spec = request.spec
     try:
         pod_sets = decode_pod_sets(spec.pod_sets)
+        affinity = decode_affinity(spec.affinity) if spec.HasField("affinity") else None
     except InvalidInputError as error:
         raise InvalidInputError(f"spec.{error}") from None
     return Submission(
@@ -54,6 +62,7 @@ def decode_submission(request: pb.SubmitWorkloadRequest) -> Submission:
             priority_class=spec.priority_class,
             max_run_seconds=spec.max_run_seconds if spec.HasField("max_run_seconds") else None,
             lease_seconds=spec.lease_seconds if spec.HasField("lease_seconds") else None,
+            affinity=affinity,
         ),
         labels=dict(request.labels),
         priority=spec.priority if spec.HasField("priority") else None,
@@ -86,6 +95,7 @@ def encode_workload(workload: Workload, reasons: Iterable[Reason] = ()) -> pb.Wo
             priority_class=spec.priority_class,
             max_run_seconds=spec.max_run_seconds,
             lease_seconds=spec.lease_seconds,
+            affinity=encode_affinity(spec.affinity),
         ),
         state=STATES[status.state],
         attempt=status.attempt,
@@ -111,7 +121,7 @@ def encode_workload(workload: Workload, reasons: Iterable[Reason] = ()) -> pb.Wo
 
 
 def _set_admission(message: pb.Admission, grant: Grant) -> None:
-    message.cluster_queue = grant.cluster_queue
+    message.cluster_queue, message.revision = grant.cluster_queue, grant.revision
     for each in grant.pod_sets:
         message.pod_sets.add(
             name=each.name,
@@ -119,10 +129,17 @@ def _set_admission(message: pb.Admission, grant: Grant) -> None:
             flavors=each.flavors,
             usage=each.usage,
             nodes=each.nodes,
+            seats=map(encode_seat, each.seats),
+            shedding_ranks=each.shedding,
         )
     _set_time(message.reserve_time, grant.reserved_at)
-    if grant.admitted_at is not None:
-        _set_time(message.admit_time, grant.admitted_at)
+    for field, time in (
+        (message.admit_time, grant.admitted_at),
+        (message.damage_time, grant.damaged_at),
+        (message.shed_deadline, grant.shed_by),
+    ):
+        if time is not None:
+            _set_time(field, time)
 
 
 def _set_time(message: Timestamp, milliseconds: int) -> None:

@@ -9,6 +9,8 @@ from gangyard.model.reasons import NoRoom
 from gangyard.model.resources import format_resources, parse_amount
 from gangyard.model.selectors import Toleration
 from gangyard.model.workloads import Affinity, Avoidance, PodSet, Ranking, Slice, TopologyRequest
+from gangyard.wire.devices import decode_anatomy, encode_anatomy
+from gangyard.wire.pod_rules import decode_pod_rules, encode_pod_rules
 from gangyard.wire.selectors import (
     decode_node_term,
     decode_selector,
@@ -42,6 +44,8 @@ def encode_pod_set(pod_set: PodSet) -> pb.PodSet:
         max_count=pod_set.count + pod_set.spare if pod_set.spare else None,
         labels=pod_set.labels,
         pinned=pod_set.pinned,
+        rules=encode_pod_rules(pod_set.rules),
+        anatomy=encode_anatomy(pod_set.anatomy) if pod_set.anatomy else None,
     )
 
 
@@ -78,6 +82,8 @@ def _decode_pod_set(message: pb.PodSet) -> PodSet:
         spare=message.max_count - count if message.HasField("max_count") else 0,
         labels=dict(message.labels),
         pinned=message.pinned,
+        rules=decode_pod_rules(message.rules) if message.HasField("rules") else None,
+        anatomy=decode_anatomy(message.anatomy) if message.HasField("anatomy") else None,
     )
 
 

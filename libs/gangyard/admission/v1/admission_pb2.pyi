@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from gangyard.common.v1 import common_pb2 as _common_pb2
+from gangyard.common.v1 import devices_pb2 as _devices_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
@@ -322,6 +323,7 @@ class WorkloadSpec(_message.Message):
     PRIORITY_CLASS_FIELD_NUMBER: _builtins.int
     MAX_RUN_SECONDS_FIELD_NUMBER: _builtins.int
     LEASE_SECONDS_FIELD_NUMBER: _builtins.int
+    AFFINITY_FIELD_NUMBER: _builtins.int
     queue: _builtins.str
     """A LocalQueue in the workload's namespace. Defaults to "default"."""
     priority: _builtins.int
@@ -338,6 +340,10 @@ class WorkloadSpec(_message.Message):
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[_common_pb2.PodSet]:
         """From 1 to 18."""
 
+    @_builtins.property
+    def affinity(self) -> _common_pb2.Affinity:
+        """Other workloads to keep away from, and pod sets that should or should not share nodes."""
+
     def __init__(
         self,
         *,
@@ -347,10 +353,11 @@ class WorkloadSpec(_message.Message):
         priority_class: _builtins.str = ...,
         max_run_seconds: _builtins.int | None = ...,
         lease_seconds: _builtins.int | None = ...,
+        affinity: _common_pb2.Affinity | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_lease_seconds", b"_lease_seconds", "_max_run_seconds", b"_max_run_seconds", "_priority", b"_priority", "lease_seconds", b"lease_seconds", "max_run_seconds", b"max_run_seconds", "priority", b"priority"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_lease_seconds", b"_lease_seconds", "_max_run_seconds", b"_max_run_seconds", "_priority", b"_priority", "affinity", b"affinity", "lease_seconds", b"lease_seconds", "max_run_seconds", b"max_run_seconds", "priority", b"priority"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lease_seconds", b"_lease_seconds", "_max_run_seconds", b"_max_run_seconds", "_priority", b"_priority", "lease_seconds", b"lease_seconds", "max_run_seconds", b"max_run_seconds", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lease_seconds", b"_lease_seconds", "_max_run_seconds", b"_max_run_seconds", "_priority", b"_priority", "affinity", b"affinity", "lease_seconds", b"lease_seconds", "max_run_seconds", b"max_run_seconds", "pod_sets", b"pod_sets", "priority", b"priority", "priority_class", b"priority_class", "queue", b"queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__lease_seconds: _TypeAlias = _typing.Literal["lease_seconds"]  # noqa: Y015
     _WhichOneofArgType__lease_seconds: _TypeAlias = _typing.Literal["_lease_seconds", b"_lease_seconds"]  # noqa: Y015
@@ -377,7 +384,12 @@ class Admission(_message.Message):
     POD_SETS_FIELD_NUMBER: _builtins.int
     RESERVE_TIME_FIELD_NUMBER: _builtins.int
     ADMIT_TIME_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    DAMAGE_TIME_FIELD_NUMBER: _builtins.int
+    SHED_DEADLINE_FIELD_NUMBER: _builtins.int
     cluster_queue: _builtins.str
+    revision: _builtins.int
+    """Grows when the nodes of this attempt change: pods are lost or moved, or spare pods come or go."""
     @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodSetAssignment]: ...
     @_builtins.property
@@ -386,6 +398,14 @@ class Admission(_message.Message):
     def admit_time(self) -> _timestamp_pb2.Timestamp:
         """Unset until its admission checks have passed."""
 
+    @_builtins.property
+    def damage_time(self) -> _timestamp_pb2.Timestamp:
+        """Set while lost pods await new nodes. If that takes too long, the workload is evicted."""
+
+    @_builtins.property
+    def shed_deadline(self) -> _timestamp_pb2.Timestamp:
+        """Set while pods are being shed: when a gRPC client loses their nodes even without a release."""
+
     def __init__(
         self,
         *,
@@ -393,10 +413,13 @@ class Admission(_message.Message):
         pod_sets: _abc.Iterable[Global___PodSetAssignment] | None = ...,
         reserve_time: _timestamp_pb2.Timestamp | None = ...,
         admit_time: _timestamp_pb2.Timestamp | None = ...,
+        revision: _builtins.int = ...,
+        damage_time: _timestamp_pb2.Timestamp | None = ...,
+        shed_deadline: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["admit_time", b"admit_time", "reserve_time", b"reserve_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admit_time", b"admit_time", "damage_time", b"damage_time", "reserve_time", b"reserve_time", "shed_deadline", b"shed_deadline"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admit_time", b"admit_time", "cluster_queue", b"cluster_queue", "pod_sets", b"pod_sets", "reserve_time", b"reserve_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admit_time", b"admit_time", "cluster_queue", b"cluster_queue", "damage_time", b"damage_time", "pod_sets", b"pod_sets", "reserve_time", b"reserve_time", "revision", b"revision", "shed_deadline", b"shed_deadline"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -453,8 +476,11 @@ class PodSetAssignment(_message.Message):
     FLAVORS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
+    SEATS_FIELD_NUMBER: _builtins.int
+    SHEDDING_RANKS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     count: _builtins.int
+    """With the spare pods that it has, and the lost pods that await repair."""
     @_builtins.property
     def flavors(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The flavor of each resource."""
@@ -465,7 +491,17 @@ class PodSetAssignment(_message.Message):
 
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """One node name for each pod, by rank. Empty for a flavor whose placement is deferred."""
+        """One node name for each rank. The name is empty for a lost pod that awaits repair, and for a
+        spare pod that it does not have. The list is empty for a flavor whose placement is deferred.
+        """
+
+    @_builtins.property
+    def seats(self) -> _containers.RepeatedCompositeFieldContainer[_devices_pb2.Seat]:
+        """Each rank's NUMA zones and shared GPUs. Empty if no pod has any."""
+
+    @_builtins.property
+    def shedding_ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The spare pods that must stop. Their owner then calls ReleaseWorkload with `shed_revision`."""
 
     def __init__(
         self,
@@ -475,10 +511,12 @@ class PodSetAssignment(_message.Message):
         flavors: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         usage: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         nodes: _abc.Iterable[_builtins.str] | None = ...,
+        seats: _abc.Iterable[_devices_pb2.Seat] | None = ...,
+        shedding_ranks: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "flavors", b"flavors", "name", b"name", "nodes", b"nodes", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "flavors", b"flavors", "name", b"name", "nodes", b"nodes", "seats", b"seats", "shedding_ranks", b"shedding_ranks", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1158,12 +1196,17 @@ class ReleaseWorkloadRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     UID_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    SHED_REVISION_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     name: _builtins.str
     uid: _builtins.str
     """If set, the call fails with NOT_FOUND unless the workload has this UID."""
     attempt: _builtins.int
     """Required. An attempt that was already released is left as it is."""
+    shed_revision: _builtins.int
+    """Says that only the pods that this revision of the admission sheds have stopped. If there has
+    been a later revision nothing changes: act on the one in the response, and call again.
+    """
     def __init__(
         self,
         *,
@@ -1171,12 +1214,15 @@ class ReleaseWorkloadRequest(_message.Message):
         name: _builtins.str = ...,
         uid: _builtins.str = ...,
         attempt: _builtins.int = ...,
+        shed_revision: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_shed_revision", b"_shed_revision", "shed_revision", b"shed_revision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "name", b"name", "namespace", b"namespace", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_shed_revision", b"_shed_revision", "attempt", b"attempt", "name", b"name", "namespace", b"namespace", "shed_revision", b"shed_revision", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__shed_revision: _TypeAlias = _typing.Literal["shed_revision"]  # noqa: Y015
+    _WhichOneofArgType__shed_revision: _TypeAlias = _typing.Literal["_shed_revision", b"_shed_revision"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__shed_revision) -> _WhichOneofReturnType__shed_revision | None: ...
 
 Global___ReleaseWorkloadRequest: _TypeAlias = ReleaseWorkloadRequest  # noqa: Y015
 

@@ -196,7 +196,8 @@ class AdmissionServiceServicer:
 
     def ReleaseWorkload(self, request, context):
         """Confirms that an evicted workload has stopped, which frees what it holds and queues it again.
-        FAILED_PRECONDITION if that attempt is running and was not evicted.
+        For one that is still admitted, confirms that the pods in `shedding_ranks` have stopped.
+        FAILED_PRECONDITION if that attempt is running, and its nodes have never changed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -61,7 +61,8 @@ class AdmissionServiceStub:
     """Ends a workload as cancelled, whether it waits or runs."""
     ReleaseWorkload: _grpc.UnaryUnaryMultiCallable[_admission_pb2.ReleaseWorkloadRequest, _admission_pb2.ReleaseWorkloadResponse]
     """Confirms that an evicted workload has stopped, which frees what it holds and queues it again.
-    FAILED_PRECONDITION if that attempt is running and was not evicted.
+    For one that is still admitted, confirms that the pods in `shedding_ranks` have stopped.
+    FAILED_PRECONDITION if that attempt is running, and its nodes have never changed.
     """
     RenewLeases: _grpc.UnaryUnaryMultiCallable[_admission_pb2.RenewLeasesRequest, _admission_pb2.RenewLeasesResponse]
     """Starts the leases of up to 1,000 workloads afresh, and returns the workloads, so that a client
@@ -121,7 +122,8 @@ class AdmissionServiceAsyncStub(AdmissionServiceStub):
     """Ends a workload as cancelled, whether it waits or runs."""
     ReleaseWorkload: _aio.UnaryUnaryMultiCallable[_admission_pb2.ReleaseWorkloadRequest, _admission_pb2.ReleaseWorkloadResponse]  # type: ignore[assignment]
     """Confirms that an evicted workload has stopped, which frees what it holds and queues it again.
-    FAILED_PRECONDITION if that attempt is running and was not evicted.
+    For one that is still admitted, confirms that the pods in `shedding_ranks` have stopped.
+    FAILED_PRECONDITION if that attempt is running, and its nodes have never changed.
     """
     RenewLeases: _aio.UnaryUnaryMultiCallable[_admission_pb2.RenewLeasesRequest, _admission_pb2.RenewLeasesResponse]  # type: ignore[assignment]
     """Starts the leases of up to 1,000 workloads afresh, and returns the workloads, so that a client
@@ -232,7 +234,8 @@ class AdmissionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admission_pb2.ReleaseWorkloadResponse, _abc.Awaitable[_admission_pb2.ReleaseWorkloadResponse]]:
         """Confirms that an evicted workload has stopped, which frees what it holds and queues it again.
-        FAILED_PRECONDITION if that attempt is running and was not evicted.
+        For one that is still admitted, confirms that the pods in `shedding_ranks` have stopped.
+        FAILED_PRECONDITION if that attempt is running, and its nodes have never changed.
         """
 
     @_abc_1.abstractmethod

@@ -22,10 +22,12 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from gangyard.common.v1 import devices_pb2 as gangyard_dot_common_dot_v1_dot_devices__pb2
+from gangyard.common.v1 import pod_rules_pb2 as gangyard_dot_common_dot_v1_dot_pod__rules__pb2
 from gangyard.common.v1 import selectors_pb2 as gangyard_dot_common_dot_v1_dot_selectors__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fgangyard/common/v1/common.proto\x12\x12gangyard.common.v1\x1a\"gangyard/common/v1/selectors.proto\"\xc9\x05\n\x06PodSet\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05\x63ount\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12:\n\x08requests\x18\x03 \x03(\x0b\x32(.gangyard.common.v1.PodSet.RequestsEntry\x12\x16\n\tmin_count\x18\x04 \x01(\x05H\x01\x88\x01\x01\x12\x43\n\rnode_selector\x18\x05 \x03(\x0b\x32,.gangyard.common.v1.PodSet.NodeSelectorEntry\x12;\n\rnode_affinity\x18\x06 \x03(\x0b\x32$.gangyard.common.v1.NodeSelectorTerm\x12\x33\n\x0btolerations\x18\x07 \x03(\x0b\x32\x1e.gangyard.common.v1.Toleration\x12\x35\n\x08topology\x18\x08 \x01(\x0b\x32#.gangyard.common.v1.TopologyRequest\x12\x12\n\nrank_label\x18\t \x01(\t\x12,\n\x07ranking\x18\n \x01(\x0b\x32\x1b.gangyard.common.v1.Ranking\x12\x16\n\tmax_count\x18\x0b \x01(\x05H\x02\x88\x01\x01\x12\x36\n\x06labels\x18\x0c \x03(\x0b\x32&.gangyard.common.v1.PodSet.LabelsEntry\x12\x0e\n\x06pinned\x18\r \x01(\x08\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x33\n\x11NodeSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_countB\x0c\n\n_min_countB\x0c\n\n_max_count\"X\n\x07Ranking\x12\x13\n\x0bgroup_label\x18\x01 \x01(\t\x12\x18\n\x0bgroup_count\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x03 \x01(\x05\x42\x0e\n\x0c_group_count\"3\n\x05Taint\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\t\"l\n\nToleration\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x10\n\x08operator\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x04 \x01(\t\x12\x14\n\x07seconds\x18\x05 \x01(\x03H\x00\x88\x01\x01\x42\n\n\x08_seconds\"\x9f\x01\n\x0fTopologyRequest\x12\x13\n\ttier_name\x18\x01 \x01(\tH\x00\x12\x15\n\x0btier_number\x18\x02 \x01(\x05H\x00\x12\x10\n\x08required\x18\x03 \x01(\x08\x12\x0c\n\x04tree\x18\x04 \x01(\t\x12)\n\x06slices\x18\x05 \x03(\x0b\x32\x19.gangyard.common.v1.Slice\x12\r\n\x05group\x18\x06 \x01(\tB\x06\n\x04tier\"\\\n\x05Slice\x12\x13\n\ttier_name\x18\x01 \x01(\tH\x00\x12\x15\n\x0btier_number\x18\x02 \x01(\x05H\x00\x12\x0c\n\x04size\x18\x03 \x01(\x05\x12\x11\n\tpreferred\x18\x04 \x01(\x08\x42\x06\n\x04tier\"\x9b\x01\n\x08\x41\x66\x66inity\x12,\n\x05\x61void\x18\x01 \x03(\x0b\x32\x1d.gangyard.common.v1.Avoidance\x12\x31\n\x08together\x18\x02 \x03(\x0b\x32\x1f.gangyard.common.v1.PodSetNames\x12.\n\x05\x61part\x18\x03 \x03(\x0b\x32\x1f.gangyard.common.v1.PodSetNames\"\x1c\n\x0bPodSetNames\x12\r\n\x05names\x18\x01 \x03(\t\"\xc8\x01\n\tAvoidance\x12\x32\n\tworkloads\x18\x01 \x03(\x0b\x32\x1f.gangyard.common.v1.Requirement\x12\x13\n\ttier_name\x18\x02 \x01(\tH\x00\x12\x15\n\x0btier_number\x18\x03 \x01(\x05H\x00\x12\x0c\n\x04tree\x18\x04 \x01(\t\x12\x35\n\nnamespaces\x18\x05 \x01(\x0b\x32!.gangyard.common.v1.LabelSelector\x12\x0e\n\x06weight\x18\x06 \x01(\x05\x42\x06\n\x04tier\"\xf9\x03\n\x0cRoomShortage\x12\x0f\n\x07pod_set\x18\x01 \x01(\t\x12@\n\x08requests\x18\x02 \x03(\x0b\x32..gangyard.common.v1.RoomShortage.RequestsEntry\x12\x13\n\x0bneeded_pods\x18\x03 \x01(\x05\x12\x14\n\x0c\x66itting_pods\x18\x04 \x01(\x05\x12\x1c\n\x14\x66itting_pods_if_idle\x18\x05 \x01(\x05\x12\x16\n\x0ematching_nodes\x18\x06 \x01(\x05\x12K\n\x0e\x65xcluded_nodes\x18\x07 \x03(\x0b\x32\x33.gangyard.common.v1.RoomShortage.ExcludedNodesEntry\x12\x17\n\x0fscarce_resource\x18\x08 \x01(\t\x12\x11\n\ttier_name\x18\t \x01(\t\x12\x0f\n\x07\x63rowded\x18\n \x01(\x08\x12\x0f\n\x07problem\x18\x0b \x01(\t\x12\x10\n\x08revision\x18\x0c \x01(\x03\x12\x0f\n\x07\x66lavors\x18\r \x03(\t\x12\x10\n\x08\x62y_rules\x18\x0e \x01(\x08\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x34\n\x12\x45xcludedNodesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\"-\n\x0cManifestFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"@\n\x0fObjectReference\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"u\n\rAppliedObject\x12\x33\n\x06object\x18\x01 \x01(\x0b\x32#.gangyard.common.v1.ObjectReference\x12/\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x1f.gangyard.common.v1.ApplyAction*~\n\x0b\x41pplyAction\x12\x1c\n\x18\x41PPLY_ACTION_UNSPECIFIED\x10\x00\x12\x18\n\x14\x41PPLY_ACTION_CREATED\x10\x01\x12\x1b\n\x17\x41PPLY_ACTION_CONFIGURED\x10\x02\x12\x1a\n\x16\x41PPLY_ACTION_UNCHANGED\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fgangyard/common/v1/common.proto\x12\x12gangyard.common.v1\x1a gangyard/common/v1/devices.proto\x1a\"gangyard/common/v1/pod_rules.proto\x1a\"gangyard/common/v1/selectors.proto\"\xa4\x06\n\x06PodSet\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\x05\x63ount\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12:\n\x08requests\x18\x03 \x03(\x0b\x32(.gangyard.common.v1.PodSet.RequestsEntry\x12\x16\n\tmin_count\x18\x04 \x01(\x05H\x01\x88\x01\x01\x12\x43\n\rnode_selector\x18\x05 \x03(\x0b\x32,.gangyard.common.v1.PodSet.NodeSelectorEntry\x12;\n\rnode_affinity\x18\x06 \x03(\x0b\x32$.gangyard.common.v1.NodeSelectorTerm\x12\x33\n\x0btolerations\x18\x07 \x03(\x0b\x32\x1e.gangyard.common.v1.Toleration\x12\x35\n\x08topology\x18\x08 \x01(\x0b\x32#.gangyard.common.v1.TopologyRequest\x12\x12\n\nrank_label\x18\t \x01(\t\x12,\n\x07ranking\x18\n \x01(\x0b\x32\x1b.gangyard.common.v1.Ranking\x12\x16\n\tmax_count\x18\x0b \x01(\x05H\x02\x88\x01\x01\x12\x36\n\x06labels\x18\x0c \x03(\x0b\x32&.gangyard.common.v1.PodSet.LabelsEntry\x12\x0e\n\x06pinned\x18\r \x01(\x08\x12+\n\x05rules\x18\x0e \x01(\x0b\x32\x1c.gangyard.common.v1.PodRules\x12,\n\x07\x61natomy\x18\x0f \x01(\x0b\x32\x1b.gangyard.common.v1.Anatomy\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x33\n\x11NodeSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06_countB\x0c\n\n_min_countB\x0c\n\n_max_count\"X\n\x07Ranking\x12\x13\n\x0bgroup_label\x18\x01 \x01(\t\x12\x18\n\x0bgroup_count\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x03 \x01(\x05\x42\x0e\n\x0c_group_count\"3\n\x05Taint\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\t\"l\n\nToleration\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x10\n\x08operator\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x04 \x01(\t\x12\x14\n\x07seconds\x18\x05 \x01(\x03H\x00\x88\x01\x01\x42\n\n\x08_seconds\"\x9f\x01\n\x0fTopologyRequest\x12\x13\n\ttier_name\x18\x01 \x01(\tH\x00\x12\x15\n\x0btier_number\x18\x02 \x01(\x05H\x00\x12\x10\n\x08required\x18\x03 \x01(\x08\x12\x0c\n\x04tree\x18\x04 \x01(\t\x12)\n\x06slices\x18\x05 \x03(\x0b\x32\x19.gangyard.common.v1.Slice\x12\r\n\x05group\x18\x06 \x01(\tB\x06\n\x04tier\"\\\n\x05Slice\x12\x13\n\ttier_name\x18\x01 \x01(\tH\x00\x12\x15\n\x0btier_number\x18\x02 \x01(\x05H\x00\x12\x0c\n\x04size\x18\x03 \x01(\x05\x12\x11\n\tpreferred\x18\x04 \x01(\x08\x42\x06\n\x04tier\"\x9b\x01\n\x08\x41\x66\x66inity\x12,\n\x05\x61void\x18\x01 \x03(\x0b\x32\x1d.gangyard.common.v1.Avoidance\x12\x31\n\x08together\x18\x02 \x03(\x0b\x32\x1f.gangyard.common.v1.PodSetNames\x12.\n\x05\x61part\x18\x03 \x03(\x0b\x32\x1f.gangyard.common.v1.PodSetNames\"\x1c\n\x0bPodSetNames\x12\r\n\x05names\x18\x01 \x03(\t\"\xc8\x01\n\tAvoidance\x12\x32\n\tworkloads\x18\x01 \x03(\x0b\x32\x1f.gangyard.common.v1.Requirement\x12\x13\n\ttier_name\x18\x02 \x01(\tH\x00\x12\x15\n\x0btier_number\x18\x03 \x01(\x05H\x00\x12\x0c\n\x04tree\x18\x04 \x01(\t\x12\x35\n\nnamespaces\x18\x05 \x01(\x0b\x32!.gangyard.common.v1.LabelSelector\x12\x0e\n\x06weight\x18\x06 \x01(\x05\x42\x06\n\x04tier\"\xf9\x03\n\x0cRoomShortage\x12\x0f\n\x07pod_set\x18\x01 \x01(\t\x12@\n\x08requests\x18\x02 \x03(\x0b\x32..gangyard.common.v1.RoomShortage.RequestsEntry\x12\x13\n\x0bneeded_pods\x18\x03 \x01(\x05\x12\x14\n\x0c\x66itting_pods\x18\x04 \x01(\x05\x12\x1c\n\x14\x66itting_pods_if_idle\x18\x05 \x01(\x05\x12\x16\n\x0ematching_nodes\x18\x06 \x01(\x05\x12K\n\x0e\x65xcluded_nodes\x18\x07 \x03(\x0b\x32\x33.gangyard.common.v1.RoomShortage.ExcludedNodesEntry\x12\x17\n\x0fscarce_resource\x18\x08 \x01(\t\x12\x11\n\ttier_name\x18\t \x01(\t\x12\x0f\n\x07\x63rowded\x18\n \x01(\x08\x12\x0f\n\x07problem\x18\x0b \x01(\t\x12\x10\n\x08revision\x18\x0c \x01(\x03\x12\x0f\n\x07\x66lavors\x18\r \x03(\t\x12\x10\n\x08\x62y_rules\x18\x0e \x01(\x08\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x34\n\x12\x45xcludedNodesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\"-\n\x0cManifestFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\"@\n\x0fObjectReference\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"u\n\rAppliedObject\x12\x33\n\x06object\x18\x01 \x01(\x0b\x32#.gangyard.common.v1.ObjectReference\x12/\n\x06\x61\x63tion\x18\x02 \x01(\x0e\x32\x1f.gangyard.common.v1.ApplyAction*~\n\x0b\x41pplyAction\x12\x1c\n\x18\x41PPLY_ACTION_UNSPECIFIED\x10\x00\x12\x18\n\x14\x41PPLY_ACTION_CREATED\x10\x01\x12\x1b\n\x17\x41PPLY_ACTION_CONFIGURED\x10\x02\x12\x1a\n\x16\x41PPLY_ACTION_UNCHANGED\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,42 +44,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ROOMSHORTAGE_REQUESTSENTRY']._serialized_options = b'8\001'
   _globals['_ROOMSHORTAGE_EXCLUDEDNODESENTRY']._loaded_options = None
   _globals['_ROOMSHORTAGE_EXCLUDEDNODESENTRY']._serialized_options = b'8\001'
-  _globals['_APPLYACTION']._serialized_start=2447
-  _globals['_APPLYACTION']._serialized_end=2573
-  _globals['_PODSET']._serialized_start=92
-  _globals['_PODSET']._serialized_end=805
-  _globals['_PODSET_REQUESTSENTRY']._serialized_start=620
-  _globals['_PODSET_REQUESTSENTRY']._serialized_end=667
-  _globals['_PODSET_NODESELECTORENTRY']._serialized_start=669
-  _globals['_PODSET_NODESELECTORENTRY']._serialized_end=720
-  _globals['_PODSET_LABELSENTRY']._serialized_start=722
-  _globals['_PODSET_LABELSENTRY']._serialized_end=767
-  _globals['_RANKING']._serialized_start=807
-  _globals['_RANKING']._serialized_end=895
-  _globals['_TAINT']._serialized_start=897
-  _globals['_TAINT']._serialized_end=948
-  _globals['_TOLERATION']._serialized_start=950
-  _globals['_TOLERATION']._serialized_end=1058
-  _globals['_TOPOLOGYREQUEST']._serialized_start=1061
-  _globals['_TOPOLOGYREQUEST']._serialized_end=1220
-  _globals['_SLICE']._serialized_start=1222
-  _globals['_SLICE']._serialized_end=1314
-  _globals['_AFFINITY']._serialized_start=1317
-  _globals['_AFFINITY']._serialized_end=1472
-  _globals['_PODSETNAMES']._serialized_start=1474
-  _globals['_PODSETNAMES']._serialized_end=1502
-  _globals['_AVOIDANCE']._serialized_start=1505
-  _globals['_AVOIDANCE']._serialized_end=1705
-  _globals['_ROOMSHORTAGE']._serialized_start=1708
-  _globals['_ROOMSHORTAGE']._serialized_end=2213
-  _globals['_ROOMSHORTAGE_REQUESTSENTRY']._serialized_start=2112
-  _globals['_ROOMSHORTAGE_REQUESTSENTRY']._serialized_end=2159
-  _globals['_ROOMSHORTAGE_EXCLUDEDNODESENTRY']._serialized_start=2161
-  _globals['_ROOMSHORTAGE_EXCLUDEDNODESENTRY']._serialized_end=2213
-  _globals['_MANIFESTFILE']._serialized_start=2215
-  _globals['_MANIFESTFILE']._serialized_end=2260
-  _globals['_OBJECTREFERENCE']._serialized_start=2262
-  _globals['_OBJECTREFERENCE']._serialized_end=2326
-  _globals['_APPLIEDOBJECT']._serialized_start=2328
-  _globals['_APPLIEDOBJECT']._serialized_end=2445
+  _globals['_APPLYACTION']._serialized_start=2608
+  _globals['_APPLYACTION']._serialized_end=2734
+  _globals['_PODSET']._serialized_start=162
+  _globals['_PODSET']._serialized_end=966
+  _globals['_PODSET_REQUESTSENTRY']._serialized_start=781
+  _globals['_PODSET_REQUESTSENTRY']._serialized_end=828
+  _globals['_PODSET_NODESELECTORENTRY']._serialized_start=830
+  _globals['_PODSET_NODESELECTORENTRY']._serialized_end=881
+  _globals['_PODSET_LABELSENTRY']._serialized_start=883
+  _globals['_PODSET_LABELSENTRY']._serialized_end=928
+  _globals['_RANKING']._serialized_start=968
+  _globals['_RANKING']._serialized_end=1056
+  _globals['_TAINT']._serialized_start=1058
+  _globals['_TAINT']._serialized_end=1109
+  _globals['_TOLERATION']._serialized_start=1111
+  _globals['_TOLERATION']._serialized_end=1219
+  _globals['_TOPOLOGYREQUEST']._serialized_start=1222
+  _globals['_TOPOLOGYREQUEST']._serialized_end=1381
+  _globals['_SLICE']._serialized_start=1383
+  _globals['_SLICE']._serialized_end=1475
+  _globals['_AFFINITY']._serialized_start=1478
+  _globals['_AFFINITY']._serialized_end=1633
+  _globals['_PODSETNAMES']._serialized_start=1635
+  _globals['_PODSETNAMES']._serialized_end=1663
+  _globals['_AVOIDANCE']._serialized_start=1666
+  _globals['_AVOIDANCE']._serialized_end=1866
+  _globals['_ROOMSHORTAGE']._serialized_start=1869
+  _globals['_ROOMSHORTAGE']._serialized_end=2374
+  _globals['_ROOMSHORTAGE_REQUESTSENTRY']._serialized_start=2273
+  _globals['_ROOMSHORTAGE_REQUESTSENTRY']._serialized_end=2320
+  _globals['_ROOMSHORTAGE_EXCLUDEDNODESENTRY']._serialized_start=2322
+  _globals['_ROOMSHORTAGE_EXCLUDEDNODESENTRY']._serialized_end=2374
+  _globals['_MANIFESTFILE']._serialized_start=2376
+  _globals['_MANIFESTFILE']._serialized_end=2421
+  _globals['_OBJECTREFERENCE']._serialized_start=2423
+  _globals['_OBJECTREFERENCE']._serialized_end=2487
+  _globals['_APPLIEDOBJECT']._serialized_start=2489
+  _globals['_APPLIEDOBJECT']._serialized_end=2606
 # @@protoc_insertion_point(module_scope)

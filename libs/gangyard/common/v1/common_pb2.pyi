@@ -8,6 +8,8 @@ every other resource.
 """
 
 from collections import abc as _abc
+from gangyard.common.v1 import devices_pb2 as _devices_pb2
+from gangyard.common.v1 import pod_rules_pb2 as _pod_rules_pb2
 from gangyard.common.v1 import selectors_pb2 as _selectors_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -123,6 +125,8 @@ class PodSet(_message.Message):
     MAX_COUNT_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     PINNED_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    ANATOMY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the workload. Defaults to "main"."""
     count: _builtins.int
@@ -165,6 +169,14 @@ class PodSet(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The pods' labels, which other pods' rules select."""
 
+    @_builtins.property
+    def rules(self) -> _pod_rules_pb2.PodRules:
+        """What the pods ask of other pods, ports and volumes, and which nodes they prefer."""
+
+    @_builtins.property
+    def anatomy(self) -> _devices_pb2.Anatomy:
+        """What decides a pod's place among a node's NUMA zones and shared GPUs."""
+
     def __init__(
         self,
         *,
@@ -181,10 +193,12 @@ class PodSet(_message.Message):
         max_count: _builtins.int | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         pinned: _builtins.bool = ...,
+        rules: _pod_rules_pb2.PodRules | None = ...,
+        anatomy: _devices_pb2.Anatomy | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "_max_count", b"_max_count", "_min_count", b"_min_count", "count", b"count", "max_count", b"max_count", "min_count", b"min_count", "ranking", b"ranking", "topology", b"topology"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "_max_count", b"_max_count", "_min_count", b"_min_count", "anatomy", b"anatomy", "count", b"count", "max_count", b"max_count", "min_count", b"min_count", "ranking", b"ranking", "rules", b"rules", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "_max_count", b"_max_count", "_min_count", b"_min_count", "count", b"count", "labels", b"labels", "max_count", b"max_count", "min_count", b"min_count", "name", b"name", "node_affinity", b"node_affinity", "node_selector", b"node_selector", "pinned", b"pinned", "rank_label", b"rank_label", "ranking", b"ranking", "requests", b"requests", "tolerations", b"tolerations", "topology", b"topology"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_count", b"_count", "_max_count", b"_max_count", "_min_count", b"_min_count", "anatomy", b"anatomy", "count", b"count", "labels", b"labels", "max_count", b"max_count", "min_count", b"min_count", "name", b"name", "node_affinity", b"node_affinity", "node_selector", b"node_selector", "pinned", b"pinned", "rank_label", b"rank_label", "ranking", b"ranking", "requests", b"requests", "rules", b"rules", "tolerations", b"tolerations", "topology", b"topology"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__count: _TypeAlias = _typing.Literal["count"]  # noqa: Y015
     _WhichOneofArgType__count: _TypeAlias = _typing.Literal["_count", b"_count"]  # noqa: Y015

@@ -6,6 +6,7 @@ import re
 import msgspec
 
 from gangyard.errors import InvalidInputError
+from gangyard.manifests.affinity import AFFINITY_ANNOTATIONS, selected_keys
 from gangyard.manifests.defaults import Defaults, Priority
 from gangyard.manifests.findings import Findings
 from gangyard.manifests.jobs.batch_job import JOB
@@ -13,9 +14,11 @@ from gangyard.manifests.jobs.interface import JobKind, JobPodSet
 from gangyard.manifests.kinds import V1BETA2, Json, Kind, ObjectRef, group_of
 from gangyard.manifests.metadata import (
     DEFAULT_QUEUE,
+    ELASTIC_ANNOTATION,
     JOB_UID_LABEL,
     LEASE_ANNOTATION,
     MAX_RUN_LABEL,
+    MIN_PARALLELISM_ANNOTATION,
     PRIORITY_CLASS_LABEL,
     QUEUE_LABEL,
     SYNTHETIC_ANNOTATION,
@@ -24,7 +27,7 @@ from gangyard.manifests.metadata import (
     positive_number,
 )
 from gangyard.manifests.shapes import shaped
-from gangyard.manifests.templates import TOPOLOGY_MODES, annotated_topology
+from gangyard.manifests.topology_requests import TOPOLOGY_ANNOTATIONS, annotated_topology
 from gangyard.manifests.unsupported import WORKLOAD_ANNOTATIONS
 from gangyard.manifests.versions import class_ref
 from gangyard.manifests.workloads import WorkloadShape, read_workload
@@ -70,7 +73,10 @@ def read_job(
     workload.metadata.labels = shape.metadata.labels
     if findings.errors:  # They may include an unknown class, which must not be reported twice.
         workload.spec.priority_class_ref = None
-    return read_workload(workload, defaults, findings)
+    submission = read_workload(workload, defaults, findings)
+    # A template's annotations are read for the Workload, and then from it.
+    findings.errors[:] = dict.fromkeys(findings.errors)
+    return submission
 
 
 def _workload(
@@ -83,11 +89,12 @@ def _workload(
 ) -> Json:
     metadata = shape.metadata
     pod_sets = job_kind.pod_sets(shape, job, findings)
-    for key in TOPOLOGY_MODES:
+    for key in TOPOLOGY_ANNOTATIONS:
         if key in metadata.annotations:
             findings.warn(f"metadata.annotations[{key}]", "counts only on the pod template")
-    if LEASE_ANNOTATION in metadata.annotations:
-        findings.warn(f"metadata.annotations[{LEASE_ANNOTATION}]", "counts only on a Workload")
+    for key in (LEASE_ANNOTATION, ELASTIC_ANNOTATION):
+        if key in metadata.annotations:
+            findings.warn(f"metadata.annotations[{key}]", "counts only on a Workload")
     priority = _priority(metadata, pod_sets, defaults, findings)
     spec = {
         "queueName": metadata.labels.get(QUEUE_LABEL) or DEFAULT_QUEUE,
@@ -102,15 +109,19 @@ def _workload(
     return {
         "apiVersion": V1BETA2,
         "kind": "Workload",
-        "metadata": _metadata(job_kind.kind, metadata, copied_keys),
+        "metadata": _metadata(job_kind.kind, metadata, pod_sets, copied_keys),
         "spec": without_empty(spec),
     }
 
 
-def _metadata(kind: Kind, job: Metadata, copied_keys: tuple[str, ...]) -> Json:
+def _metadata(
+    kind: Kind, job: Metadata, pod_sets: list[JobPodSet], copied_keys: tuple[str, ...]
+) -> Json:
     identity = "\n".join((kind.kind, group_of(kind.api_version), job.name, job.uid))
     digest = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()[:_HASH_LENGTH]
     prefix = f"{kind.kind.lower()}-{job.name}"[: _MAX_NAME_LENGTH - 1 - _HASH_LENGTH]
+    # Replicas that avoid each other must see each other's labels on their Workloads.
+    copied_keys += tuple(selected_keys(job.annotations))
     labels = {key: job.labels[key] for key in copied_keys if key in job.labels}
     owners = []
     if job.uid:
@@ -127,12 +138,16 @@ def _metadata(kind: Kind, job: Metadata, copied_keys: tuple[str, ...]) -> Json:
         )
     # Kueue takes the name of a prebuilt Workload from a label as well.
     marks = job.labels | job.annotations
+    annotations = {key: marks[key] for key in WORKLOAD_ANNOTATIONS if key in marks}
+    annotations |= {k: job.annotations[k] for k in AFFINITY_ANNOTATIONS if k in job.annotations}
+    if elastic := [pod_set.name for pod_set in pod_sets if pod_set.elastic]:
+        annotations[ELASTIC_ANNOTATION] = ",".join(elastic)
     return without_empty(
         {
             "name": f"{prefix}-{digest}",
             "namespace": job.namespace_or_default,
             "labels": labels,
-            "annotations": {key: marks[key] for key in WORKLOAD_ANNOTATIONS if key in marks},
+            "annotations": annotations,
             "ownerReferences": owners,
         }
     )
@@ -159,6 +174,9 @@ def _pod_set(pod_set: JobPodSet, findings: Findings) -> Json:
     field = f"{pod_set.template_field}.metadata.annotations"
     if SYNTHETIC_ANNOTATION in annotations:  # It would exempt real pods from part of their cost.
         findings.error(f"{field}[{SYNTHETIC_ANNOTATION}]", "is not allowed on a job")
+    for key in (*AFFINITY_ANNOTATIONS, MIN_PARALLELISM_ANNOTATION):
+        if key in annotations:
+            findings.warn(f"{field}[{key}]", "counts only on the job itself")
     request = annotated_topology(annotations, field, findings)
     request.pod_index_label = pod_set.rank_label
     optional = {"minCount": pod_set.min_count, "topologyRequest": msgspec.to_builtins(request)}

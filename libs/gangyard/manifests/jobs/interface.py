@@ -11,7 +11,10 @@ from gangyard.manifests.metadata import Object
 
 @dataclass(frozen=True)
 class JobPodSet:
-    """Identical pods of a job. The fields say where the job gives the template and the count."""
+    """Identical pods of a job. The fields say where the job gives the template and the count.
+
+    An `elastic` set starts with `min_count` pods, and grows to `count`.
+    """
 
     name: str
     template: Json
@@ -20,6 +23,7 @@ class JobPodSet:
     count_field: str
     min_count: int | None = None
     rank_label: str = ""
+    elastic: bool = False
 
 
 @dataclass(frozen=True)

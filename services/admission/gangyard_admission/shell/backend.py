@@ -37,6 +37,9 @@ class Backend(Protocol):
     async def release(self, workload: Workload) -> None:
         """Its client has stopped this attempt, which is being evicted."""
 
+    async def confirm_shed(self, workload: Workload, revision: int) -> None:
+        """Its client has stopped the spare pods that this revision of this attempt sheds."""
+
     async def set_check(self, workload: Workload, check: Check) -> None:
         """A controller's answer for this attempt, which has the check. `changed_at` is set."""
 

@@ -108,12 +108,23 @@ class AdmissionServicer(AdmissionServiceServicer):
         attempt = requests.read_attempt(request.attempt)
         workload = self._find(request.namespace, request.name, request.uid)
         state = _state_of_attempt(workload, attempt)
+        revision = workload.status.grant.revision if workload.status.grant else 0
+        only_shed = request.HasField("shed_revision")
+        subject = f"attempt {attempt} of workload {workload.key}"
         if state in _HOLDING:
-            raise PreconditionError(
-                f"attempt {attempt} of workload {workload.key} was not evicted; "
-                "finish or cancel the workload instead"
-            )
-        if state is State.EVICTING:
+            if not revision:
+                raise PreconditionError(
+                    f"{subject} was not evicted, and has shed no pods; "
+                    "finish or cancel the workload instead"
+                )
+            if only_shed and not 0 < request.shed_revision <= revision:
+                raise PreconditionError(
+                    f"{subject} has had no revision {request.shed_revision}; it is at {revision}"
+                )
+            # A client that has stopped all its pods, to start on the new nodes, has shed too.
+            if not only_shed or request.shed_revision == revision:
+                await self._backend.confirm_shed(workload, revision)
+        elif state is State.EVICTING and not only_shed:
             await self._backend.release(workload)
         return pb.ReleaseWorkloadResponse(workload=self._encode_latest(workload))
 

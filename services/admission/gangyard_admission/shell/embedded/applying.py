@@ -26,8 +26,6 @@ from gangyard_admission.shell.embedded.objects import Objects
 from gangyard_admission.shell.embedded.workloads import Workloads, digest
 from gangyard_admission.shell.requests import MAX_OBJECT_BYTES
 
-TOPOLOGY_KINDS = ("Node", "Topology")
-
 # Kubernetes' own alphabet for generated names, which spells no words.
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
@@ -166,10 +164,14 @@ class Applier:
         before = record.workload
         if record.request != manifest.request:
             return before, submission.spec
+        spec = before.spec
+        if spec.unsupported and before.status.state is State.WAITING:
+            # What it lacked, such as a claim template, may be there now.
+            spec = replace(submission.spec, active=spec.active)
         # The same manifest again undoes a deactivation only if it says `active: true` itself.
         if entry.body["spec"].get("active") is True and before.status.state is not State.FINISHED:
-            return before, replace(before.spec, active=True)
-        return before, before.spec
+            return before, replace(spec, active=True)
+        return before, spec
 
     def _generated_name(self, submission: Submission) -> str:
         while True:

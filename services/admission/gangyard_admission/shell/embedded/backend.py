@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from gangyard.common.v1.common_pb2 import AppliedObject
 from gangyard.errors import AlreadyExistsError, InvalidInputError, NotFoundError, UnavailableError
 from gangyard.manifests import Json, ManifestFile, ObjectRef, parse
+from gangyard.manifests.kinds import TOPOLOGY_KINDS
 from gangyard.manifests.objects import SUBMITTED_KINDS
 from gangyard.model.workloads import Check, Outcome, State, Submission, Workload, WorkloadSpec
 from gangyard.ports import TopologyPort
 from gangyard_admission.core.admission import AdmissionCore
 from gangyard_admission.shell.embedded.applying import (
-    TOPOLOGY_KINDS,
     Applier,
     Manifest,
     missing_queue,
@@ -96,6 +96,10 @@ class EmbeddedBackend:
         async with self._change() as core:
             if _is_still(core, workload, State.EVICTING):
                 core.released(workload.uid, workload.status.attempt)
+
+    async def confirm_shed(self, workload: Workload, revision: int) -> None:
+        async with self._change() as core:
+            core.shed_stopped(workload.uid, workload.status.attempt, revision)
 
     async def set_check(self, workload: Workload, check: Check) -> None:
         async with self._change() as core:

@@ -1,4 +1,4 @@
-"""The applied objects other than workloads, Nodes and Topologies, as of the latest turn."""
+"""The applied objects other than workloads and topology's, as of the latest turn."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

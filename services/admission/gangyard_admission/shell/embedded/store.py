@@ -49,6 +49,8 @@ MIGRATIONS = (
         revision INTEGER NOT NULL
     )
     """,
+    # Format 1's readers would drop slices, pod rules and the like, and so break hard constraints.
+    "",
 )
 
 # The columns of each table's key. One more column holds the value; for workloads, two more.

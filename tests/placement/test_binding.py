@@ -1,12 +1,14 @@
 """Which pod is bound where and when, and what pods cost."""
 
 import pytest
+from msgspec.structs import replace
 
-from gangyard.model.placement import ReservationId
+from gangyard.model.placement import Reservation, ReservationId
 from gangyard.model.resources import GPU
-from gangyard_placement.core.eligibility import Constraint
+from gangyard.model.workloads import Ranking
 from gangyard_placement.core.pods import Claim
-from tests.placement.support import Yard, foreign_pod, held, ids, node, pod, pods
+from gangyard_placement.core.slots import JOB_UID_LABEL
+from tests.placement.support import RANK, Yard, foreign_pod, gang, held, ids, node, pod, pods
 
 
 @pytest.fixture
@@ -55,41 +57,60 @@ def test_only_the_reservations_own_pods_are_bound(yard, fields):
     assert (yard.binds(), yard.damage()) == ({}, {})
 
 
+def test_a_pod_that_asks_for_more_ends_its_gang_and_stops_further_binds(yard):
+    yard.start("job", pods(3, 4))
+    yard.see(pod("job-0", 5), pod("job-2", 4))
+    (damage,) = yard.news().damaged
+    cause = "pod job-0 can't be bound: it asks for 1 nvidia.com/gpu more than was admitted"
+    assert (yard.binds(), damage.message, damage.repair) == ({}, cause, None)
+
+
+@pytest.mark.parametrize("gpus", [4, 100])
+@pytest.mark.parametrize("owners", [(), ("another-job",)])
+def test_a_stranger_with_the_same_annotations_neither_uses_nor_harms_a_reservation(
+    yard, gpus, owners
+):
+    job = replace(gang("job", pods(1, 4)), labels={JOB_UID_LABEL: "the-job"})
+    yard.sync(Reservation(job, {"main": ("a",)}, committed=True))
+    yard.see(pod("job-0-copy", gpus, owners=owners), pod("job-0-squat", 4, node="a", owners=owners))
+    yard.core.kubelet_refused("job-0-squat", "OutOfcpu")
+    yard.see(pod("job-0", 4, owners=("the-job",)))
+    assert (yard.binds(), yard.damage()) == ({"job-0": "a"}, {})
+    assert "has no reservation job/1" in yard.core.why_pending("job-0-copy")
+
+
+def test_no_more_pods_are_bound_than_were_admitted(yard):
+    yard.start("job", pods(2, 1))
+    yard.see(*(pod(f"job-{rank}", 1) for rank in range(3)))
+    assert (yard.binds(), yard.damage()) == ({"job-0": "a", "job-1": "a"}, {})
+
+
+def test_pods_that_are_created_in_stages_start_and_keep_their_room(yard):
+    yard.start("job", pods(1, name="launcher"), pods(1))
+    yard.see(pod("job-0"))
+    (first,) = yard.binds().values()
+    assert yard.reserve("other", pods(1)).fitting == 0
+    yard.see(pod("job-0", node=first))
+    yard.see(pod("job-0-launcher", claim=Claim(*ids("job"), "default", "launcher")))
+    assert {first, *yard.binds().values()} == {"a", "b"}
+
+
 @pytest.mark.parametrize(
-    ("seen", "cause"),
+    ("ranking", "labels", "rank"),
     [
-        ([pod("job-0", 5)], "it asks for 1 nvidia.com/gpu more than was admitted"),
-        ([pod("job-0", 4, constraint=Constraint((("k", "v"),)))], "node a lacks the label k=v"),
-        (
-            [foreign_pod("thief", 6, "a"), pod("job-0", 4)],
-            "beside the pods there, node a is short of 2 nvidia.com/gpu",
-        ),
+        (Ranking(offset=1), {RANK: "4"}, 3),
+        (Ranking("group", 2), {RANK: "0", "group": "1"}, 2),
+        (Ranking("group", 2, 1), {RANK: "2", "group": "1"}, 3),
+        (Ranking("group", 2), {RANK: "2", "group": "0"}, 0),
+        (Ranking("group", 2), {RANK: "1"}, 0),
+        (None, {RANK: "9" * 5000}, 0),
     ],
 )
-def test_a_pod_that_cannot_run_damages_its_gang_and_stops_further_binds(yard, seen, cause):
-    yard.start("job", pods(3, 4))
-    yard.see(*seen, pod("job-2", 4))
-    assert (yard.binds(), yard.damage()) == ({}, {"job": f"pod job-0 can't be bound: {cause}"})
-
-
-def test_a_drained_gang_is_given_up_whole(yard):
-    yard.start("job", pods(2))
-    yard.see(pod("job-0", node="a"), pod("job-1", node="b"))
-    yard.set_nodes(node("a"), node("b", unschedulable=True))
-    yard.lose("job-1")
-    assert yard.damage() == {}
-    yard.see(pod("job-1-again"))
-    assert yard.damage() == {"job": "pod job-1-again can't be bound: node b is cordoned"}
-
-
-def test_a_refused_bind_damages_the_gang_and_costs_nothing(yard):
-    yard.start("job", pods(1))
-    yard.see(pod("job-0"))
-    assert yard.binds() == {"job-0": "a"}
-    yard.core.bind_refused("job-0", "denied")
-    assert (yard.binds(), yard.damage()) == ({}, {"job": "pod job-0 can't be bound: denied"})
-    yard.release("job")
-    assert yard.free_gpus() == {"a": 8, "b": 8}
+def test_a_rank_counts_groups_and_an_offset(ranking, labels, rank):
+    yard = Yard(*map(node, "abcd"), binds_pods=True)
+    nodes = yard.start("job", pods(4, ranking=ranking))["main"]
+    yard.see(pod("job-x", labels=labels))
+    assert yard.binds() == {"job-x": nodes[rank]}
 
 
 def test_other_schedulers_pods_count_even_on_a_node_that_is_not_known_yet(yard):

@@ -7,7 +7,7 @@ from gangyard.model.topology import Node
 from gangyard_placement.core.eligibility import objection
 from gangyard_placement.core.inspection import Inspector
 from gangyard_placement.core.news import News
-from gangyard_placement.core.occupancy import Occupant, beyond, shortage
+from gangyard_placement.core.occupancy import Occupant, beyond, dra_devices, shortage
 from gangyard_placement.core.pods import Bind
 from gangyard_placement.core.repair import Repairs
 from gangyard_placement.core.roster import Roster
@@ -35,6 +35,9 @@ class Binder:
         for node in sorted(nodes & self._waiting_at.keys()):
             for occupant, slots in self._waiting_at.pop(node).items():
                 self._try_to_bind(occupant, slots)
+        for node in nodes:
+            if node in self._nodes and self._nodes[node].devices:
+                self._check_devices(node)
         for slots in claims:
             if slots.hold and slots.hold.committed:
                 for occupant in list(slots.seat_unbound(self._inspector.doubtful)):
@@ -67,6 +70,16 @@ class Binder:
         count = len(slots.seated) + len(slots.free)
         return f"Its pod set has {count} slots at present, and none is free for it."
 
+    def _check_devices(self, node: str) -> None:
+        """Only an allocation shows what a pod's claims ask for. Classes may overlap."""
+        for occupant in sorted(self._roster.occupancy.on(node), key=lambda each: each.pod.name):
+            if place := self._roster.slot_of(occupant.pod.uid):
+                hold, slot = place
+                admitted = sum(dra_devices(hold.pod_sets[slot.pod_set].requests).values())
+                if (taken := sum(occupant.devices.values())) > admitted:
+                    cause = f"has claimed {taken} devices, and {admitted} were admitted"
+                    self._repairs.doom(hold, f"pod {occupant.pod.name} {cause}")
+
     def _try_to_bind(self, occupant: Occupant, slots: Slots) -> None:
         hold, pod = slots.hold, occupant.pod
         if hold is None or occupant.rank is None or occupant.node:
@@ -76,6 +89,8 @@ class Binder:
             return
         slot, name = slots.slot(occupant.rank), slots.nodes[occupant.rank]
         unbindable, demand = f"pod {pod.name} can't be bound", demand_of(pod.requests)
+        if pod.pinned:
+            demand = dra_devices(slots.admitted) | demand
         if excess := beyond(demand, slots.admitted):
             cause = f"it asks for {describe_resources(excess)} more than was admitted"
             self._repairs.doom(hold, f"{unbindable}: {cause}")

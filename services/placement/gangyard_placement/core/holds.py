@@ -122,6 +122,7 @@ class Hold:
     def inherit(self, former: "Hold") -> None:
         """Keeps what a sync doesn't tell. Call before it is charged."""
         self.counts, self.refusals = former.counts, former.refusals
+        self.unconfirmed = {s for s in former.unconfirmed if self.node_of(s) == former.node_of(s)}
         for slot in former.dropped:
             if self.node_of(slot) == former.node_of(slot):
                 self.missing.discard(slot)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from gangyard.model.placement import ReservationId
 from gangyard.model.resources import Resources, describe_resources
 from gangyard.model.topology import Node
+from gangyard_placement.core.allocations import Allocations
 from gangyard_placement.core.eligibility import Constraint, objection
 from gangyard_placement.core.holds import Hold, Slot, slot_id
 from gangyard_placement.core.ledger import Ledger
@@ -27,7 +28,9 @@ class Inspector:
         holds: Mapping[ReservationId, Hold],
         ledger: Ledger,
         roster: Roster,
+        allocations: Allocations,
     ) -> None:
+        self._allocations = allocations
         self.doubtful: set[str] = set()
         self._nodes, self._holds, self._ledger, self._roster = nodes, holds, ledger, roster
 
@@ -86,7 +89,7 @@ class Inspector:
 
     def _lasting_excess(self, hold: Hold, name: str) -> Counter[str]:
         """By how much the node is overbooked, apart from what this reservation may wait out."""
-        excess = Counter(self.overbooking(name))
+        excess = Counter(self.overbooking(name)) - Counter(self._allocations.unused.get(name))
         if not excess:
             return excess
         for occupant in self._roster.occupancy.on(name):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from gangyard.errors import InvariantError
 from gangyard.model.placement import ReservationId
+from gangyard_placement.core.allocations import Allocations
 from gangyard_placement.core.cluster import Cluster
 from gangyard_placement.core.holds import Hold, Slot
 from gangyard_placement.core.ledger import Ledger
@@ -19,6 +20,7 @@ def check_invariants(
     ledger: Ledger,
     holds: Mapping[ReservationId, Hold],
     roster: Roster,
+    allocations: Allocations,
     repairs: Repairs,
     news: News,
 ) -> None:
@@ -31,6 +33,8 @@ def check_invariants(
                 raise InvariantError(f"{hold.id} keeps a slot on {node}, which is gone")
         _check_repair(hold, repairs, news)
     _add_pods(recount, holds, roster)
+    for node, devices in allocations.unused.items():
+        _add(recount, node, devices)
     charged = {(node, r): n for r, used in ledger.used.items() for node, n in used.items()}
     if difference := charged.items() ^ recount.items():
         raise InvariantError(f"the ledger and a recount differ in {sorted(difference)[:6]}")
@@ -67,7 +71,7 @@ def _add_pods(
     taken = set()
     for occupant in roster.occupants.values():
         pod, rank = occupant.pod, occupant.rank
-        demand = Counter(demand_of(pod.requests))
+        demand = Counter(demand_of(pod.requests)) | Counter(occupant.devices)
         if pod.node not in ("", occupant.node):
             raise InvariantError(f"pod {pod.name} is on {pod.node}, not {occupant.node!r}")
         if rank is not None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from gangyard.model.inventory import DEVICE_CLASS_PREFIX
 from gangyard.model.resources import Resources
 from gangyard.model.topology import Node
 from gangyard_placement.core.ledger import Ledger
@@ -16,6 +17,7 @@ class Occupant:
     """`node` is where the pod is bound or being bound, and `rank` its slot, if it has one.
 
     `charged` is what it costs that node beyond its slot. A `dismissed` pod is being deleted.
+    `devices` are those that DRA has allocated for it.
     """
 
     pod: Pod
@@ -23,6 +25,12 @@ class Occupant:
     rank: int | None = None
     charged: Resources = field(default_factory=dict)
     dismissed: bool = False
+    devices: Resources = field(default_factory=dict)
+
+    @property
+    def demand(self) -> Resources:
+        demand = demand_of(self.pod.requests)
+        return dict(Counter(demand) | Counter(self.devices)) if self.devices else demand
 
     @property
     def leaving(self) -> bool:
@@ -51,7 +59,7 @@ class Occupancy:
     def recharge(self, occupant: Occupant, covered: Resources) -> None:
         """`covered` is what its slot pays for."""
         if occupant.node:
-            self._set_charge(occupant, beyond(demand_of(occupant.pod.requests), covered))
+            self._set_charge(occupant, beyond(occupant.demand, covered))
 
     def take_relieved(self) -> set[str]:
         """The nodes where pods have come to cost less since the last time."""
@@ -74,5 +82,9 @@ def shortage(node: Node, demand: Resources, others: Iterable[Occupant]) -> Resou
     """What the kubelet would miss. It counts real pods, and knows nothing of reservations."""
     total = Counter(demand)
     for other in others:
-        total.update(demand_of(other.pod.requests))
+        total.update(other.demand)
     return beyond({resource: total[resource] for resource in demand}, node.allocatable)
+
+
+def dra_devices(amounts: Resources) -> Resources:
+    return {r: n for r, n in amounts.items() if r.startswith(DEVICE_CLASS_PREFIX)}

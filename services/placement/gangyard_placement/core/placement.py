@@ -22,7 +22,8 @@ from gangyard.model.placement import (
     WhatIf,
 )
 from gangyard.model.reasons import NoRoom
-from gangyard.model.topology import TopologyUpdate
+from gangyard.model.topology import Node, TopologyUpdate
+from gangyard_placement.core.allocations import Allocation, Allocations
 from gangyard_placement.core.binder import Binder
 from gangyard_placement.core.cluster import Cluster
 from gangyard_placement.core.gangs import GangSearch, Miss
@@ -48,7 +49,9 @@ class PlacementCore:
         self._holds: dict[ReservationId, Hold] = {}
         self._news = news = News(cluster, ledger)
         self._roster = roster = Roster(self._holds, ledger)
-        self._inspector = inspector = Inspector(cluster.nodes, self._holds, ledger, roster)
+        self._allocations = Allocations(cluster.nodes, ledger, roster)
+        inspector = Inspector(cluster.nodes, self._holds, ledger, roster, self._allocations)
+        self._inspector = inspector
         self._repairs = repairs = Repairs(cluster, ledger, roster, news)
         self._resizer = Resizer(ledger, roster, inspector, repairs, news)
         self._binder = Binder(cluster.nodes, roster, inspector, repairs, news)
@@ -177,11 +180,16 @@ class PlacementCore:
             self._news.reshaped()
             self._repairs.worth_trying = True
         self._news.gained(grown)
+        self._allocations.nodes_changed(changed)
         self._roster.stirred_nodes |= changed
         self._settle(changed)
 
     def update_pod(self, pod: Pod) -> None:
         self._roster.put(pod)
+        self._settle()
+
+    def update_allocation(self, allocation: Allocation) -> None:
+        self._allocations.put(allocation)
         self._settle()
 
     def remove_pod(self, uid: str, succeeded: bool = False) -> None:
@@ -234,6 +242,13 @@ class PlacementCore:
         """Whether a bind was decided, and no pod event has shown its outcome yet."""
         return self._roster.is_binding(uid)
 
+    def is_live(self, uid: str) -> bool:
+        occupant = self._roster.occupants.get(uid)
+        return bool(occupant and not occupant.pod.terminating)
+
+    def node(self, name: str) -> Node | None:
+        return self._cluster.nodes.get(name)
+
     def why_pending(self, uid: str) -> str:
         return self._binder.why_pending(uid)
 
@@ -247,7 +262,13 @@ class PlacementCore:
 
     def check_invariants(self) -> None:
         check_invariants(
-            self._cluster, self._ledger, self._holds, self._roster, self._repairs, self._news
+            self._cluster,
+            self._ledger,
+            self._holds,
+            self._roster,
+            self._allocations,
+            self._repairs,
+            self._news,
         )
 
     def _known(self, ids: Iterable[ReservationId]) -> list[Hold]:
@@ -314,6 +335,7 @@ class PlacementCore:
             for slots in roster.stirred_slots.values():
                 if slots.hold and slots.hold.counts:
                     resizer.shrinking[slots.hold] = None
+            self._gained(self._allocations.recount(roster.stirred_nodes))
             self._gained(resizer.drop_surplus())
             self._inspect({*suspects, *filter(self._inspector.is_troubled, roster.stirred_nodes)})
             nodes, claims = roster.stirred_nodes, list(roster.stirred_slots.values())

@@ -1,5 +1,6 @@
 """What the core is told about a pod, and what it decides."""
 
+from gangyard.model.devices import Seat
 from gangyard.model.placement import ReservationId
 from gangyard.model.resources import Resources
 from gangyard.model.value import Value
@@ -46,7 +47,7 @@ class Bind(Value, frozen=True):
     node: str
     trace: str = ""
     pinned: bool = False
-    annotations: dict[str, str] = {}
+    seat: Seat = Seat()
 
 
 class Removal(Value, frozen=True):

@@ -39,7 +39,6 @@ class Roster:
         occupant = self.occupants[pod.uid] = Occupant(pod, dismissed=bool(old and old.dismissed))
         if node:
             self.occupy(occupant, node)
-            self.stirred_nodes.add(node)
         if claim := pod.claim:
             if claim not in self.slots:
                 self.slots[claim] = Slots(claim, self._holds.get(claim.reservation))
@@ -138,6 +137,7 @@ class Roster:
 
     def occupy(self, occupant: Occupant, node: str) -> None:
         self.occupancy.enter(occupant, node)
+        self.stirred_nodes.add(node)
         self.recharge(occupant)
 
     def recharge(self, occupant: Occupant) -> None:

@@ -1,47 +1,74 @@
-"""Carries out one bind."""
+"""Carries out one bind, or hands it to kube-scheduler."""
 
 import asyncio
 from collections.abc import Callable
-from http import HTTPStatus
-
-import structlog
+from functools import partial
 
 from gangyard.errors import UnavailableError
 from gangyard.kube.client import ApiError, Kube, api_path
+from gangyard.manifests.templates import REQUIRED
+from gangyard.model.selectors import NODE_NAME_FIELD
 from gangyard.runtime.telemetry import workload_span
 from gangyard_placement.core.pods import Bind
+from gangyard_placement.shell.pods import PIN_ANNOTATION, PLACEMENT_GATE
+from gangyard_placement.shell.writes import fetch_pod, patch_pod, persist
 
-log = structlog.get_logger()
-
-_FIRST_PAUSE_SECONDS = 0.1
-_LONGEST_PAUSE_SECONDS = 5.0
-# The pod is gone, replaced or bound already, maybe by a try of ours whose reply was lost. Only its
-# watch can tell which.
-_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
-_PASSING = (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT)
+# kube-scheduler may first fail a pod for devices that its predecessor has yet to give back.
+PIN_CHECK_SECONDS = 15.0
+_FAILED_CHECKS, _MOST_CHECKS = 2, 40
 
 
 async def bind_pod(kube: Kube, bind: Bind, is_open: Callable[[str], bool]) -> str | None:
-    """Tries for as long as `is_open(uid)`. Returns the API server's reason if it refuses."""
-    path = api_path("v1", "pods", bind.namespace, bind.name, "binding")
+    """Tries for as long as `is_open(uid)`. Returns the reason if it is refused."""
+    pod, write = f"{bind.namespace}/{bind.name}", _pin if bind.pinned else _bind
+    with workload_span(bind.trace, "placement.bind", pod=pod, node=bind.node):
+        refusal = await persist("bind", pod, partial(write, kube, bind), partial(is_open, bind.uid))
+    return refusal or (await _await_scheduler(kube, bind, is_open) if bind.pinned else None)
+
+
+async def _bind(kube: Kube, bind: Bind) -> None:
+    annotations: dict[str, str] = {}
     body = {
         "apiVersion": "v1",
         "kind": "Binding",
-        "metadata": {"name": bind.name, "uid": bind.uid},
+        "metadata": {"name": bind.name, "uid": bind.uid, "annotations": annotations},
         "target": {"kind": "Node", "name": bind.node},
     }
-    pod, pause = f"{bind.namespace}/{bind.name}", _FIRST_PAUSE_SECONDS
-    with workload_span(bind.trace, "placement.bind", pod=pod, node=bind.node):
-        while is_open(bind.uid):
-            try:
-                await kube.call("POST", path, body)
-                break
-            except (ApiError, UnavailableError) as error:
-                status = error.status if isinstance(error, ApiError) else None
-                if status not in _OVERTAKEN:
-                    log.warning("can't bind a pod", pod=pod, node=bind.node, error=str(error))
-                    if status and status not in _PASSING:
-                        return str(error)
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-    return None
+    await kube.call("POST", api_path("v1", "pods", bind.namespace, bind.name, "binding"), body)
+
+
+async def _pin(kube: Kube, bind: Bind) -> None:
+    """While a pod is gated, the API server lets each term of its node affinity be narrowed."""
+    pod = await fetch_pod(kube, bind.namespace, bind.name, bind.uid)
+    if {"name": PLACEMENT_GATE} not in pod["spec"].get("schedulingGates", ()):
+        return
+    required = pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {})
+    only_there = {"key": NODE_NAME_FIELD, "operator": "In", "values": [bind.node]}
+    terms = [
+        term | {"matchFields": [*term.get("matchFields", ()), only_there]}
+        for term in required.get("nodeSelectorTerms") or [{}]
+    ]
+    spec = {
+        "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}},
+        "schedulingGates": [{"name": PLACEMENT_GATE, "$patch": "delete"}],
+    }
+    annotations = {PIN_ANNOTATION: bind.node}
+    await patch_pod(kube, pod, {"metadata": {"annotations": annotations}, "spec": spec})
+
+
+async def _await_scheduler(kube: Kube, bind: Bind, is_open: Callable[[str], bool]) -> str | None:
+    failures = 0
+    for _ in range(_MOST_CHECKS):
+        await asyncio.sleep(PIN_CHECK_SECONDS)
+        if not is_open(bind.uid):
+            return None
+        try:
+            pod = await fetch_pod(kube, bind.namespace, bind.name, bind.uid)
+        except (ApiError, UnavailableError):
+            continue
+        for condition in pod["status"].get("conditions", ()):
+            if (condition["type"], condition.get("reason")) == ("PodScheduled", "Unschedulable"):
+                failures += 1
+                if failures == _FAILED_CHECKS:
+                    return f"kube-scheduler says: {condition.get('message')}"
+    return f"kube-scheduler has not bound it in {_MOST_CHECKS * PIN_CHECK_SECONDS:.0f} seconds"

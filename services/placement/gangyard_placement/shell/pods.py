@@ -16,15 +16,28 @@ from gangyard_placement.core.pods import Claim, Pod
 
 log = structlog.get_logger()
 
-# With this field selector, a pod that finishes is reported as deleted.
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+PLACEMENT_GATE = "gangyard.dev/placement"
+# On a pod that kube-scheduler is to bind: the node that it has been pinned to.
+PIN_ANNOTATION = "gangyard.dev/pinned-node"
 
+SUCCEEDED = "Succeeded"
+FINISHED = (SUCCEEDED, "Failed")
+
+# The kubelet starts the message of every pod that it doesn't admit like this.
+_REJECTED = "Pod was rejected"
+_REFUSAL_REASONS = (
+    "OutOf",
+    "TopologyAffinityError",
+    "SMTAlignmentError",
+    "UnexpectedAdmissionError",
+    "NodeAffinity",
+    "NodePorts",
+)
 _MAX_ATTEMPT_DIGITS = 10
 
 
-class _Annotations(msgspec.Struct):
-    reservation: str = msgspec.field(default="", name=RESERVATION_ANNOTATION)
-    pod_set: str = msgspec.field(default="", name=POD_SET_ANNOTATION)
+class _Owner(msgspec.Struct):
+    uid: str
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -32,42 +45,67 @@ class _Metadata(msgspec.Struct, rename="camel"):
     namespace: str
     name: str
     labels: dict[str, str] = {}
-    annotations: _Annotations = msgspec.field(default_factory=_Annotations)
+    annotations: dict[str, str] = {}
+    owner_references: list[_Owner] = []
     deletion_timestamp: str | None = None
 
 
 class _Spec(TemplateSpec):
-    scheduler_name: str = ""
     scheduling_gates: list[dict[str, str]] = []
+
+
+class _Status(msgspec.Struct, rename="camel"):
+    phase: str = ""
+    reason: str = ""
+    message: str = ""
+    start_time: str | None = None
 
 
 class KubePod(msgspec.Struct):
     metadata: _Metadata
     spec: _Spec
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+def kubelet_refusal(pod: KubePod) -> str:
+    """For a pod that has finished: why the kubelet did not admit it, or "" if it did."""
+    reason, message = pod.status.reason, pod.status.message
+    if reason.startswith(_REFUSAL_REASONS) or message.startswith(_REJECTED):
+        return f"{reason} ({message})" if message else reason
+    return ""
 
 
 def read_pod(pod: KubePod) -> Pod:
     metadata, spec = pod.metadata, pod.spec
     claim = _read_claim(metadata)
+    gates = {gate["name"] for gate in spec.scheduling_gates}
+    bound_by_us = spec.scheduler_name == SCHEDULER_NAME
+    pin = "" if bound_by_us else metadata.annotations.get(PIN_ANNOTATION, "")
+    pinned = not bound_by_us and (PLACEMENT_GATE in gates or bool(pin))
     return Pod(
         uid=metadata.uid,
         name=metadata.name,
         requests=_read_requests(pod),
         node=spec.node_name,
         claim=claim,
-        ours=spec.scheduler_name == SCHEDULER_NAME,
-        gated=bool(spec.scheduling_gates),
+        ours=bound_by_us or pinned,
+        gated=bool(gates - {PLACEMENT_GATE} if pinned else gates),
         terminating=metadata.deletion_timestamp is not None,
         labels=metadata.labels,
         constraint=Constraint() if spec.node_name or not claim else _read_constraint(spec),
+        namespace=metadata.namespace,
+        owners=tuple(owner.uid for owner in metadata.owner_references),
+        pinned=pinned,
+        pin=pin,
     )
 
 
 def _read_claim(metadata: _Metadata) -> Claim | None:
-    uid, _, attempt = metadata.annotations.reservation.rpartition("/")
+    uid, _, attempt = metadata.annotations.get(RESERVATION_ANNOTATION, "").rpartition("/")
     if not (uid and attempt.isdecimal() and len(attempt) <= _MAX_ATTEMPT_DIGITS):
         return None
-    return Claim(ReservationId(uid, int(attempt)), metadata.namespace, metadata.annotations.pod_set)
+    pod_set = metadata.annotations.get(POD_SET_ANNOTATION, "")
+    return Claim(ReservationId(uid, int(attempt)), metadata.namespace, pod_set)
 
 
 def _read_requests(pod: KubePod) -> Resources:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
+from typing import Any
 
 import grpc
 import structlog
@@ -29,17 +30,22 @@ from gangyard.ports import TopologyPort
 from gangyard.runtime.clock import new_epoch
 from gangyard.runtime.feed import Feed
 from gangyard.runtime.telemetry import workload_span
+from gangyard_placement.core.allocations import Allocation
 from gangyard_placement.core.fence import FenceKeeper
 from gangyard_placement.core.placement import PlacementCore
-from gangyard_placement.core.pods import Bind
+from gangyard_placement.core.pods import Bind, Removal
 from gangyard_placement.shell.binding import bind_pod
-from gangyard_placement.shell.pods import UNFINISHED, KubePod, read_pod
+from gangyard_placement.shell.claims import RESOURCE_CLAIMS, ResourceClaim, read_allocation
+from gangyard_placement.shell.pending import PendingPods
+from gangyard_placement.shell.pods import FINISHED, SUCCEEDED, KubePod, kubelet_refusal, read_pod
+from gangyard_placement.shell.removal import remove_pod
 from gangyard_placement.shell.servicer import Servicer
 
 log = structlog.get_logger()
 
 _CHANGES_KEPT = 4096
 _RETRY_SECONDS = 0.5
+_TICK_SECONDS = 15.0
 
 
 class PlacementService:
@@ -55,6 +61,8 @@ class PlacementService:
         self._fences = FenceKeeper(new_epoch())
         self._changes: Feed[CapacityChange] = Feed(_CHANGES_KEPT)
         self._has_topology = asyncio.Event()
+        self._in_sync = asyncio.Event()
+        self._pending = PendingPods(kube, self.core.why_pending) if kube else None
         # Set after each event. A burst of them is then published as one change.
         self._stirred = asyncio.Event()
 
@@ -67,10 +75,7 @@ class PlacementService:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._follow_topology())
             if self._kube:
-                path, params = api_path("v1", "pods"), {"fieldSelector": UNFINISHED}
-                pods = Informer(self._kube, path, KubePod, self._on_pod, params=params)
-                group.create_task(pods.run())
-                await pods.synced.wait()
+                await self._follow_cluster(self._kube, group)
             await self._has_topology.wait()
             self.ready.set()
             while True:
@@ -79,11 +84,14 @@ class PlacementService:
                 self._publish()
                 for bind in self.core.take_binds():
                     group.create_task(self._bind(bind))
+                for removal in self.core.take_removals():
+                    group.create_task(self._remove(removal))
 
     async def sync(self, admission_epoch: int, call: Sync) -> tuple[int, CapacityChange]:
         await self.ready.wait()
         epoch = self._fences.sync(admission_epoch)
         log.info("synced", admission_epoch=admission_epoch, reservations=len(call.reservations))
+        self._in_sync.set()
         self._stirred.set()
         return epoch, self.core.sync(call)
 
@@ -140,13 +148,52 @@ class PlacementService:
                     log.warning("can't follow the topology", error=complaint)
             await asyncio.sleep(_RETRY_SECONDS)
 
+    async def _follow_cluster(self, kube: Kube, group: asyncio.TaskGroup) -> None:
+        informers: list[Informer[Any]] = [
+            # A watch that left out finished pods would not show why they finished.
+            Informer(kube, api_path("v1", "pods"), KubePod, self._on_pod),
+            Informer(kube, RESOURCE_CLAIMS, ResourceClaim, self._on_claim, optional=True),
+        ]
+        for informer in informers:
+            group.create_task(informer.run())
+        for informer in informers:
+            await informer.synced.wait()
+        group.create_task(self._keep_time())
+        group.create_task(self._explain_pods())
+
+    async def _keep_time(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            self.core.tick()
+            self._stirred.set()
+
+    async def _explain_pods(self) -> None:
+        assert self._pending is not None
+        await self._in_sync.wait()
+        await self._pending.run()
+
     def _on_pod(self, old: KubePod | None, new: KubePod | None) -> None:
+        assert self._pending is not None
         if new == old:
             return
+        if new and new.status.phase not in FINISHED:
+            pod = read_pod(new)
+            self.core.update_pod(pod)
+            self._pending.update(pod)
+        elif ended := new or old:
+            uid = ended.metadata.uid
+            self._pending.remove(uid)
+            if refusal := kubelet_refusal(ended):
+                self.core.kubelet_refused(uid, refusal)
+            else:
+                self.core.remove_pod(uid, succeeded=ended.status.phase == SUCCEEDED)
+        self._stirred.set()
+
+    def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         if new:
-            self.core.update_pod(read_pod(new))
+            self.core.update_allocation(read_allocation(new))
         elif old:
-            self.core.remove_pod(old.metadata.uid)
+            self.core.update_allocation(Allocation(old.metadata.uid, frozenset()))
         self._stirred.set()
 
     async def _bind(self, bind: Bind) -> None:
@@ -155,3 +202,11 @@ class PlacementService:
         if refusal is not None:
             self.core.bind_refused(bind.uid, refusal)
             self._stirred.set()
+
+    async def _remove(self, removal: Removal) -> None:
+        assert self._kube is not None
+        # Nothing else would free the slot, so a refusal is outwaited.
+        while True:
+            if await remove_pod(self._kube, removal, self.core.is_live) is None:
+                return
+            await asyncio.sleep(_TICK_SECONDS)

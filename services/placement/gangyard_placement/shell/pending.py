@@ -1,0 +1,77 @@
+"""Tells a pod that stays pending why it does."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import structlog
+
+from gangyard.errors import UnavailableError
+from gangyard.kube.client import ApiError, Kube
+from gangyard_placement.core.pods import Pod
+from gangyard_placement.shell.writes import fetch_pod, patch_pod
+
+log = structlog.get_logger()
+
+_ROUND_SECONDS = 1.0
+# Autoscalers add nodes for the reason Unschedulable, and none would help these pods.
+_WAITING, _GATED = "WaitingForSlot", "SchedulingGated"
+_NO_CLAIM = "It names no reservation. Gangyard binds only the pods of workloads that it admitted."
+
+
+@dataclass(slots=True)
+class _Pending:
+    pod: Pod
+    seen: str = ""
+    told: str = ""
+
+
+class PendingPods:
+    """Writes only a reason that has lasted a round, so a pod that binds at once costs nothing."""
+
+    def __init__(self, kube: Kube, why_pending: Callable[[str], str]) -> None:
+        self._kube, self._why_pending = kube, why_pending
+        self._pods: dict[str, _Pending] = {}
+
+    def update(self, pod: Pod) -> None:
+        if pod.ours and not (pod.node or pod.pin or pod.gated or pod.terminating):
+            self._pods.setdefault(pod.uid, _Pending(pod)).pod = pod
+        else:
+            self.remove(pod.uid)
+
+    def remove(self, uid: str) -> None:
+        self._pods.pop(uid, None)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_ROUND_SECONDS)
+            for uid in list(self._pods):
+                if pending := self._pods.get(uid):
+                    await self._review(pending)
+
+    async def _review(self, pending: _Pending) -> None:
+        pod = pending.pod
+        message = self._why_pending(pod.uid) if pod.claim else _NO_CLAIM
+        lasted, pending.seen = message == pending.seen, message
+        if not message or not lasted or message == pending.told:
+            return
+        try:
+            await self._tell(pod, message)
+        except (ApiError, UnavailableError) as error:
+            if not isinstance(error, ApiError) or error.status in (404, 409):
+                return
+            log.warning("can't explain a pod", pod=f"{pod.namespace}/{pod.name}", error=str(error))
+        pending.told = message
+
+    async def _tell(self, pod: Pod, message: str) -> None:
+        found = await fetch_pod(self._kube, pod.namespace, pod.name, pod.uid, lazy=True)
+        if not found["spec"].get("nodeName"):
+            reason = _GATED if pod.pinned else _WAITING
+            condition = {
+                "type": "PodScheduled",
+                "status": "False",
+                "reason": reason,
+                "message": message,
+            }
+            patch = {"status": {"conditions": [condition]}}
+            await patch_pod(self._kube, found, patch, "status", lazy=True)

@@ -1,0 +1,64 @@
+"""Writes to one pod that are repeated until their outcome is known."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+
+import msgspec
+import structlog
+
+from gangyard.errors import UnavailableError
+from gangyard.kube.client import ApiError, Kube, api_path
+from gangyard.manifests.kinds import Json
+
+log = structlog.get_logger()
+
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 5.0
+# The pod is gone, replaced or changed, maybe by a try of ours whose reply was lost. Only its watch
+# can tell which.
+_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+_PASSING = (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT)
+
+
+async def persist(
+    action: str, pod: str, write: Callable[[], Awaitable[object]], is_wanted: Callable[[], bool]
+) -> str | None:
+    """Tries for as long as it is wanted. Returns the API server's reason if that refuses."""
+    pause = _FIRST_PAUSE_SECONDS
+    while is_wanted():
+        try:
+            await write()
+            break
+        except (ApiError, UnavailableError) as error:
+            status = error.status if isinstance(error, ApiError) else None
+            if status not in _OVERTAKEN:
+                log.warning(f"can't {action} a pod", pod=pod, error=str(error))
+                if status and status not in _PASSING:
+                    return str(error)
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+    return None
+
+
+async def fetch_pod(kube: Kube, namespace: str, name: str, uid: str, lazy: bool = False) -> Json:
+    reply = await kube.call("GET", api_path("v1", "pods", namespace, name), lazy=lazy)
+    pod: Json = msgspec.json.decode(reply)
+    if pod["metadata"]["uid"] != uid:
+        raise ApiError(HTTPStatus.NOT_FOUND, "another pod has taken its name")
+    return pod
+
+
+async def patch_pod(
+    kube: Kube, pod: Json, patch: Json, subresource: str = "", lazy: bool = False
+) -> Json:
+    """Fails with a conflict unless the pod is still as it was read. Returns it as it is now."""
+    metadata = pod["metadata"]
+    path = api_path("v1", "pods", metadata["namespace"], metadata["name"], subresource)
+    version = {"resourceVersion": metadata["resourceVersion"]}
+    body = patch | {"metadata": patch.get("metadata", {}) | version}
+    reply = await kube.call("PATCH", path, body, content_type=STRATEGIC_PATCH, lazy=lazy)
+    patched: Json = msgspec.json.decode(reply)
+    return patched

@@ -12,6 +12,8 @@ import pytest
 from gangyard.common.v1.common_pb2 import ApplyAction
 from gangyard.errors import InvalidInputError, NotFoundError, UnavailableError
 from gangyard.manifests import ManifestFile
+from gangyard.model.devices import Geometry, Numa, Zone
+from gangyard.model.inventory import class_resource
 from gangyard.model.selectors import HOSTNAME_LABEL, Taint
 from gangyard.model.topology import Node, Supernode, Tier
 from gangyard.remote.topology import RemoteTopology
@@ -19,6 +21,7 @@ from gangyard.runtime.server import serving
 from gangyard_topology.shell import store
 from gangyard_topology.shell.service import TopologyService
 from tests.support.waiting import eventually
+from tests.topology import reports
 from tests.topology.mirror import TopologyMirror
 from tests.topology.support import ANY_PORT, following, node, snapshot, topology
 
@@ -40,6 +43,10 @@ spec: {levels: [{nodeLabel: rack}]}
 ---
 apiVersion: batch/v1
 kind: Job
+metadata: {name: of-no-concern}
+---
+apiVersion: v1
+kind: ConfigMap
 metadata: {name: of-no-concern}
 """
 
@@ -102,6 +109,31 @@ async def test_each_call_that_changes_something_is_one_delta(port):
     assert mirror.state == ({}, {}, {})
 
 
+async def test_reports_reach_followers_and_go_when_deleted(port):
+    gpu_node = reports.vgpu_node("n1", "GPU-a,10,12288,NVIDIA-A30,true,mig:")
+    bodies = [
+        reports.resource_topology("n1", old=["RestrictedPodLevel"]),
+        reports.numatopology("n1"),
+        reports.device_config(),
+        reports.device_class("gpus", reports.IS_GPU),
+        reports.device_class("rival"),
+        reports.resource_slice("s", "n1", ["gpu-0"]),
+    ]
+    async with following(port) as (mirror, deltas):
+        await port.apply(bodies)
+        await port.apply([gpu_node])
+        await eventually(lambda: mirror.nodes)
+        (seen,) = deltas[0].nodes
+        assert seen == reports.published(gpu_node, *bodies)
+        assert all((seen.numa, seen.cards[0].geometries, seen.devices, seen.warnings))
+        for body in bodies:
+            assert body in await port.objects(body["kind"])
+            await port.delete(body["kind"], body["metadata"]["name"])
+        await eventually(lambda: mirror.nodes["n1"] == reports.published(gpu_node))
+    with pytest.raises(InvalidInputError, match=r"ConfigMap default/scripts: kind: .* only Nodes"):
+        await port.apply([reports.manifest("ConfigMap", "scripts")])
+
+
 async def test_health_and_taints_arrive(port):
     sick = node("n1")
     taint = {"key": "ecc", "value": "bad", "effect": "NoExecute"}
@@ -137,9 +169,9 @@ async def test_unknown_names_and_kinds_are_refused(port):
     await port.apply([node("n1")])
     with pytest.raises(NotFoundError, match="no Topology 'n1'"):
         await port.delete("Topology", "n1")
-    with pytest.raises(InvalidInputError, match="only Nodes, Topologies, not 'cq'"):
+    with pytest.raises(InvalidInputError, match=r"only Nodes, .*, not 'cq'"):
         await port.delete("cq", "n1")
-    with pytest.raises(InvalidInputError, match="only Nodes, Topologies, not ''"):
+    with pytest.raises(InvalidInputError, match=r"only Nodes, .*, not ''"):
         await port.objects("")
 
 
@@ -198,6 +230,16 @@ async def test_format_1_opens(tmp_path):
         assert (state.nodes, state.supernodes) == ((N1,), (R1,))
         again = await service.apply([node("n1", rack="r1")])
         assert actions(again) == [("Node", "n1", "UNCHANGED")]
+
+
+async def test_the_reports_of_format_1_are_read(tmp_path):
+    write_format_1(tmp_path, (Path(__file__).parent / "format-1-reports.sql").read_text())
+    first, second = (await state_at_start(tmp_path)).nodes
+    gpus = Zone("node-0", {"nvidia.com/gpu": 8}, {"nvidia.com/gpu": 6})
+    assert first.numa == Numa("single-numa-node", (gpus,))
+    assert first.devices == {"dra.net/n1/eth1": class_resource("nics")}
+    assert second.numa == Numa("restricted", (Zone("node-0", {"cpu": 2000}, {"cpu": 1000}),))
+    assert second.cards[0].geometries == (Geometry("halves", (12288, 12288)),)
 
 
 async def test_a_stored_object_that_cannot_be_read_stops_only_itself(tmp_path):

@@ -109,15 +109,17 @@ def read_resource_topology(shape: ResourceTopologyShape, findings: Findings) -> 
         findings.warn("zones", "has none of type Node, so nothing is aligned")
     # An exporter lists CPUs and memory with nothing allocatable where their manager is off.
     aligned = {name for zone in zones.values() for name, n in zone.allocatable.items() if n}
-    settings = {attribute.name: attribute.value.lower() for attribute in shape.attributes}
-    if settings.get("cpuManagerPolicy") == _NONE:
+    settings = {attribute.name: attribute.value for attribute in shape.attributes}
+    if settings.get("cpuManagerPolicy", "").lower() == _NONE:
         aligned.discard(CPU)
-    if settings.get("memoryManagerPolicy") == _NONE:
+    if settings.get("memoryManagerPolicy", "").lower() == _NONE:
         aligned = {name for name in aligned if not re.match(r"memory\Z|hugepages-", name)}
     narrowed = (_narrowed(zone, aligned) for zone in sorted(zones.values(), key=_numa_id))
     # Some machines have dozens of NUMA nodes that hold only a GPU's own memory.
     kept = tuple(zone for zone in narrowed if zone.allocatable or zone.capacity)
-    return ZoneReport(shape.metadata.name, Numa(policy, kept, pod_scope=scope == "pod"))
+    annotated = shape.metadata.annotations.get(FINGERPRINT_ANNOTATION, "")
+    fingerprint = settings.get("nodeTopologyPodsFingerprint") or annotated
+    return ZoneReport(shape.metadata.name, Numa(policy, kept, scope == "pod", fingerprint))
 
 
 def _read_policy(shape: ResourceTopologyShape, findings: Findings) -> tuple[str, str]:

@@ -68,14 +68,14 @@ class _Parser:
             terms.append(operand())
         if len(terms) == 1:
             return terms[0]
-        decisive = symbol == "||"
+        decisive: bool = symbol == "||"
 
         def junction(device: Device) -> bool:
             # In CEL, a decisive operand hides the errors of the others, on either side of it.
             failure = ""
             for term in terms:
                 try:
-                    if _typed(term(device), bool) is decisive:
+                    if bool(_typed(term(device), bool)) == decisive:
                         return decisive
                 except SelectorError as error:
                     failure = failure or str(error)

@@ -27,7 +27,7 @@ MAX_HOST_PORTS = 1024
 
 _PROTOCOLS = ("TCP", "UDP", "SCTP")
 _ACCESS_MODES = ("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod")
-_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
+CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 _MAX_WEIGHT = 100
 _MAX_PORT = 65535
 _NO_RULES = PodRules()
@@ -146,7 +146,7 @@ def read_claim_spec(
 ) -> Volume:
     size = spec.resources.requests.get("storage", 0) if spec.resources else 0
     return Volume(
-        storage_class=annotations.get(_CLASS_ANNOTATION, spec.storage_class_name),
+        storage_class=annotations.get(CLASS_ANNOTATION, spec.storage_class_name),
         size=read_amount("storage", size, f"{field}.resources.requests[storage]", findings),
         access_modes=tuple(spec.access_modes),
         block=spec.volume_mode == "Block",

@@ -187,7 +187,7 @@ class Census:
     def influences_on(
         self, resident: Resident, workload: bool = False
     ) -> list[tuple[Influence, Tally]]:
-        """The rules of others that select this pod, or this workload, and where those others are."""
+        """Others' rules that select this pod, or this workload, and where those others are."""
         return [
             (each, self._marked[each])
             for each in self._influences.candidates(resident.labels)

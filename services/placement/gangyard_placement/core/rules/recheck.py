@@ -17,7 +17,7 @@ from gangyard_placement.core.rules.volume_limits import ONE_POD
 
 
 class Conflict(NamedTuple):
-    """`cause` goes on from "node N". It ends when the pods in `blockers` have gone, if it has any."""
+    """`cause` goes on from "node N". If there are `blockers`, it ends when they have gone."""
 
     cause: str
     blockers: tuple[str, ...] = ()
@@ -26,7 +26,7 @@ class Conflict(NamedTuple):
 def recheck(
     census: Census, cluster: Cluster, uid: str, resident: Resident, node: str
 ) -> Conflict | None:
-    """Topology spread is left out: it held for the gang as a whole, whose pods come in any order."""
+    """Topology spread is left out: it held for the whole gang, whose pods come in any order."""
     if resident.rules is None and not census.has_influences:
         return None
     if not _has_company(census, cluster, resident, node):

@@ -1,17 +1,17 @@
 """Raw JSON calls to the API server. The `kubernetes` package supplies credentials and TLS."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
 import msgspec
-import yaml
 
-from gangyard.errors import InvalidInputError, UnavailableError
+from gangyard.errors import UnavailableError
+from gangyard.kube.kubeconfig import load_kubeconfig
 from gangyard.kube.rate_limit import RateLimit
 
 JSON = "application/json"
@@ -48,6 +48,16 @@ class Kube:
         self._session = session
         self._rate_limit = RateLimit(qps)
         self._in_flight = asyncio.Semaphore(_MAX_CALLS_IN_FLIGHT)
+        self._guards: list[Callable[[], Awaitable[None]]] = []
+
+    @contextmanager
+    def guarding_writes(self, guard: Callable[[], Awaitable[None]]) -> Iterator[None]:
+        """`guard` is awaited just before each write, and may delay or refuse it."""
+        self._guards.append(guard)
+        try:
+            yield
+        finally:
+            self._guards.remove(guard)
 
     async def call(
         self,
@@ -58,15 +68,22 @@ class Kube:
         params: Mapping[str, str] | None = None,
         content_type: str = JSON,
         lazy: bool = False,
+        urgent: bool = False,
     ) -> bytes:
-        """Returns the reply's JSON. A `lazy` call yields to all others under the rate limit."""
-        await self._rate_limit.acquire(lazy)
+        """Returns the reply's JSON.
+
+        A `lazy` call yields to all others under the rate limit. An `urgent` one, which keeps a
+        Lease, waits for no limit or guard.
+        """
+        if not urgent:
+            await self._rate_limit.acquire(lazy)
         data = None if body is None else msgspec.json.encode(body)
-        async with (
-            self._in_flight,
-            self._request(method, path, params, _CALL_TIMEOUT, data, content_type) as reply,
-        ):
-            return await reply.read()
+        async with nullcontext() if urgent else self._in_flight:
+            for guard in () if urgent or method == "GET" else tuple(self._guards):
+                await guard()
+            request = self._request(method, path, params, _CALL_TIMEOUT, data, content_type)
+            async with request as reply:
+                return await reply.read()
 
     async def stream(
         self, path: str, params: Mapping[str, str], seconds: float
@@ -118,19 +135,7 @@ async def _failure(reply: aiohttp.ClientResponse) -> Exception:
 @asynccontextmanager
 async def connect(kubeconfig: Path, qps: float) -> AsyncIterator[Kube]:
     """A `qps` of 0 lifts the rate limit."""
-    # Imported late: it takes a second, which embedded mode need not wait for.
-    from kubernetes.aio import config
-    from kubernetes.aio.client import configuration as settings
-    from kubernetes.aio.client import rest
-
-    configuration = settings.Configuration()
-    try:
-        await config.load_kube_config(  # type: ignore[no-untyped-call]
-            str(kubeconfig), client_configuration=configuration, persist_config=False
-        )
-        tls = rest.RESTClientObject(configuration).ssl_context
-    except (config.ConfigException, OSError, yaml.YAMLError, TypeError) as error:
-        raise InvalidInputError(f"can't use the kubeconfig {kubeconfig}: {error}") from error
+    configuration, tls = await load_kubeconfig(kubeconfig)
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(ssl=tls, limit=0),
         read_bufsize=_MAX_EVENT_BYTES,

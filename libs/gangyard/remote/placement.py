@@ -45,6 +45,7 @@ class RemotePlacement:
         request = pb.SyncRequest(
             admission_epoch=admission_epoch,
             reservations=map(wire.encode_reservation, call.reservations),
+            has_pods=call.has_pods,
         )
         with translated_errors(self._address):
             reply = await self._stub.Sync(request, timeout=_deadline(len(call.reservations)))

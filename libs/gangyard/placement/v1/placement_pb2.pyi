@@ -425,7 +425,10 @@ class SyncRequest(_message.Message):
 
     ADMISSION_EPOCH_FIELD_NUMBER: _builtins.int
     RESERVATIONS_FIELD_NUMBER: _builtins.int
+    HAS_PODS_FIELD_NUMBER: _builtins.int
     admission_epoch: _builtins.int
+    has_pods: _builtins.bool
+    """Whether admission runs on Kubernetes. If it is set, placement must run the same way."""
     @_builtins.property
     def reservations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reservation]: ...
     def __init__(
@@ -433,12 +436,15 @@ class SyncRequest(_message.Message):
         *,
         admission_epoch: _builtins.int = ...,
         reservations: _abc.Iterable[Global___Reservation] | None = ...,
+        has_pods: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_has_pods", b"_has_pods", "has_pods", b"has_pods"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission_epoch", b"admission_epoch", "reservations", b"reservations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_has_pods", b"_has_pods", "admission_epoch", b"admission_epoch", "has_pods", b"has_pods", "reservations", b"reservations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__has_pods: _TypeAlias = _typing.Literal["has_pods"]  # noqa: Y015
+    _WhichOneofArgType__has_pods: _TypeAlias = _typing.Literal["_has_pods", b"_has_pods"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__has_pods) -> _WhichOneofReturnType__has_pods | None: ...
 
 Global___SyncRequest: _TypeAlias = SyncRequest  # noqa: Y015
 

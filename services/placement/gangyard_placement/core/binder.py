@@ -1,40 +1,64 @@
 """Decides when a reservation's pods are bound, and says why the others are not."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 
 from gangyard.model.resources import describe_resources
-from gangyard.model.topology import Node
-from gangyard_placement.core.eligibility import objection
+from gangyard_placement.core.checks import Unfit, Wait, check_pod
+from gangyard_placement.core.cluster import Cluster
 from gangyard_placement.core.inspection import Inspector
+from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.news import News
-from gangyard_placement.core.occupancy import Occupant, beyond, dra_devices, shortage
+from gangyard_placement.core.occupancy import Occupant, beyond, dra_devices
 from gangyard_placement.core.pods import Bind
 from gangyard_placement.core.repair import Repairs
 from gangyard_placement.core.roster import Roster
 from gangyard_placement.core.shapes import demand_of
 from gangyard_placement.core.slots import Slots
 
+# The pod that it waits for may be one that its job creates only once this one runs.
+PATIENCE_TICKS = 4
+
+
+@dataclass(slots=True)
+class _Waiter:
+    """A pod that has a slot, and can't be bound yet."""
+
+    slots: Slots
+    wait: Wait
+    ticks: int
+
 
 class Binder:
     def __init__(
         self,
-        nodes: Mapping[str, Node],
+        cluster: Cluster,
+        ledger: Ledger,
         roster: Roster,
         inspector: Inspector,
         repairs: Repairs,
         news: News,
     ) -> None:
         self.binds: list[Bind] = []
-        self._nodes, self._roster, self._inspector = nodes, roster, inspector
+        self._cluster, self._nodes, self._ledger = cluster, cluster.nodes, ledger
+        self._roster, self._inspector = roster, inspector
         self._repairs, self._news = repairs, news
-        # Pods that have a slot, and wait for other pods to leave its node.
-        self._waiting_at: dict[str, dict[Occupant, Slots]] = {}
+        self._waiters: dict[Occupant, _Waiter] = {}
+        self._waiting_at: dict[str, dict[Occupant, None]] = {}
+
+    def awaited(self, nodes: set[str]) -> set[str]:
+        return {node for node in self._waiting_at if node in nodes}
+
+    def tick(self) -> None:
+        for waiter in self._waiters.values():
+            waiter.ticks = 0 if waiter.wait.sure else waiter.ticks + 1
+        self._roster.stirred_nodes.update(self._waiting_at)
 
     def bind(self, nodes: set[str], claims: list[Slots]) -> None:
         """Looks again at these nodes and claims."""
         for node in sorted(nodes & self._waiting_at.keys()):
-            for occupant, slots in self._waiting_at.pop(node).items():
-                self._try_to_bind(occupant, slots)
+            for occupant in self._waiting_at.pop(node, ()):
+                if waiter := self._waiters.pop(occupant, None):
+                    self._try_to_bind(occupant, waiter.slots, waiter.ticks)
         for node in nodes:
             if node in self._nodes and self._nodes[node].devices:
                 self._check_devices(node)
@@ -63,8 +87,8 @@ class Binder:
             return f"Its gang is to be requeued: {self._news.doomed[hold.id]}."
         if not hold.committed:
             return "Its workload has not been admitted yet."
-        if occupant.rank is not None:
-            return f"It waits for other pods to leave node {slots.nodes[occupant.rank]}."
+        if occupant.rank is not None and (waiter := self._waiters.get(occupant)):
+            return f"It waits for node {slots.nodes[occupant.rank]}: {waiter.wait.cause}."
         if hold.missing or any(not hold.is_spare(slot) for slot in hold.unconfirmed):
             return "Its gang has lost a node, and waits to be repaired."
         count = len(slots.seated) + len(slots.free)
@@ -80,7 +104,7 @@ class Binder:
                     cause = f"has claimed {taken} devices, and {admitted} were admitted"
                     self._repairs.doom(hold, f"pod {occupant.pod.name} {cause}")
 
-    def _try_to_bind(self, occupant: Occupant, slots: Slots) -> None:
+    def _try_to_bind(self, occupant: Occupant, slots: Slots, ticks: int = 0) -> None:
         hold, pod = slots.hold, occupant.pod
         if hold is None or occupant.rank is None or occupant.node:
             return
@@ -94,20 +118,24 @@ class Binder:
         if excess := beyond(demand, slots.admitted):
             cause = f"it asks for {describe_resources(excess)} more than was admitted"
             self._repairs.doom(hold, f"{unbindable}: {cause}")
-        elif cause := self._inspector.unfitness(hold, slot):
+            return
+        if cause := self._inspector.unfitness(hold, slot):
             self._repairs.lose(hold, {slot: cause})
-        elif cause := objection(self._nodes[name], pod.constraint):
-            self._repairs.refused(hold, slot, f"{unbindable}: node {name} {cause}")
-        elif not shortage(self._nodes[name], demand, self._roster.occupancy.on(name)):
-            self._roster.occupy(occupant, name)
-            self.binds.append(
-                Bind(pod.uid, hold.gang.namespace, pod.name, name, hold.gang.trace, pod.pinned)
-            )
-        elif short := shortage(
-            self._nodes[name],
-            demand,
-            (other for other in self._roster.occupancy.on(name) if self._roster.stays(other, hold)),
-        ):
-            self._repairs.lose(hold, {slot: f"node {name} is short of {describe_resources(short)}"})
-        else:
-            self._waiting_at.setdefault(name, {})[occupant] = slots
+            return
+        match check_pod(self._cluster, self._ledger, self._roster, hold, slot, pod, demand):
+            case Unfit(cause, plain=True):
+                self._repairs.lose(hold, {slot: f"node {name} {cause}"})
+            case Unfit(cause):
+                self._repairs.refused(hold, slot, f"{unbindable}: node {name} {cause}")
+            case Wait(cause, sure=False) if ticks >= PATIENCE_TICKS:
+                self._repairs.refused(hold, slot, f"{unbindable} to {name}: {cause}")
+            case Wait() as wait:
+                self._waiters[occupant] = _Waiter(slots, wait, ticks)
+                for node in wait.nodes:
+                    self._waiting_at.setdefault(node, {})[occupant] = None
+            case seat:
+                self._roster.occupy(occupant, name)
+                namespace, trace = hold.gang.namespace, hold.gang.trace
+                self.binds.append(
+                    Bind(pod.uid, namespace, pod.name, name, trace, pod.pinned, seat, pod.resident)
+                )

@@ -155,12 +155,21 @@ class Hold:
             self.charge_ranks(ledger, slot.pod_set, (slot.rank,), 1)
 
     def charge(self, ledger: Ledger, sign: int = 1) -> None:
-        for demand, pods_on in self.load:
+        for pod_set, (demand, pods_on) in zip(self.gang.pod_sets, self.load, strict=True):
             ledger.charge(demand, pods_on, sign)
+            ledger.census.charge_slots(self.gang, pod_set, pods_on, sign)
+        self.charge_seats(ledger, sign)
 
-    def charge_ranks(self, ledger: Ledger, pod_set: str, ranks: Sequence[int], sign: int) -> None:
-        pods_on = Counter(self.assignment[pod_set][rank] for rank in ranks)
-        ledger.charge(demand_of(self.pod_sets[pod_set].requests), pods_on, sign)
+    def charge_seats(self, ledger: Ledger, sign: int = 1) -> None:
+        """Doing it twice does no harm."""
+        for pod_set in self.gang.pod_sets:
+            ledger.interiors.charge(self.id, pod_set, self._spots(pod_set.name), sign)
+
+    def charge_ranks(self, ledger: Ledger, name: str, ranks: Sequence[int], sign: int) -> None:
+        pod_set, pods_on = self.pod_sets[name], Counter(self.assignment[name][r] for r in ranks)
+        ledger.charge(demand_of(pod_set.requests), pods_on, sign)
+        ledger.census.charge_slots(self.gang, pod_set, pods_on, sign)
+        ledger.interiors.charge(self.id, pod_set, self._spots(name, ranks), sign)
 
     def portion(self, name: ReservationId) -> "Portion | None":
         """What an id stands for in a list of victims."""
@@ -175,6 +184,13 @@ class Hold:
             for pod_set in self.assignment
         }
         return Selection(self, name, ranks)
+
+    def _spots(
+        self, pod_set: str, ranks: Sequence[int] | None = None
+    ) -> Iterator[tuple[int, str, Seat]]:
+        nodes, seats = self.assignment.get(pod_set, ()), self.seats.get(pod_set, ())
+        for rank in self.ranks(pod_set) if ranks is None else ranks:
+            yield rank, nodes[rank], _cell(seats, rank, NO_SEAT)
 
     def _pods_on(self, pod_set: str) -> Counter[str]:
         return self.load[list(self.pod_sets).index(pod_set)][1]

@@ -6,7 +6,9 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from gangyard.model.resources import Resources
+from gangyard_placement.core.inside import Interiors
 from gangyard_placement.core.nodes import NodeTable, Room
+from gangyard_placement.core.rules import Census
 
 # Per resource, the amount on each node. No amount is zero.
 Usage = Mapping[str, Mapping[str, int]]
@@ -19,6 +21,8 @@ class Ledger:
 
     def __init__(self) -> None:
         self.used: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        self.census = Census()
+        self.interiors = Interiors()
         self._table = NodeTable({})
         self._room: Room = {}
 

@@ -24,7 +24,7 @@ class News:
         self._untold: set[ReservationId] = set()
         self._untold_vacant: set[ReservationId] = set()
         self._gainers: set[str] = set()
-        self._reshaped = self._loosened = self._rules_refused = False
+        self._reshaped = self._loosened = False
 
     def gained(self, nodes: set[str]) -> None:
         if nodes:
@@ -35,14 +35,9 @@ class News:
         self._reshaped = True
         self.revision += 1
 
-    def refused_by_rules(self) -> None:
-        self._rules_refused = True
-
     def loosened(self) -> None:
-        """Pods come and go all the time, so it is told only if a refusal may be waiting for it."""
-        if self._rules_refused:
-            self._loosened, self._rules_refused = True, False
-            self.revision += 1
+        self._loosened = True
+        self.revision += 1
 
     def doom(self, reservation: ReservationId, message: str) -> None:
         if reservation not in self.doomed:

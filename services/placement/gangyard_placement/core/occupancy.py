@@ -1,7 +1,7 @@
 """The live pods, and what they cost their nodes beyond their slots."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from gangyard.model.inventory import DEVICE_CLASS_PREFIX
@@ -43,7 +43,7 @@ class Occupancy:
         self._on_node: dict[str, set[Occupant]] = {}
         self._former_charges: dict[Occupant, Resources] = {}
 
-    def on(self, node: str) -> Iterable[Occupant]:
+    def on(self, node: str) -> Collection[Occupant]:
         return self._on_node.get(node, ())
 
     def enter(self, occupant: Occupant, node: str) -> None:
@@ -52,14 +52,24 @@ class Occupancy:
 
     def leave(self, occupant: Occupant) -> None:
         self._set_charge(occupant, {})
+        self._ledger.census.remove_pod(occupant.pod.uid)
+        self._ledger.interiors.remove_pod(occupant.pod.uid)
         self._on_node[occupant.node].remove(occupant)
         if not self._on_node[occupant.node]:
             del self._on_node[occupant.node]
 
     def recharge(self, occupant: Occupant, covered: Resources) -> None:
         """`covered` is what its slot pays for."""
-        if occupant.node:
-            self._set_charge(occupant, beyond(occupant.demand, covered))
+        pod, node, rank = occupant.pod, occupant.node, occupant.rank
+        if not node:
+            return
+        self._set_charge(occupant, beyond(occupant.demand, covered))
+        pod_set = slot = None
+        if pod.claim and rank is not None:
+            pod_set = pod.claim.reservation, pod.claim.pod_set
+            slot = *pod_set, rank
+        self._ledger.census.put_pod(pod.uid, pod.resident, node, pod_set)
+        self._ledger.interiors.put_pod(pod.uid, node, pod.requests, pod.presence, slot)
 
     def take_relieved(self) -> set[str]:
         """The nodes where pods have come to cost less since the last time."""

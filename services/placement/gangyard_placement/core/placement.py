@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from msgspec.structs import replace
+
 from gangyard.model.placement import (
     CapacityChange,
     Commit,
@@ -36,6 +38,7 @@ from gangyard_placement.core.pods import Bind, Pod, Removal
 from gangyard_placement.core.repair import Repairs
 from gangyard_placement.core.resizing import Resizer
 from gangyard_placement.core.roster import Roster
+from gangyard_placement.core.rules import Census
 from gangyard_placement.core.victims import find_victims
 
 
@@ -54,7 +57,7 @@ class PlacementCore:
         self._inspector = inspector
         self._repairs = repairs = Repairs(cluster, ledger, roster, news)
         self._resizer = Resizer(ledger, roster, inspector, repairs, news)
-        self._binder = Binder(cluster.nodes, roster, inspector, repairs, news)
+        self._binder = Binder(cluster, ledger, roster, inspector, repairs, news)
 
     def handle(self, call: PlacementCall) -> PlacementAnswer:
         match call:
@@ -94,7 +97,7 @@ class PlacementCore:
                 search = GangSearch(self._cluster, gang)
                 found = search.place(self._ledger)
                 if isinstance(found, Miss):
-                    answers.append(self._noted(search.explain(found, self._news.revision)))
+                    answers.append(search.explain(found, self._news.revision))
                     break
                 self._begin(self._hold(gang, found, call.replacing))
             answers.append(self._holds[gang.id].placed)
@@ -149,8 +152,7 @@ class PlacementCore:
         candidates = self._portions(name for name in call.candidates if name not in gone)
         search = GangSearch(self._cluster, call.gang)
         with LeavingOut(self._ledger, self._portions(call.gone)):
-            answer = find_victims(search, self._ledger, candidates, self._news.revision)
-        return self._noted(answer) if isinstance(answer, NoRoom) else answer
+            return find_victims(search, self._ledger, candidates, self._news.revision)
 
     def sync(self, call: Sync) -> CapacityChange:
         former, damaged = dict(self._holds), list(self._repairs.queue)
@@ -175,14 +177,30 @@ class PlacementCore:
         return self._news.take()
 
     def update_topology(self, update: TopologyUpdate) -> None:
+        nodes = self._cluster.nodes
+        former = {node.name: nodes[node.name] for node in update.nodes if node.name in nodes}
         changed, grown, trees_changed = self._cluster.apply(update)
-        if changed or trees_changed:
+        # Reports on zones come every few seconds, and help only where they show more room.
+        if trees_changed or any(
+            _outside(former.get(n)) != _outside(nodes.get(n)) or n not in nodes for n in changed
+        ):
             self._news.reshaped()
             self._repairs.worth_trying = True
-        self._news.gained(grown)
+        reported = self._ledger.interiors.update(nodes, changed)
+        for hold in self._inspector.holds_on(reported.new) if reported.new else ():
+            hold.charge_seats(self._ledger)
+        self._gained(grown | reported.loosened)
         self._allocations.nodes_changed(changed)
         self._roster.stirred_nodes |= changed
         self._settle(changed)
+
+    @property
+    def census(self) -> Census:
+        """For volumes and namespaces to be written into. Call `census_changed` afterwards."""
+        return self._ledger.census
+
+    def census_changed(self) -> None:
+        self._settle()
 
     def update_pod(self, pod: Pod) -> None:
         self._roster.put(pod)
@@ -224,6 +242,7 @@ class PlacementCore:
         for hold in self._holds.values():
             if hold.refusals:
                 self._repairs.tick(hold)
+        self._binder.tick()
         for claim, slots in self._roster.slots.items():
             if slots.free:
                 slots.tick()
@@ -315,13 +334,9 @@ class PlacementCore:
         self._resizer.forget(hold)
         self._roster.reopen(hold)
 
-    def _noted(self, refusal: NoRoom) -> NoRoom:
-        if refusal.by_rules:
-            self._news.refused_by_rules()
-        return refusal
-
     def _gained(self, nodes: set[str]) -> None:
         self._news.gained(nodes)
+        self._roster.stirred_nodes |= self._binder.awaited(nodes)
         self._repairs.worth_trying |= bool(nodes)
 
     def _unfit_node(self, hold: Hold, slot: Slot) -> set[str]:
@@ -344,8 +359,13 @@ class PlacementCore:
         self._gained(roster.occupancy.take_relieved())
         resizer.report_vacated()
         self._repairs.mend()
-        if roster.stirred_slots:
+        if roster.stirred_slots or roster.stirred_nodes:
             self._settle()
+        elif self._ledger.census.take_loosened():
+            self._news.loosened()
+            if self._repairs.queue:
+                self._repairs.worth_trying = True
+                self._settle()
 
     def _inspect(self, nodes: set[str]) -> None:
         if not nodes:
@@ -360,3 +380,7 @@ class PlacementCore:
         for hold in reversed(holds):
             if hold.id in queue and hold.id not in waiting:
                 queue[hold.id] = queue.pop(hold.id)
+
+
+def _outside(node: Node | None) -> Node | None:
+    return node and replace(node, numa=None, cards=())

@@ -1,10 +1,12 @@
 """What the core is told about a pod, and what it decides."""
 
-from gangyard.model.devices import Seat
+from gangyard.model.devices import Presence, Seat
 from gangyard.model.placement import ReservationId
+from gangyard.model.pod_rules import PodRules
 from gangyard.model.resources import Resources
 from gangyard.model.value import Value
 from gangyard_placement.core.eligibility import Constraint
+from gangyard_placement.core.rules import Resident
 
 
 class Claim(Value, frozen=True):
@@ -36,6 +38,12 @@ class Pod(Value, frozen=True):
     owners: tuple[str, ...] = ()
     pinned: bool = False
     pin: str = ""
+    rules: PodRules | None = None
+    presence: Presence = Presence()
+
+    @property
+    def resident(self) -> Resident:
+        return Resident(self.namespace, self.labels, self.rules, self.terminating)
 
 
 class Bind(Value, frozen=True):
@@ -48,6 +56,7 @@ class Bind(Value, frozen=True):
     trace: str = ""
     pinned: bool = False
     seat: Seat = Seat()
+    resident: Resident | None = None
 
 
 class Removal(Value, frozen=True):

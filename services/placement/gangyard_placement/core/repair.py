@@ -70,8 +70,14 @@ class Repairs:
         self.worth_trying = True
 
     def mend(self) -> None:
-        for hold in list(self.queue.values()) if self.worth_trying else ():
-            if hold.missing and self.fill(hold, sorted(hold.missing)):
+        for hold in list(self.queue.values()):
+            # Any pod, slot or volume that comes or changes may be what such a gang waits for.
+            has_rules = any(pod_set.rules for pod_set in hold.gang.pod_sets)
+            if (
+                hold.missing
+                and (self.worth_trying or has_rules)
+                and self.fill(hold, sorted(hold.missing))
+            ):
                 self._news.repairing(hold)
             if not hold.missing:
                 del self.queue[hold.id]

@@ -1,11 +1,13 @@
 """Carries out one bind, or hands it to kube-scheduler."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from functools import partial
 
 from gangyard.errors import UnavailableError
 from gangyard.kube.client import ApiError, Kube, api_path
+from gangyard.manifests.devices import bind_annotations
 from gangyard.manifests.templates import REQUIRED
 from gangyard.model.selectors import NODE_NAME_FIELD
 from gangyard.runtime.telemetry import workload_span
@@ -27,7 +29,7 @@ async def bind_pod(kube: Kube, bind: Bind, is_open: Callable[[str], bool]) -> st
 
 
 async def _bind(kube: Kube, bind: Bind) -> None:
-    annotations: dict[str, str] = {}
+    annotations = bind_annotations(bind.seat, bind.node, time.time())
     body = {
         "apiVersion": "v1",
         "kind": "Binding",
@@ -52,7 +54,7 @@ async def _pin(kube: Kube, bind: Bind) -> None:
         "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}},
         "schedulingGates": [{"name": PLACEMENT_GATE, "$patch": "delete"}],
     }
-    annotations = {PIN_ANNOTATION: bind.node}
+    annotations = {PIN_ANNOTATION: bind.node} | bind_annotations(bind.seat, bind.node, time.time())
     await patch_pod(kube, pod, {"metadata": {"annotations": annotations}, "spec": spec})
 
 

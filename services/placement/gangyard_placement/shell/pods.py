@@ -6,6 +6,8 @@ import structlog
 from gangyard.errors import InvalidInputError
 from gangyard.kube.labels import POD_SET_ANNOTATION, RESERVATION_ANNOTATION, SCHEDULER_NAME
 from gangyard.manifests import requests_of
+from gangyard.manifests.devices import read_presence
+from gangyard.manifests.pod_rules import live_pod_rules
 from gangyard.manifests.selectors import read_requirements, read_tolerations
 from gangyard.manifests.templates import TemplateSpec
 from gangyard.model.placement import ReservationId
@@ -97,6 +99,8 @@ def read_pod(pod: KubePod) -> Pod:
         owners=tuple(owner.uid for owner in metadata.owner_references),
         pinned=pinned,
         pin=pin,
+        rules=live_pod_rules(metadata.name, spec),
+        presence=read_presence(spec, metadata.annotations, pod.status.start_time is not None),
     )
 
 

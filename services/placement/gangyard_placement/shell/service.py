@@ -8,7 +8,7 @@ from typing import Any
 import grpc
 import structlog
 
-from gangyard.errors import GangyardError
+from gangyard.errors import GangyardError, PreconditionError
 from gangyard.kube.client import Kube, api_path
 from gangyard.kube.crds import refuse_live_peers
 from gangyard.kube.informer import Informer
@@ -46,6 +46,13 @@ log = structlog.get_logger()
 _CHANGES_KEPT = 4096
 _RETRY_SECONDS = 0.5
 _TICK_SECONDS = 15.0
+_NO_CLUSTER = (
+    "admission runs on Kubernetes, but placement doesn't, so no pod would be bound: "
+    "start placement with the same --kubeconfig"
+)
+_NO_PODS = (
+    "placement runs on Kubernetes, but admission doesn't: start both with --kubeconfig, or neither"
+)
 
 
 class PlacementService:
@@ -89,6 +96,8 @@ class PlacementService:
 
     async def sync(self, admission_epoch: int, call: Sync) -> tuple[int, CapacityChange]:
         await self.ready.wait()
+        if call.has_pods is not None and call.has_pods != (self._kube is not None):
+            raise PreconditionError(_NO_CLUSTER if call.has_pods else _NO_PODS)
         epoch = self._fences.sync(admission_epoch)
         log.info("synced", admission_epoch=admission_epoch, reservations=len(call.reservations))
         self._in_sync.set()

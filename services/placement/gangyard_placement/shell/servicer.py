@@ -22,7 +22,8 @@ class Servicer(PlacementServiceServicer):
             wire.decode_reservation(message, f"reservations[{index}]")
             for index, message in enumerate(request.reservations)
         )
-        epoch, change = await self._placement.sync(request.admission_epoch, Sync(reservations))
+        call = Sync(reservations, request.has_pods if request.HasField("has_pods") else None)
+        epoch, change = await self._placement.sync(request.admission_epoch, call)
         return pb.SyncResponse(placement_epoch=epoch, change=wire.encode_change(change))
 
     async def Reserve(self, request: pb.ReserveRequest, context: Any) -> pb.ReserveResponse:

@@ -37,29 +37,35 @@ serials = count()
 
 
 class Cores:
-    """Ten preempting queues in a cohort, with 4 GPUs free: too few for those that wait."""
+    """Ten preempting queues in a cohort. A few GPUs are free, and one small job could be evicted:
+    too few for those that wait."""
 
     def __init__(self, parked: int, shapes: int, quota: int) -> None:
         self.admission, self.placement = AdmissionCore(Settings()), PlacementCore()
         capacity = {GPU: 8, "memory": 2**40, PODS: 110}
         nodes = tuple(Node(f"n{index}", capacity) for index in range(QUEUES))
         self.placement.update_topology(TopologyUpdate(1, 1, True, nodes))
-        quotas = FlavorQuotas("f", {GPU: Quota(quota), "memory": Quota(2**50)})
-        groups = (ResourceGroup((GPU, "memory"), (quotas,)),)
+        gpus = (FlavorQuotas("f", {GPU: Quota(quota)}), FlavorQuotas("g", {GPU: Quota(0)}))
+        memory = (FlavorQuotas("m", {"memory": Quota(2**50)}),)
+        groups = (ResourceGroup((GPU,), gpus), ResourceGroup(("memory",), memory))
         policy = PreemptionPolicy(VictimRule.LOWER_PRIORITY, VictimRule.ANY)
-        self.admission.apply(Flavor("f"))
+        for flavor in "fgm":
+            self.admission.apply(Flavor(flavor))
         for index in range(QUEUES):
             self.admission.apply(ClusterQueue(f"q{index}", groups, "all", (), preemption=policy))
             self.admission.apply(LocalQueue("default", f"q{index}", f"q{index}"))
             self.add(index, 8 if index else 4)
+        self.add(0, 1, priority=0)
         self.decide()
         for index in range(parked):
             self.add(index % QUEUES, 8, memory=1 + index % shapes)
         assert not self.decide()
+        self.last = ""
 
-    def add(self, queue: int, gpus: int, memory: int = 1) -> str:
+    def add(self, queue: int, gpus: int, memory: int = 1, priority: int = 1) -> str:
         serial = next(serials)
-        spec = WorkloadSpec(f"q{queue}", (PodSet("main", 1, {GPU: gpus, "memory": memory}),))
+        pod_set = PodSet("main", 1, {GPU: gpus, "memory": memory})
+        spec = WorkloadSpec(f"q{queue}", (pod_set,), priority)
         self.admission.add(Workload(f"w{serial}", "default", f"w{serial}", spec, sequence=serial))
         return f"w{serial}"
 
@@ -71,14 +77,15 @@ class Cores:
         return changes
 
     def probe(self) -> float:
+        """The newcomer arrives just as the one before it ends, which could wake the others."""
         began = time.perf_counter()
+        self.admission.finish(self.last, Outcome(Result.SUCCEEDED, 0))
         uid = self.add(0, 1)
-        [record] = self.decide()
-        seconds = time.perf_counter() - began
-        assert record.status.state is State.ADMITTED
-        self.admission.finish(uid, Outcome(Result.SUCCEEDED, 0))
         self.decide()
-        self.admission.delete(uid)
+        seconds = time.perf_counter() - began
+        assert self.admission.get(uid).status.state is State.ADMITTED
+        self.admission.delete(self.last)
+        self.last = uid
         return seconds
 
 
@@ -121,6 +128,7 @@ def main() -> None:
         ("cores, short of quota, 100 shapes", 100, 8),
         ("cores, short of quota, all different", PARKED, 8),
         ("cores, short of room, 100 shapes", 100, 800),
+        ("cores, short of room, all different", PARKED, 800),
     ]:
         results[name] = [median_ms(Cores(parked, shapes, quota).probe) for parked in (0, PARKED)]
     results["gRPC and SQLite, short of quota"] = over_grpc()

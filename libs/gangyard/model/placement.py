@@ -100,6 +100,7 @@ class Sync(Value, frozen=True):
     """Replaces all reservations, whether or not they fit. Answered by a `reshaped` change."""
 
     reservations: tuple[Reservation, ...]
+    has_pods: bool | None = None  # Whether admission runs on a cluster; placement must then too.
 
 
 class Reserve(Value, frozen=True):

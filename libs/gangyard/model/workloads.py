@@ -210,12 +210,15 @@ class CheckState(StrEnum):
 
 
 class Check(Value, frozen=True):
+    """`node_selectors`, by pod set, narrow down the nodes of a workload that has passed."""
+
     name: str
     state: CheckState = CheckState.PENDING
     message: str = ""
     changed_at: int = 0
     retry_after_seconds: int = 0
     retries: int = 0
+    node_selectors: dict[str, dict[str, str]] = {}
 
 
 class Result(StrEnum):

@@ -4,32 +4,59 @@ It recomputes quota and room from policies and records, and shares no arithmetic
 """
 
 from collections import Counter
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gangyard.model.placement import Fits, ReservationId, Reserve, WhatIf
 from gangyard.model.queues import ClusterQueue, Cohort, VictimRule
 from gangyard.model.reasons import NoRoom
-from gangyard.model.workloads import PreemptionGround, State
+from gangyard.model.workloads import PreemptionGround, State, Workload
 from tests.admission.core.world import World
 
 HOLDING = (State.RESERVED, State.ADMITTED, State.EVICTING)
 
 
-def live_counts(record):
-    asked = {pod_set.name: pod_set.count for pod_set in record.spec.pod_sets}
-    done = record.status.reclaimable
-    return {
-        part.name: min(part.count, asked[part.name] - done.get(part.name, 0))
-        for part in record.status.grant.pod_sets
-    }
+class Holding(NamedTuple):
+    """A gang without its spare pods, or one of those. `load` is by node and resource."""
+
+    id: ReservationId
+    record: Workload
+    usage: Counter
+    load: Counter
+    shedding: bool = False
+
+    @property
+    def queue(self):
+        return ClusterQueue, self.record.status.grant.cluster_queue
 
 
-def usage(record):
-    total, counts = Counter(), live_counts(record)
-    requests = {pod_set.name: pod_set.requests for pod_set in record.spec.pod_sets}
-    for part in record.status.grant.pod_sets:
-        for resource, flavor in part.flavors.items():
-            total[flavor, resource] += requests[part.name][resource] * counts[part.name]
-    return +total
+def holdings(record):
+    status = record.status
+    gang = Holding(ReservationId(record.uid, status.attempt), record, Counter(), Counter())
+    found = [gang]
+    for pod_set, part in zip(record.spec.pod_sets, status.grant.pod_sets, strict=True):
+        needed = pod_set.count + pod_set.spare - status.reclaimable.get(pod_set.name, 0)
+        for rank, node in enumerate(part.nodes[:needed]):
+            holding = gang
+            if rank >= pod_set.count:
+                if not node:
+                    continue
+                slot = ReservationId(record.uid, status.attempt, part.name, rank)
+                holding = Holding(slot, record, Counter(), Counter(), rank in part.shedding)
+                found.append(holding)
+            for resource, amount in pod_set.requests.items():
+                holding.usage[part.flavors[resource], resource] += amount
+                holding.load[node, resource] += amount
+    return found
+
+
+def holdings_in(records, *states):
+    return [each for r in records if r.status.state in states for each in holdings(r)]
+
+
+def total(holdings, field):
+    return sum((getattr(holding, field) for holding in holdings), Counter())
 
 
 class Tree:
@@ -39,8 +66,8 @@ class Tree:
         self.pool = pool
         self.nodes = {key: p for key, p in policies.items() if key[0] in (ClusterQueue, Cohort)}
         self.used = Counter()
-        for record in holders:
-            self.used[record.status.grant.cluster_queue] += usage(record)[pool]
+        for holding in holders:
+            self.used[holding.queue[1]] += holding.usage[pool]
 
     def own(self, key):
         groups = self.nodes[key].groups if key in self.nodes else ()
@@ -99,6 +126,8 @@ class WatchedWorld(World):
                 self.judge_start(record, others)
             elif after is State.PREEMPTING and before is State.WAITING:
                 self.judge_plan(record, others)
+            elif after is State.ADMITTED and record.status.grant != entry.record.status.grant:
+                self.judge_change(entry.record, record, others)
             put(entry, record)
 
         registry.put = judge
@@ -111,102 +140,104 @@ class WatchedWorld(World):
             self.seen["rewound"] += isinstance(answer[-1], NoRoom) and len(answer) < len(call.gangs)
         return answer
 
-    def has_quota(self, record, holders, within_nominal=False):
-        key = ClusterQueue, record.status.grant.cluster_queue
-        for pool, amount in usage(record).items():
+    def has_quota(self, queue, usage, holders, within_nominal=False):
+        for pool, amount in usage.items():
             tree = Tree(self.policies, pool, holders)
-            if amount > tree.available(key):
+            if amount > tree.available(queue):
                 return False
-            if within_nominal and tree.use(key) + amount > tree.quota(key):
+            if within_nominal and tree.use(queue) + amount > tree.quota(queue):
                 return False
         return True
+
+    def has_room(self, load, holders):
+        taken = total(holders, "load")
+        return all(
+            amount + taken[node, resource] <= self.nodes[node].allocatable[resource]
+            for (node, resource), amount in load.items()
+            if node in self.nodes
+        )
 
     def judge_start(self, record, others):
         """Promises 1 and 4: the whole gang has nodes, and nothing is handed out twice."""
         self.seen["starts"] += 1
-        holders = [other for other in others if other.status.state in HOLDING]
-        assert self.has_quota(record, holders), record
+        [gang], holders = holdings(record), holdings_in(others, *HOLDING)
+        assert self.has_quota(gang.queue, gang.usage, holders), record
+        assert self.has_room(gang.load, holders), record
         for pod_set, part in zip(record.spec.pod_sets, record.status.grant.pod_sets, strict=True):
             needed = pod_set.count - record.status.reclaimable.get(pod_set.name, 0)
             assert (
                 min(pod_set.min_count or needed, needed) <= len(part.nodes) == part.count <= needed
             )
-        load = Counter()
-        for holder in (record, *holders):
-            counts = live_counts(holder)
-            for pod_set, part in zip(
-                holder.spec.pod_sets, holder.status.grant.pod_sets, strict=True
-            ):
-                for node in part.nodes[: counts[part.name]]:
-                    load.update({(node, name): n for name, n in pod_set.requests.items()})
-        own = {node for part in record.status.grant.pod_sets for node in part.nodes}
-        for (node, resource), amount in load.items():
-            if node in own:
-                assert amount <= self.nodes[node].allocatable[resource], (record, node)
+            assert set(part.nodes) <= set(self.nodes), record
+
+    def judge_change(self, before, after, others):
+        """Promise 4 again, for repairs and spare pods."""
+        old, new, holders = holdings(before), holdings(after), holdings_in(others, *HOLDING)
+        if more := total(new, "usage") - total(old, "usage"):
+            self.seen["growth"] += 1
+            assert self.has_quota(new[0].queue, more, holders + old), after
+        self.seen["repairs"] += bool(new[0].load - old[0].load)
+        gained = total(new, "load") - total(old, "load")
+        assert self.has_room(gained, holders + old), after
 
     def judge_plan(self, record, others):
         """Promise 2: the victims suffice, the policy allows each, and none could be spared."""
-        reservation = ReservationId(record.uid, record.status.attempt)
-        gang, replacing = self.gangs[reservation]
-        claims = [other for other in others if other.status.state is State.PREEMPTING]
-        doomed = {v.uid for claim in claims for v in claim.status.victims}
-        doomed = {
-            uid for uid in doomed if (e := self.core._registry.entries.get(uid)) and e.doomed_by
-        }
-        staying = claims + [
-            other
-            for other in others
-            if other.status.state is State.ADMITTED and other.uid not in doomed
-        ]
+        [claim] = holdings(record)
+        gang, replacing = self.gangs[claim.id]
+        claims = holdings_in(others, State.PREEMPTING)
+        doomed = {victim.reservation for victim in self.core._registry.leaving if victim.doomed_by}
+        holders = holdings_in(others, *HOLDING)
         leaving = {
-            ReservationId(other.uid, other.status.attempt)
-            for other in others
-            if other.status.state in HOLDING and other not in staying
+            each.id
+            for each in holders
+            if each.shedding
+            or each.record.status.state is State.EVICTING
+            or {each.id, replace(each.id, pod_set="", rank=0)} & doomed
         }
-        victims = [o for o in staying if ReservationId(o.uid, o.status.attempt) in replacing]
-        staying = [other for other in staying if other not in victims]
-        assert self.has_quota(record, staying), record
-        grounds = {victim.uid: victim.ground for victim in record.status.victims}
+        staying = [each for each in claims + holders if each.id not in leaving]
+        victims = [each for each in staying if each.id in replacing]
         for victim in victims:
-            self.judge_right(record, victim, staying + victims)
+            self.judge_right(claim, victim, staying)
+        staying = [each for each in staying if each.id not in replacing]
+        assert self.has_quota(claim.queue, claim.usage, staying), record
+        assert self.has_room(claim.load, staying), record
         self.seen["plans"] += bool(victims)
+        self.seen["spare victims"] += any(victim.id.pod_set for victim in victims)
         # An overdue victim can't be counted on, which the recount below does not model.
-        if any(e.queue.family.stuck for e in self.core._registry.leaving):
+        if any(victim.queue.family.stuck for victim in self.core._registry.leaving):
             return
+        grounds = {victim.uid: victim.ground for victim in record.status.victims}
+        whole = {victim.id.uid for victim in victims if not victim.id.pod_set}
         for victim in victims:
+            if victim.id.pod_set and victim.id.uid in whole:
+                continue
             rest = [other for other in victims if other is not victim]
             # Reclaiming is allowed only to a preemptor that then does not borrow.
-            reclaims = any(
-                grounds.get(other.uid, PreemptionGround.RECLAIM) is PreemptionGround.RECLAIM
-                and other.spec.queue != record.spec.queue
+            reclaims = not self.settings.share_rules and any(
+                grounds.get(other.id.uid, PreemptionGround.RECLAIM) is PreemptionGround.RECLAIM
+                and other.queue != claim.queue
                 for other in rest
             )
-            if self.has_quota(
-                record, [*staying, victim], reclaims and not self.settings.share_rules
-            ):
+            if self.has_quota(claim.queue, claim.usage, [*staying, victim], reclaims):
                 self.seen["victims for room"] += 1
-                gone = (
-                    reservation,
-                    *leaving,
-                    *(ReservationId(o.uid, o.status.attempt) for o in rest),
+                gone = (claim.id, *leaving, *(other.id for other in rest))
+                answer = self.placement.what_if(
+                    WhatIf(replace(gang, id=ReservationId("twin", 0)), gone)
                 )
-                twin = type(gang)(ReservationId("twin", 0), gang.namespace, gang.pod_sets)
-                answer = self.placement.what_if(WhatIf(twin, gone))
-                assert not isinstance(answer, Fits), f"{record.uid} could have spared {victim.uid}"
+                assert not isinstance(answer, Fits), f"{record.uid} could have spared {victim.id!r}"
 
-    def judge_right(self, record, victim, holders):
-        policy = self.policies[ClusterQueue, record.spec.queue].preemption
-        own = victim.spec.queue == record.spec.queue
-        rule = policy.within_queue if own else policy.reclaim
-        newer = (victim.created_at, victim.sequence) > (record.created_at, record.sequence)
-        difference = record.spec.priority - victim.spec.priority
-        assert {
+    def judge_right(self, claim, victim, holders):
+        policy = self.policies[claim.queue].preemption
+        record, other, own = claim.record, victim.record, victim.queue == claim.queue
+        newer = (other.created_at, other.sequence) > (record.created_at, record.sequence)
+        difference = record.spec.priority - other.spec.priority
+        allowed = {
             VictimRule.NEVER: False,
             VictimRule.LOWER_PRIORITY: difference > 0,
             VictimRule.LOWER_OR_NEWER: difference > 0 or (difference == 0 and newer),
             VictimRule.ANY: True,
-        }[rule], (record, victim)
+        }[policy.within_queue if own else policy.reclaim]
+        assert allowed or (own and victim.id.pod_set and difference >= 0), (record, other)
         if not own:
-            key = ClusterQueue, victim.spec.queue
-            trees = [Tree(self.policies, pool, holders) for pool in usage(record)]
-            assert any(tree.use(key) > tree.quota(key) for tree in trees), (record, victim)
+            trees = [Tree(self.policies, pool, holders) for pool in claim.usage]
+            assert any(t.use(victim.queue) > t.quota(victim.queue) for t in trees), (record, other)

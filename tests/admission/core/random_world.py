@@ -88,14 +88,16 @@ class Script:
 
     def submit(self):
         rng, world = self.random, self.world
-        pod_sets = []
+        pod_sets, owner = [], rng.choice([Owner.CLIENT, Owner.JOB])
         for index in range(rng.choice([1, 1, 1, 2])):
             count, gpus = rng.choice([1, 1, 1, 2, 3, 4]), rng.choice([1, 1, 2, 4, 8])
             requests = {GPU: gpus} | ({CPU: rng.randint(1, 3)} if CPU in self.resources else {})
-            elastic = index == 0 and rng.random() < 0.15
-            pod_sets.append(PodSet(f"s{index}", count, requests, 1 if elastic else None))
+            partial = index == 0 and rng.random() < 0.15
+            spare = rng.choice([0, 0, 0, 1, 3]) if owner is Owner.CLIENT and not partial else 0
+            pod_sets.append(
+                PodSet(f"s{index}", count, requests, 1 if partial else None, spare=spare)
+            )
         name = f"w{len(world.history):04}"
-        owner = rng.choice([Owner.CLIENT, Owner.JOB])
         world.add(name, rng.choice(self.queues), *pod_sets, priority=rng.randint(0, 3), owner=owner)
         if rng.random() < 0.3:
             world.slow.add(name)
@@ -126,7 +128,9 @@ class Script:
             self.world.core.update(name, replace(record.spec, **change), {})
 
     def give_back(self):
-        if name := self.pick(State.ADMITTED):
+        name = self.pick(State.ADMITTED)
+        # Only placement knows which of an elastic set's slots such a pod frees.
+        if name and not self.world.stored[name].spec.pod_sets[0].spare:
             self.world.core.set_reclaimable(name, {"s0": 1})
 
     def change_policy(self):

@@ -79,6 +79,43 @@ def test_rejection_deactivates(checked):
     assert "over budget" in checked.why("job")
 
 
+@pytest.mark.parametrize("together", [True, False])
+def test_a_rejection_outweighs_a_retry(checked, together):
+    answers = [Check("a", CheckState.RETRY), Check("b", CheckState.REJECTED, "no")]
+    for each in [answers] if together else [answers[:1], answers[1:]]:
+        checked.core.set_checks("job", each)
+    checked.settle()
+    assert checked.obstacles("job") == [Obstacle.DEACTIVATED]
+    assert "b rejected it: no" in checked.why("job")
+
+
+def test_the_longest_retry_counts(checked):
+    retries = [Check(n, CheckState.RETRY, retry_after_seconds=s) for n, s in [("a", 1), ("b", 600)]]
+    checked.core.set_checks("job", retries)
+    checked.wait(599)
+    assert checked.state("job") is State.WAITING
+    assert [check.retries for check in checked.status("job").checks] == [1, 1]
+
+
+@pytest.mark.parametrize(("zone", "nodes"), [("z", ("in-z",)), ("nowhere", None)])
+def test_a_checks_node_selector_moves_the_gang_before_it_starts(checked, zone, nodes):
+    checked.node("in-z", labels={"zone": "z"})
+    answer(checked, "a", CheckState.READY)
+    answer(checked, "b", CheckState.READY, node_selectors={"main": {"zone": zone}})
+    if nodes:
+        assert (checked.running, checked.grant("job").nodes) == ({"job"}, nodes)
+    else:
+        assert checked.obstacles("job") == [Obstacle.BACKOFF]
+        assert "select nodes that have no room" in checked.why("job")
+
+
+@pytest.mark.parametrize("kind", [LocalQueue, ClusterQueue])
+def test_a_reservation_ends_with_its_queue(checked, kind):
+    checked.remove(kind, "q")
+    checked.settle()
+    assert (checked.obstacles("job"), checked.evicted) == ([Obstacle.QUEUE_MISSING], [])
+
+
 def test_dropping_the_checks_from_the_queue_admits(checked):
     checked.apply(replace(checked.policies[ClusterQueue, "q"], checks=()))
     checked.settle()
@@ -88,7 +125,7 @@ def test_dropping_the_checks_from_the_queue_admits(checked):
 def test_hold_cancels_a_reservation(checked):
     checked.apply(replace(checked.policies[ClusterQueue, "q"], stop=StopPolicy.HOLD))
     checked.settle()
-    assert checked.obstacles("job") == [Obstacle.QUEUE_STOPPED]
+    assert (checked.obstacles("job"), checked.evicted) == ([Obstacle.QUEUE_STOPPED], [])
 
 
 @pytest.mark.parametrize(
@@ -155,10 +192,9 @@ def test_execution_time_adds_up_over_attempts():
     world = one_node()
     world.submit("job", "q", pods(1, 8), max_run_seconds=100)
     world.wait(70)
-    world.remove_node("n0")
+    edit(world, "job", active=False)
     world.wait(500)
-    assert world.status("job").eviction.cause is EvictionCause.NODE_FAILURES
-    world.node("n1")
+    edit(world, "job", active=True)
     world.wait(29.999)
     assert world.running == {"job"}
     world.wait(0.001)
@@ -199,6 +235,15 @@ def test_a_gang_that_loses_readiness_has_the_recovery_timeout():
     assert world.evicted == []
     world.wait(1)
     assert world.status("job").eviction.cause is EvictionCause.PODS_NOT_READY
+
+
+def test_block_admission_counts_a_gang_from_its_reservation():
+    world = World(Settings(readiness=ReadinessPolicy(block_admission=True)), nodes=1)
+    world.apply(AdmissionCheck("a", "example.com/x", True))
+    world.queue("q", 8, checks=(CheckRule("a"),))
+    for name in ("first", "second"):
+        world.submit(name, "q", pods(1, 1), owner=Owner.JOB)
+    assert (world.state("first"), world.state("second")) == (State.RESERVED, State.WAITING)
 
 
 def test_block_admission_starts_one_gang_at_a_time():

@@ -2,10 +2,10 @@
 
 import pytest
 
-from gangyard.model.queues import Namespace
+from gangyard.model.queues import Namespace, PreemptionPolicy, VictimRule
 from gangyard_admission.core.nomination import Contender
 from gangyard_admission.core.parking import Parking
-from tests.admission.core.world import PREEMPTS, World, pods
+from tests.admission.core.world import PREEMPTS, World, group, pods
 
 
 @pytest.fixture
@@ -85,3 +85,50 @@ def test_the_watchdog_makes_up_for_a_lost_event_and_counts_it(monkeypatch):
     assert world.running == set()
     world.wait(10)
     assert (world.running, world.core.watchdog_rescues) == ({"forgotten"}, 1)
+
+
+@pytest.mark.parametrize(("quota", "nodes"), [(8, 4), (64, 1)], ids=["quota", "room"])
+def test_victims_that_would_not_be_enough_wake_nobody(tried, quota, nodes):
+    world = World(nodes=nodes)
+    world.queue("q", quota, preemption=PREEMPTS)
+    for name, gpus, priority in [("peer", 4, 9), ("passing", 1, 9), ("low", 1, 0)]:
+        world.submit(name, "q", pods(1, gpus), priority=priority)
+    world.submit("big", "q", pods(1, 8), priority=9)
+    world.finish("passing")
+    world.wait(60)
+    assert tried.count("big") == 1
+    world.finish("peer")
+    assert (world.running, world.evicted) == ({"big"}, ["low"])
+
+
+def test_a_gang_with_many_choices_sleeps_while_one_pod_set_has_none(tried):
+    world = World(nodes=4)
+    world.queue("q", (group(a=8, b=8),))
+    for name in ("on-a", "on-b"):
+        world.submit(name, "q", pods(1, 6))
+    world.submit("gang", "q", pods(1, 1, "leader"), pods(1, 4))
+    world.come_to_rest()
+    before = tried.count("gang")
+    world.submit("passing", "q", pods(1, 1))
+    world.finish("passing")
+    world.wait(60)
+    assert tried.count("gang") == before
+    world.finish("on-b")
+    assert "gang" in world.running
+
+
+def test_a_start_that_makes_a_queue_borrow_wakes_those_who_may_now_reclaim():
+    world = World(nodes=8)
+    world.queue(
+        "owner", 4, parent="all", preemption=PreemptionPolicy(reclaim=VictimRule.LOWER_PRIORITY)
+    )
+    world.queue("other", 4, parent="all")
+    world.queue("fixed", 0, parent="all")
+    world.submit("within-quota", "other", pods(1, 4))
+    world.submit("untouchable", "fixed", pods(1, 3), priority=9)
+    world.submit("waits", "owner", pods(1, 4), priority=5)
+    world.come_to_rest()
+    assert world.evicted == []
+    world.submit("borrows", "other", pods(1, 1), priority=9)
+    world.wait(1)
+    assert (world.evicted, "waits" in world.running) == (["within-quota"], True)

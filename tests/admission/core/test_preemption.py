@@ -167,12 +167,64 @@ def test_who_counted_on_anothers_stuck_victim_plans_again():
     world.slow.add("stuck")
     world.submit("spare", "q", pods(1, 8), priority=1)
     world.submit("stuck", "q", pods(1, 8), owner=Owner.JOB)
-    world.submit("first", "q", pods(1, 4), priority=9)
-    world.submit("second", "q", pods(1, 4), priority=9)
+    world.submit("first", "q", pods(1, 5), priority=9)
+    world.submit("second", "q", pods(1, 3), priority=9)
     world.wait(10)
     assert (world.evicted, world.state("second")) == (["stuck"], State.PREEMPTING)
     world.wait(30)
-    assert (world.running, world.state("first")) == ({"second"}, State.PREEMPTING)
+    assert ("second" in world.running, world.evicted) == (True, ["stuck", "spare"])
+
+
+def test_a_preemptor_takes_what_comes_free_elsewhere_rather_than_wait_for_its_victim():
+    world = World(nodes=2)
+    world.queue("q", 16, preemption=PREEMPTS)
+    world.slow.add("stuck")
+    world.submit("other", "q", pods(1, 8))
+    world.submit("stuck", "q", pods(1, 8), owner=Owner.JOB)
+    world.submit("high", "q", pods(1, 8), priority=9)
+    world.submit("low", "q", pods(1, 8))
+    world.wait(60)
+    world.finish("other")
+    assert (world.running, world.grant("high").nodes) == ({"high"}, ("n0",))
+
+
+def test_a_preemptor_does_not_take_what_anothers_victims_have_freed():
+    world = World(nodes=8)
+    world.queue("q", 16, preemption=PREEMPTS)
+    for name, gpus in [("b", 6), ("a", 6), ("stuck", 4)]:
+        world.slow.add(name)
+        world.submit(name, "q", pods(1, gpus), owner=Owner.JOB)
+    world.submit("first", "q", pods(1, 4), priority=9)
+    world.submit("second", "q", pods(2, 6), priority=9)
+    world.wait(2)
+    world.release("a")
+    world.release("b")
+    assert world.running == {"second"}
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("change", ["quota", "policy", "priority", "room freed"])
+def test_a_plan_is_proved_again_before_it_evicts(change, restarts):
+    world = World(nodes=3)
+    world.queue("q", 16, preemption=PREEMPTS)
+    world.submit("bystander", "q", pods(1, 8), priority=1)
+    world.submit("victim", "q", pods(1, 8))
+    world.add("high", "q", pods(1, 8), priority=5)
+    world.schedule()
+    world.persist()
+    if restarts:
+        world.restart()
+    if change == "quota":
+        world.queue("q", 4, preemption=PREEMPTS)
+    elif change == "policy":
+        world.queue("q", 16)
+    elif change == "priority":
+        for name in ("victim", "bystander"):
+            world.core.update(name, replace(world.stored[name].spec, priority=99), {})
+    else:
+        world.finish("bystander")
+    world.come_to_rest()
+    assert (world.evicted, "high" in world.running) == ([], change == "room freed")
 
 
 def test_a_silent_client_loses_its_nodes_at_the_deadline():

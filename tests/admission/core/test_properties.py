@@ -25,6 +25,8 @@ def fix_demand(world):
     world.settle()
     for name in sorted(world.in_state(State.EVICTING)):
         world.release(name)
+    # Repairs and sheddings that are under way run into their deadlines.
+    world.wait(world.settings.repair_timeout_ms / 1000)
     world.come_to_rest()
 
 
@@ -42,7 +44,16 @@ def test_promises_hold_and_evictions_stop():
             error.add_note(f"seed {seed}")
             raise
         seen += world.seen
-    for case in ("starts", "plans", "victims for room", "batched", "rewound"):
+    for case in (
+        "starts",
+        "plans",
+        "victims for room",
+        "batched",
+        "rewound",
+        "growth",
+        "repairs",
+        "spare victims",
+    ):
         assert seen[case] >= 10, seen
 
 

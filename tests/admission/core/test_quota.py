@@ -222,6 +222,17 @@ def test_a_burst_is_shared_between_local_queues_and_weight_zero_goes_last():
     assert world.explain("zero0").position == 9
 
 
+def test_a_new_weight_changes_a_strict_queues_head():
+    world = by_usage()
+    world.queue("q", 8, order_by_usage=True, queueing=Queueing.STRICT)
+    world.submit("too-big", "q", pods(2, 8))
+    world.submit("fits", "zero", pods(1, 1))
+    assert world.running == set()
+    world.apply(LocalQueue("default", "zero", "q"), LocalQueue("default", "q", "q", weight=0))
+    world.settle()
+    assert world.running == {"fits"}
+
+
 def test_usage_halves_in_a_half_life():
     world = by_usage()
     world.submit("job", "q", pods(1, 8))

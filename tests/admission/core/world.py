@@ -121,7 +121,7 @@ class World:
         self.settle()
 
     def release(self, name):
-        self.core.released(name, self.status(name).attempt)
+        self.confirm(self.stored[name])
         self.settle()
 
     def restart(self, shuffle=None):
@@ -186,12 +186,20 @@ class World:
             self.schedule()
             changes = self.persist()
             for record in changes:
-                if record.status.state is State.EVICTING and record.uid not in self.slow:
-                    self.core.released(record.uid, record.status.attempt)
+                if record.uid not in self.slow:
+                    self.confirm(record)
             self.check()
             if not (changes or self.core.has_work):
                 return
         raise AssertionError("the core does not come to rest")
+
+    def confirm(self, record):
+        """Whatever it was told to stop has stopped."""
+        status = record.status
+        if status.state is State.EVICTING:
+            self.core.released(record.uid, status.attempt)
+        elif status.grant and status.grant.shed_by:
+            self.core.shed_stopped(record.uid, status.attempt, status.grant.revision)
 
     def check(self):
         self.core.check_invariants()

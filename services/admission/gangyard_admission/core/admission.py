@@ -5,7 +5,7 @@ The shell reports each event through a method, runs `schedule`, and then writes 
 answers. No event may be reported while one is suspended.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gangyard.model.placement import CapacityChange
 from gangyard.model.queues import Policy
@@ -56,7 +56,7 @@ class AdmissionCore:
             for queue in filter(registry.usage.orders, registry.directory.queues.values()):
                 registry.agenda.activate(queue)
         registry.agenda.advance(now)
-        registry.parking.advance(now)
+        registry.wake_times.advance(now)
         registry.watchdog.advance(now)
 
     def next_deadline(self) -> int | None:
@@ -65,7 +65,7 @@ class AdmissionCore:
         moments = (
             registry.alarms.next_deadline(),
             registry.agenda.next_deadline(),
-            registry.parking.next_deadline(),
+            registry.wake_times.next_deadline(),
             registry.usage.next_sample,
             registry.watchdog.next_round,
         )
@@ -128,10 +128,13 @@ class AdmissionCore:
         if entry := self._registry.entries.get(uid):
             self._life.evict(entry, cause, message)
 
-    def set_check(self, uid: str, check: Check) -> None:
-        """An admission check's controller has answered."""
+    def set_check(self, uid: str, answer: Check) -> None:
+        self.set_checks(uid, [answer])
+
+    def set_checks(self, uid: str, answers: Sequence[Check]) -> None:
+        """Admission checks' controllers have answered, in one write."""
         if entry := self._registry.entries.get(uid):
-            self._life.set_check(entry, check)
+            self._life.set_checks(entry, answers)
 
     def set_pods_ready(self, uid: str, ready: bool) -> None:
         entry = self._registry.entries.get(uid)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from gangyard_admission.core.entry import Entry, Spare, Tenure
-from gangyard_admission.core.queues import Queue
+from gangyard_admission.core.queues import HEADS, Queue
 from gangyard_admission.core.quota_tree import Pool, Usage
 
 
@@ -22,7 +22,7 @@ def enter(entry: Entry, queue: Queue, usage: Usage, tenure: Tenure) -> None:
         return
     queue.charge(usage)
     queue.holders[entry] = None
-    queue.priorities[entry.priority] += 1
+    _count(queue, entry, 1)
     if tenure is Tenure.CLAIMS:
         family.claims[entry] = None
     elif isinstance(entry, Spare):
@@ -41,10 +41,16 @@ def strike(entry: Entry) -> None:
         del queue.holders[entry]
         family.claims.pop(entry, None)
         queue.spares.pop(entry, None)
-        queue.priorities[entry.priority] -= 1
-        if not queue.priorities[entry.priority]:
-            del queue.priorities[entry.priority]
+        _count(queue, entry, -1)
     entry.queue, entry.usage, entry.tenure = None, {}, None
+
+
+def _count(queue: Queue, entry: Entry, sign: int) -> None:
+    held = queue.priorities.setdefault(entry.priority, {})
+    for pool, amount in ((HEADS, 1), *entry.usage.items()):
+        held[pool] = held.get(pool, 0) + sign * amount
+    if not held[HEADS]:
+        del queue.priorities[entry.priority]
 
 
 def queue_of(entry: Entry) -> Queue:

@@ -4,19 +4,27 @@ It claims quota and room at once. Its victims are evicted when the plan is durab
 successor can finish it, and it starts when they have gone.
 """
 
-from gangyard.model.reasons import Blocked
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+from gangyard.model.placement import Fits, WhatIf
+from gangyard.model.reasons import Blocked, NoRoom
 from gangyard.model.workloads import Grant, PreemptionGround, State, Victim
-from gangyard_admission.core import books
+from gangyard_admission.core import books, grants
+from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.entry import Entry, Tenure, gang_of
 from gangyard_admission.core.lifecycle import Lifecycle
+from gangyard_admission.core.link import Link
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.room import Plan
+from gangyard_admission.core.victims import outranks
 
 
 class Claims:
-    def __init__(self, registry: Registry, life: Lifecycle) -> None:
+    def __init__(self, registry: Registry, life: Lifecycle, link: Link) -> None:
         self._registry = registry
         self._life = life
+        self._link = link
 
     def file(self, entry: Entry, plan: Plan, grant: Grant) -> None:
         registry, status = self._registry, entry.record.status
@@ -47,34 +55,82 @@ class Claims:
         registry.agenda.pause(books.queue_of(entry), registry.now)
         registry.claims_affected = True
 
-    def advance(self) -> None:
+    def advance(self) -> Dialogue[None]:
         """Takes each claim as far as it can go."""
         registry = self._registry
         registry.claims_affected = False
         for claim in sorted(registry.claims, key=lambda claim: claim.order):
             if claim.state is State.PREEMPTING:
-                self._advance(claim)
+                yield from self._advance(claim)
 
-    def _advance(self, claim: Entry) -> None:
-        registry, life, status = self._registry, self._life, claim.record.status
+    def _advance(self, claim: Entry) -> Dialogue[None]:
+        registry, life = self._registry, self._life
         queue, victims = books.queue_of(claim), life.victims_of(claim)
+        untold = {v: g for v, g in victims.items() if v.doomed_by is claim and not v.told_to_stop}
+        grant = claim.record.status.grant
+        assert grant
         if isinstance(registry.route(claim.local_key), Blocked) or self._stranded(claim):
             life.drop_claim(claim)
-        elif victims:
-            if claim.state_is_durable:
-                # After a restart, nobody is marked.
-                life.preempt(
-                    {v: g for v, g in victims.items() if v.doomed_by in (claim, None)}, claim
-                )
         elif registry.blocked_by_pods:
             pass
+        elif victims and (yield from self._needs_no_victims(claim, victims)):
+            moved = yield from self._link.move(claim)
+            if isinstance(moved, NoRoom):
+                life.drop_claim(claim)
+            elif claim.state is State.PREEMPTING:
+                self._start(claim, moved)
+                life.pardon(list(untold))
+        elif untold and claim.state_is_durable:
+            if self._is_still_justified(claim, untold):
+                life.preempt(untold, claim)
+            else:
+                life.drop_claim(claim)
+        elif victims:
+            pass
         elif books.fits_now(queue, claim.usage):
-            assert status.grant
-            life.reserve(claim, status.grant, status.attempt)
-            queue.family.progress += 1
-            registry.resume_if_settled(queue)
+            self._start(claim, grant)
         elif not queue.family.leaving:
             life.drop_claim(claim)
+
+    def _start(self, claim: Entry, grant: Grant) -> None:
+        queue = books.queue_of(claim)
+        self._life.reserve(claim, grant, claim.record.status.attempt)
+        queue.family.progress += 1
+        self._registry.resume_if_settled(queue)
+
+    def _needs_no_victims(self, claim: Entry, victims: Iterable[Entry]) -> Dialogue[bool]:
+        """Whether quota and room have come free elsewhere."""
+        record, queue = claim.record, books.queue_of(claim)
+        assert record.status.grant
+        if not books.fits_now(queue, claim.usage):
+            return False
+        # What other preemptors' victims have freed is theirs.
+        with books.Trial([claim]), ExitStack() as staying:
+            for victim in victims:
+                staying.enter_context(books.assuming(books.queue_of(victim), victim.usage))
+            if any(amount > queue.available(pool) for pool, amount in claim.usage.items()):
+                return False
+        directory = self._registry.directory
+        twin = grants.gang_to_place(
+            record, claim.next_reservation, record.status.grant, queue, directory
+        )
+        return isinstance((yield WhatIf(twin, (claim.reservation,))), Fits)
+
+    def _is_still_justified(self, claim: Entry, victims: Iterable[Entry]) -> bool:
+        """Quotas, policies and priorities may have changed since the plan was made."""
+        queue = books.queue_of(claim)
+        with books.Trial([claim]):
+            if not books.fits(queue, claim.usage):
+                return False
+        policy = queue.spec.preemption
+
+        def may_go(victim: Entry) -> bool:
+            if victim.queue is queue:
+                return outranks(claim, victim, policy.within_queue, same_queue=True)
+            related = books.queue_of(victim).family is queue.family
+            return related and outranks(claim, victim, policy.reclaim, same_queue=False)
+
+        return all(map(may_go, victims))
 
     def _stranded(self, claim: Entry) -> bool:
         """Whether it counted on another's victim that is overdue, and should plan without it."""

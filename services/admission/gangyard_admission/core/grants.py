@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from gangyard.model.devices import Seat
 from gangyard.model.placement import Assignment, Gang, Placed, ReservationId
 from gangyard.model.queues import Flavor
-from gangyard.model.workloads import Grant, Owner, PodSet, PodSetGrant, Workload
+from gangyard.model.selectors import NodeTerm, Requirement
+from gangyard.model.workloads import CheckState, Grant, Owner, PodSet, PodSetGrant, Workload
 from gangyard_admission.core.demand import on_flavors
 from gangyard_admission.core.directory import Directory
 from gangyard_admission.core.queues import Queue
@@ -131,6 +132,22 @@ def _flavors(part: PodSetGrant, directory: Directory) -> list[Flavor]:
     return [directory.flavors[name] for name in names if name in directory.flavors]
 
 
+def _narrowed(pod_set: PodSet, record: Workload) -> PodSet:
+    """As affinity, so that a check which contradicts the pod's own selector matches no node."""
+    required = tuple(
+        Requirement(key, "In", (value,))
+        for check in record.status.checks
+        if check.state is CheckState.READY
+        for key, value in sorted(check.node_selectors.get(pod_set.name, {}).items())
+    )
+    if not required:
+        return pod_set
+    terms = tuple(
+        replace(t, labels=t.labels + required) for t in pod_set.node_affinity or (NodeTerm(),)
+    )
+    return replace(pod_set, node_affinity=terms)
+
+
 def _gang(
     record: Workload,
     reservation: ReservationId,
@@ -147,7 +164,7 @@ def _gang(
     return Gang(
         reservation,
         record.namespace,
-        tuple(on_flavors(*part) for part in parts),
+        tuple(_narrowed(on_flavors(*part), record) for part in parts),
         record.trace,
         record.labels,
         directory.namespace_labels(record.namespace),

@@ -30,7 +30,7 @@ def grow(registry: Registry, slots: SlotChanges) -> Dialogue[None]:
         if more and (where := (yield Grow(entry.reservation, more))):
             slots.grown(entry, where, more)
             if queue.family.reclaims or queue.family.has_choices:
-                registry.parking.stir(queue, registry.now)
+                registry.wake_times.stir(queue, registry.now)
 
 
 def _is_settled(registry: Registry, entry: Entry, queue: Queue) -> bool:
@@ -41,7 +41,7 @@ def _is_settled(registry: Registry, entry: Entry, queue: Queue) -> bool:
         and grant.damaged_at is None
         and grant.shed_by is None
         and registry.route(entry.local_key) is queue
-        and not registry.parking.is_about_to_wake(queue.family)
+        and not registry.wake_times.is_about_to_wake(queue.family)
         # Another queue's strict head keeps borrowers off its quota.
         and all(other is queue for other in queue.family.resting)
     )

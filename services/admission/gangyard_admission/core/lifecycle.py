@@ -20,7 +20,8 @@ from gangyard.model.workloads import (
     Workload,
     WorkloadSpec,
 )
-from gangyard_admission.core import alarms, books, grants
+from gangyard_admission.core import alarms, books
+from gangyard_admission.core.checks import all_passed, answered, checks_due, pending, verdict
 from gangyard_admission.core.entry import Entry, Spare, Tenure, gang_of
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.slots import SlotChanges, revised
@@ -28,6 +29,7 @@ from gangyard_admission.core.slots import SlotChanges, revised
 _HOLDING = (State.RESERVED, State.ADMITTED)
 # A run this long was worth the preemption that it began with.
 _WORTHWHILE_RUN_MS = 3_600_000
+_FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 1000, 600_000
 # After these, the same preemption would come to nothing again.
 _OWN_FAILURES = (EvictionCause.PODS_NOT_READY, EvictionCause.ADMISSION_CHECK)
 
@@ -36,6 +38,8 @@ class Lifecycle:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self.slots = SlotChanges(registry)
+        # Their checks have passed, and have narrowed down the nodes that they may use.
+        self.to_place_again: dict[Entry, None] = {}
         self._unreviewed: dict[Entry, None] = {}
 
     # Starting
@@ -44,7 +48,7 @@ class Lifecycle:
         """Quota and nodes are the workload's. It is admitted unless it has checks to pass."""
         registry, now = self._registry, self._registry.now
         queue = registry.directory.queue(grant.cluster_queue)
-        checks = self._checks_due(entry, grant, fresh=True) if queue.spec.checks else ()
+        checks = pending(checks_due(registry, entry, grant), now) if queue.spec.checks else ()
         registry.renew_lease(entry)
         registry.may_grow, entry.personal, entry.news_revision = True, False, 0
         registry.set_status(
@@ -61,50 +65,56 @@ class Lifecycle:
         registry.usage.charge_entry(entry, now)
         family = queue.family
         if family.has_choices or (family.reclaims and queue.borrows(queue.used)):
-            registry.parking.stir(queue, now)
+            registry.wake_times.stir(queue, now)
 
-    def set_check(self, entry: Entry, answer: Check) -> None:
-        status, now = entry.record.status, self._registry.now
-        before = next((check for check in status.checks if check.name == answer.name), None)
-        if before is None or status.state not in _HOLDING:
-            return
-        changed_at = answer.changed_at or (
-            before.changed_at if before.state is answer.state else now
+    def set_checks(self, entry: Entry, answers: Sequence[Check]) -> None:
+        """A rejection outweighs a retry, and the longest retry counts, even one that comes late."""
+        registry, status, now = self._registry, entry.record.status, self._registry.now
+        cause = (
+            status.eviction.cause if status.state is State.EVICTING and status.eviction else None
         )
-        answer = replace(answer, changed_at=changed_at, retries=before.retries)
-        if answer == before:
+        if status.state not in _HOLDING and cause is not EvictionCause.ADMISSION_CHECK:
             return
-        self._set_checks(entry, [answer if c is before else c for c in status.checks])
-        said = f": {answer.message}" if answer.message else "."
-        if answer.state is CheckState.REJECTED:
-            message = f"Admission check {answer.name} rejected it{said}"
-            self.deactivate(entry, DeactivationCause.ADMISSION_CHECK, message)
-        elif answer.state is CheckState.RETRY:
-            message = f"Admission check {answer.name} asked for a retry{said}"
-            self.evict(entry, EvictionCause.ADMISSION_CHECK, message)
-            back_at = changed_at + 1000 * answer.retry_after_seconds
-            self._registry.set_status(
-                entry, queued_at=now, requeue_at=back_at if back_at > now else None
+        checks = answered(status.checks, answers, now)
+        rejected = [check for check in checks if check.state is CheckState.REJECTED]
+        retries = [check for check in checks if check.state is CheckState.RETRY]
+        if not cause:
+            self._store_checks(entry, checks)
+        if rejected:
+            self.deactivate(
+                entry, DeactivationCause.ADMISSION_CHECK, verdict(rejected[0], "rejected it")
             )
+        elif retries:
+            self.evict(
+                entry, EvictionCause.ADMISSION_CHECK, verdict(retries[0], "asked for a retry")
+            )
+            back_at = max(check.changed_at + 1000 * check.retry_after_seconds for check in retries)
+            if not cause:
+                registry.set_status(entry, queued_at=now)
+            if back_at > max(now, entry.record.status.requeue_at or 0):
+                registry.set_status(entry, requeue_at=back_at)
 
-    def _set_checks(self, entry: Entry, checks: Sequence[Check]) -> None:
-        registry, status = self._registry, entry.record.status
-        passed = all(check.state is CheckState.READY for check in checks)
-        if passed and status.state is State.RESERVED and status.grant:
-            registry.may_grow = True
-            grant = replace(status.grant, admitted_at=registry.now)
-            registry.set_status(entry, checks=tuple(checks), state=State.ADMITTED, grant=grant)
-        elif tuple(checks) != status.checks:
-            registry.set_status(entry, checks=tuple(checks))
+    def _store_checks(self, entry: Entry, checks: tuple[Check, ...]) -> None:
+        if checks != entry.record.status.checks:
+            self._registry.set_status(entry, checks=checks)
+        grant = entry.record.status.grant
+        if not (grant and entry.state is State.RESERVED and all_passed(checks)):
+            return
+        if any(
+            part.nodes and c.node_selectors.get(part.name)
+            for part in grant.pod_sets
+            for c in checks
+        ):
+            self.to_place_again[entry] = None
+        else:
+            self.admit(entry, grant)
 
-    def _checks_due(self, entry: Entry, grant: Grant, fresh: bool) -> tuple[Check, ...]:
-        directory, now = self._registry.directory, self._registry.now
-        names = directory.checks_for(
-            directory.queue(grant.cluster_queue), grants.flavor_names(grant)
+    def admit(self, entry: Entry, grant: Grant) -> None:
+        registry = self._registry
+        registry.may_grow = True
+        registry.set_status(
+            entry, state=State.ADMITTED, grant=replace(grant, admitted_at=registry.now)
         )
-        known = {check.name: check for check in entry.record.status.checks}
-        checks = tuple(known.get(name) or Check(name, changed_at=now) for name in names)
-        return _pending(checks, now) if fresh else checks
 
     # Stopping
 
@@ -132,17 +142,34 @@ class Lifecycle:
             entry,
             state=State.EVICTING,
             eviction=Eviction(cause, message, now, deadline, ground, deactivation),
-            checks=_pending(status.checks, now),
+            checks=pending(status.checks, now),
             past_run_ms=status.past_run_ms + max(0, ran_ms),
             futile_preemptions=status.futile_preemptions if _in_vain(entry, cause, ran_ms) else 0,
         )
         registry.parking.room_promised(now)
 
+    def fail(self, entry: Entry, cause: EvictionCause, message: str) -> None:
+        """Evicts for a fault that the next attempt would probably meet again, so it backs off."""
+        status, now = entry.record.status, self._registry.now
+        self.evict(entry, cause, message)
+        if status.state in _HOLDING:
+            pause_ms = min(
+                _LONGEST_PAUSE_MS, _FIRST_PAUSE_MS << min(max(status.attempt - 1, 0), 16)
+            )
+            self._registry.set_status(
+                entry, requeue_at=now + pause_ms, futile_preemptions=status.futile_preemptions
+            )
+
     def deactivate(self, entry: Entry, cause: DeactivationCause | None, message: str) -> None:
         self.evict(entry, EvictionCause.DEACTIVATED, message, deactivation=cause)
-        record = entry.record
+        record, eviction = entry.record, entry.record.status.eviction
+        if cause and eviction:
+            eviction = replace(
+                eviction, cause=EvictionCause.DEACTIVATED, message=message, deactivation=cause
+            )
         status = replace(
             record.status,
+            eviction=eviction,
             requeue_at=None,
             readiness_timeouts=0,
             futile_preemptions=0,
@@ -162,7 +189,7 @@ class Lifecycle:
             state=State.WAITING,
             grant=None,
             readiness=None,
-            checks=_pending(status.checks, registry.now),
+            checks=pending(status.checks, registry.now),
             past_run_ms=status.past_run_ms + (0 if started is None else registry.now - started),
         )
 
@@ -171,7 +198,7 @@ class Lifecycle:
         queue, victims = books.queue_of(claim), self.victims_of(claim)
         registry.may_grow = True
         registry.set_status(claim, state=State.WAITING, grant=None, victims=())
-        self._pardon([v for v in victims if v.doomed_by is claim and not v.told_to_stop])
+        self.pardon([v for v in victims if v.doomed_by is claim and not v.told_to_stop])
         registry.resume_if_settled(queue)
 
     def victims_of(self, claim: Entry) -> dict[Entry, PreemptionGround]:
@@ -187,7 +214,7 @@ class Lifecycle:
                     victims[holder] = victim.ground
         return victims
 
-    def _pardon(self, victims: list[Entry]) -> None:
+    def pardon(self, victims: list[Entry]) -> None:
         """Their preemptor went before the eviction. They stay, unless a later plan needs them."""
         registry = self._registry
         for victim in victims:
@@ -255,13 +282,14 @@ class Lifecycle:
             self._registry.renew_lease(entry)
             self._registry.alarms.set(entry, self._registry.now)
         if entry.queue and spec.priority != before.priority:
-            self._registry.parking.freed(entry.queue, self._registry.now, by_eviction=False)
+            self._registry.wake_times.freed(entry.queue, self._registry.now, by_eviction=False)
             self._registry.agenda.activate(entry.queue)
 
     def delete(self, entry: Entry) -> None:
         if entry.state is State.PREEMPTING:
             self.drop_claim(entry)
         self._unreviewed.pop(entry, None)
+        self.to_place_again.pop(entry, None)
         self._registry.remove(entry)
 
     def recorded(self, entry: Entry, record: Workload) -> None:
@@ -277,7 +305,7 @@ class Lifecycle:
             registry.outbox.commits.append(entry.reservation)
         elif status.state is State.PREEMPTING:
             registry.claims_affected = True
-            registry.parking.stir(books.queue_of(entry), registry.now)
+            registry.wake_times.stir(books.queue_of(entry), registry.now)
         elif status.state is State.EVICTING:
             self.ring(entry)
         elif entry.lingers:
@@ -344,42 +372,39 @@ class Lifecycle:
     def has_unreviewed(self) -> bool:
         return bool(self._unreviewed)
 
-    def review(self, holders: Sequence[Entry]) -> None:
-        """Holds these, and the holders added since the last review, against the policy."""
+    def suspect(self, holders: Sequence[Entry]) -> None:
+        self._unreviewed |= dict.fromkeys(holders)
+
+    def review(self) -> None:
+        """Holds the new and the suspected holders against the policy."""
         unreviewed, self._unreviewed = self._unreviewed, {}
-        for entry in (*unreviewed, *holders):
+        for entry in unreviewed:
             if entry.queue and entry.state in (*_HOLDING, State.PREEMPTING):
                 self._review(entry)
 
     def _review(self, entry: Entry) -> None:
-        directory, status = self._registry.directory, entry.record.status
-        queue = directory.cluster_queues.get(books.queue_of(entry).name)
-        local = directory.local_queues.get(entry.local_key)
-        # A hold also cancels reservations that have not been admitted.
-        stops = {StopPolicy.DRAIN} | (
-            set() if status.state is State.ADMITTED else {StopPolicy.HOLD}
-        )
+        registry, status = self._registry, entry.record.status
+        queue = registry.directory.cluster_queues.get(books.queue_of(entry).name)
+        local = registry.directory.local_queues.get(entry.local_key)
         if not entry.record.spec.active:
             self.deactivate(entry, None, "It was deactivated.")
-        elif local and local.stop in stops:
-            message = f"LocalQueue {local.name} was stopped ({local.stop})."
+        elif status.grant and status.state is State.RESERVED:
+            # Nothing of it runs yet, so a closed queue takes the reservation back at once.
+            if (
+                queue
+                and local
+                and not queue.terminating
+                and queue.stop is local.stop is StopPolicy.NONE
+            ):
+                self._store_checks(entry, checks_due(registry, entry, status.grant))
+            else:
+                self.requeue(entry)
+        elif local and local.stop is StopPolicy.DRAIN:
+            message = f"LocalQueue {local.name} is being drained."
             self.evict(entry, EvictionCause.LOCAL_QUEUE_STOPPED, message)
-        elif queue and queue.stop in stops:
-            message = f"ClusterQueue {queue.name} was stopped ({queue.stop})."
+        elif queue and queue.stop is StopPolicy.DRAIN:
+            message = f"ClusterQueue {queue.name} is being drained."
             self.evict(entry, EvictionCause.CLUSTER_QUEUE_STOPPED, message)
-        elif queue and status.grant and status.state is State.RESERVED:
-            self._set_checks(entry, self._checks_due(entry, status.grant, fresh=False))
-
-
-def _pending(checks: tuple[Check, ...], now: int) -> tuple[Check, ...]:
-    return tuple(
-        check
-        if check.state is CheckState.PENDING
-        else Check(
-            check.name, changed_at=now, retries=check.retries + (check.state is CheckState.RETRY)
-        )
-        for check in checks
-    )
 
 
 def _in_vain(entry: Entry, cause: EvictionCause, ran_ms: int) -> bool:

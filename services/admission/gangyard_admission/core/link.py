@@ -2,12 +2,20 @@
 
 from msgspec.structs import replace
 
-from gangyard.model.placement import CapacityChange, Reservation, ReservationId, Reserve, Sync
+from gangyard.model.placement import (
+    CapacityChange,
+    Release,
+    Reservation,
+    ReservationId,
+    Reserve,
+    Sync,
+)
 from gangyard.model.reasons import NoRoom
-from gangyard.model.workloads import EvictionCause, State
+from gangyard.model.workloads import EvictionCause, Grant, State
 from gangyard_admission.core import books, grants
+from gangyard_admission.core.checks import all_passed
 from gangyard_admission.core.dialogue import Dialogue
-from gangyard_admission.core.entry import Entry, Spare
+from gangyard_admission.core.entry import Entry, Spare, gang_of
 from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.policy_changes import PolicyChanges
 from gangyard_admission.core.registry import Registry
@@ -25,20 +33,52 @@ class Link:
     @property
     def has_work(self) -> bool:
         return not self.synced or bool(
-            self._registry.outbox or self._policy or self._life.has_unreviewed
+            self._registry.outbox
+            or self._policy
+            or self._life.has_unreviewed
+            or self._life.to_place_again
         )
 
     def refresh(self) -> None:
         """Acts on the policy that has changed."""
-        self._life.review(self._policy.settle() if self._policy else ())
+        if self._policy:
+            self._life.suspect(self._policy.settle())
 
     def catch_up(self) -> Dialogue[None]:
         self.refresh()
+        self._life.review()
         if not self.synced:
             yield from self._sync()
         for call in self._registry.outbox.take():
             if change := (yield call):
                 self.capacity_changed(change)
+        while self._life.to_place_again:
+            entry = next(iter(self._life.to_place_again))
+            yield from self._admit_on_narrower_nodes(entry)
+            del self._life.to_place_again[entry]
+
+    def move(self, entry: Entry) -> Dialogue[Grant | NoRoom]:
+        """Gives up its room, in which nothing runs yet, and takes the best that is free."""
+        registry, grant = self._registry, entry.record.status.grant
+        assert grant
+        queue = books.queue_of(entry)
+        gang = grants.gang_to_place(
+            entry.record, entry.reservation, grant, queue, registry.directory
+        )
+        change = yield Release((gang.id,))
+        [answer] = yield Reserve((gang,))
+        self.capacity_changed(change)
+        return answer if isinstance(answer, NoRoom) else grants.placed(grant, answer)
+
+    def _admit_on_narrower_nodes(self, entry: Entry) -> Dialogue[None]:
+        if entry.state is not State.RESERVED or not all_passed(entry.record.status.checks):
+            return
+        moved = yield from self.move(entry)
+        if isinstance(moved, NoRoom):
+            message = f"Its admission checks select nodes that have no room. {moved.explain()}"
+            self._life.fail(entry, EvictionCause.ADMISSION_CHECK, message)
+        else:
+            self._life.admit(entry, moved)
 
     def capacity_changed(self, change: CapacityChange) -> None:
         registry = self._registry
@@ -48,13 +88,16 @@ class Link:
             self._policy.set_trees(change.trees)
         registry.parking.room_changed(change, registry.now)
         registry.may_grow |= bool(change.reshaped or change.loosened or change.largest_free)
+        registry.claims_affected |= bool(
+            registry.claims and (change.reshaped or change.largest_free)
+        )
         for damage in change.damaged:
             entry = registry.entries.get(damage.id.uid)
             if entry is None or entry.reservation != damage.id:
                 continue
             if damage.repair is None:
                 message = f"Its gang can't be kept whole: {damage.message}."
-                self._life.evict(entry, EvictionCause.NODE_FAILURES, message)
+                self._life.fail(entry, EvictionCause.NODE_FAILURES, message)
             elif change.revision >= entry.news_revision:
                 entry.news_revision = change.revision
                 self._life.slots.repair(entry, damage.repair, damage.missing)
@@ -109,8 +152,15 @@ class Link:
         [answer] = yield Reserve((gang,), replacing)
         if isinstance(answer, NoRoom):
             self._life.drop_claim(claim)
-        elif grants.placed(grant, answer) != grant:
+            return
+        if grants.placed(grant, answer) != grant:
             registry.set_status(claim, grant=grants.placed(grant, answer))
+        # After a restart, nobody is marked.
+        unmarked = [v for v in self._life.victims_of(claim) if not (v.doomed_by or v.told_to_stop)]
+        for victim in unmarked:
+            victim.doomed_by = claim
+        for holder in dict.fromkeys(map(gang_of, unmarked)):
+            registry.refile(holder)
 
 
 def _damaged_at(entry: Entry) -> int:

@@ -1,25 +1,26 @@
-"""Lines that can't start, filed under what could change that.
+"""Lines that can't start, filed under what could change that. Until then they cost nothing."""
 
-A parked line costs nothing until such an event. Then strict queues are woken first, as in Kueue,
-where their heads never leave the cycle; the others follow once the family has nothing else to try.
-"""
-
-import math
-from bisect import bisect_left, bisect_right, insort
-from collections.abc import Container, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
+from typing import Generic, TypeVar
+
+from sortedcontainers import SortedList
 
 from gangyard.model.placement import CapacityChange
-from gangyard.model.queues import VictimRule
 from gangyard.model.reasons import NoRoom, QuotaShort, Reason
 from gangyard.model.resources import Resources
 from gangyard.model.settings import Settings
-from gangyard_admission.core import books
-from gangyard_admission.core.agenda import SETTLING_MS, Agenda
+from gangyard_admission.core.agenda import Agenda
 from gangyard_admission.core.demand import Demand
+from gangyard_admission.core.prospects import Prospects, bottleneck
 from gangyard_admission.core.queues import Family, Line, Queue
 from gangyard_admission.core.quota_tree import Pool
+from gangyard_admission.core.wake_times import WakeTimes
+
+Key = TypeVar("Key", bound=Hashable)
 
 # Beyond this many parked lines in a family, cheap waiting counts for more than Kueue's exact order.
 _MAX_BYSTANDERS = 64
@@ -27,12 +28,39 @@ _MAX_BYSTANDERS = 64
 
 @dataclass(slots=True)
 class _Ticket:
-    """`pods` is what each of its pods takes, if more free room could help."""
+    """`quota` and `room` are amounts of which it needs one; `pods`, what each of its pods takes."""
 
     serial: int
-    thresholds: list[tuple[Pool, int]]
+    quota: set[tuple[Pool, int]]
+    room: set[tuple[str, int]]
     pods: list[Resources]
     revision: int
+
+
+class _Thresholds(Generic[Key]):
+    """One queue's lines, by how much of something they need."""
+
+    def __init__(self) -> None:
+        self._lines: dict[Key, SortedList[tuple[int, int, Line]]] = defaultdict(SortedList)
+
+    def add(self, needs: Iterable[tuple[Key, int]], serial: int, line: Line) -> None:
+        for key, amount in needs:
+            self._lines[key].add((amount, serial, line))
+
+    def remove(self, needs: Iterable[tuple[Key, int]], serial: int, line: Line) -> None:
+        for key, amount in needs:
+            self._lines[key].remove((amount, serial, line))
+
+    def met(self, reach: Callable[[Key, int], float], top_priority: int) -> Iterator[Line]:
+        """`reach` gives the most that a line of some priority could get."""
+        for key, lines in self._lines.items():
+            most = reach(key, top_priority) if lines else 0
+            for amount, _, line in lines:
+                if amount > most:
+                    break
+                priority = line.head.priority
+                if priority == top_priority or amount <= reach(key, priority):
+                    yield line
 
 
 def could_pass(reason: Reason) -> bool:
@@ -47,30 +75,27 @@ def refused_by_rules(reasons: Iterable[Reason]) -> bool:
 
 
 class Parking:
-    def __init__(self, settings: Settings, agenda: Agenda) -> None:
+    def __init__(self, settings: Settings, agenda: Agenda, times: WakeTimes) -> None:
         self.changed: set[str] = set()
-        self.events = 0
-        self._fair = bool(settings.share_rules)
+        self._settings = settings
         self._agenda = agenda
+        self._times = times
         self._serials = count()
         self._tickets: dict[Line, _Ticket] = {}
-        self._by_quota: dict[Queue, dict[Pool, list[tuple[int, int, Line]]]] = {}
-        self._by_room: dict[Line, None] = {}
+        self._by_quota: dict[Queue, _Thresholds[Pool]] = defaultdict(_Thresholds)
+        self._by_room: dict[Queue, _Thresholds[str]] = defaultdict(_Thresholds)
+        self._could_have_room: dict[Queue, dict[Line, None]] = {}
         self._without_room: dict[Line, None] = {}
         self._by_rules: dict[Line, None] = {}
         # Their pod sets compete for flavors, so any change may lead to a better combination.
         self._intricate: dict[Queue, dict[Line, None]] = {}
+        # Room may have come for them; they wake with the rest of their family.
         self._roused: dict[Queue, dict[Line, None]] = {}
-        # Queues whose family is to be looked over: for its strict queues; once it is quiet; once
-        # its evictions are over as well; by a deadline; and now.
-        self._fresh: dict[Queue, None] = {}
-        self._eager: dict[Queue, None] = {}
-        self._patient: dict[Queue, None] = {}
-        self._deadlines: dict[Queue, int] = {}
-        self._overdue: dict[Queue, None] = {}
-        self._newcomers: set[Family] = set()
+        self._promised: set[Queue] = set()
 
-    # Lines
+    @property
+    def lines(self) -> list[Line]:
+        return list(self._tickets)
 
     def park(self, line: Line, reasons: tuple[Reason, ...], demand: Demand) -> None:
         queue = line.queue
@@ -81,39 +106,40 @@ class Parking:
         self._agenda.activate(queue)
         self.changed.add(queue.name)
         passing = [reason for reason in reasons if could_pass(reason)]
-        revisions = [reason.revision for reason in passing if isinstance(reason, NoRoom)]
-        ticket = self._tickets[line] = _Ticket(
-            next(self._serials),
-            list(
-                {((r.flavor, r.resource), r.needed) for r in passing if isinstance(r, QuotaShort)}
-            ),
-            [pod_set.requests for pod_set in demand.pod_sets] if revisions else [],
-            min(revisions, default=0),
-        )
-        for pool, needed in ticket.thresholds:
-            waiters = self._by_quota.setdefault(queue, {}).setdefault(pool, [])
-            insort(waiters, (needed, ticket.serial, line))
-        if revisions:
-            self._by_room[line] = None
+        quota = {((r.flavor, r.resource), r.needed) for r in passing if isinstance(r, QuotaShort)}
+        if demand.intricate:
+            if (narrowest := bottleneck(queue, demand)) is None:
+                self._intricate.setdefault(queue, {})[line] = None
+            quota |= narrowest or set()
+        misses = [reason for reason in passing if isinstance(reason, NoRoom)]
+        pods = [pod_set.requests for pod_set in demand.pod_sets]
+        scarce = {miss.scarce_resource for miss in misses}
+        room = {(name, min(pod.get(name, 0) for pod in pods)) for name in scarce}
+        revision = min((miss.revision for miss in misses), default=0)
+        ticket = self._tickets[line] = _Ticket(next(self._serials), quota, room, pods, revision)
+        self._by_quota[queue].add(quota, ticket.serial, line)
+        if room:
+            self._by_room[queue].add(room, ticket.serial, line)
+            self._could_have_room.setdefault(queue, {})[line] = None
         if any(isinstance(reason, NoRoom) for reason in reasons):
             self._without_room[line] = None
         if refused_by_rules(reasons):
             self._by_rules[line] = None
-        if demand.intricate:
-            self._intricate.setdefault(queue, {})[line] = None
 
     def forget(self, line: Line) -> None:
-        ticket = self._tickets.pop(line, None)
+        ticket, queue = self._tickets.pop(line, None), line.queue
         if ticket is None:
             return
-        for pool, needed in ticket.thresholds:
-            waiters = self._by_quota[line.queue][pool]
-            del waiters[bisect_left(waiters, (needed, ticket.serial))]
-        self._by_room.pop(line, None)
+        self._by_quota[queue].remove(ticket.quota, ticket.serial, line)
+        if ticket.room:
+            self._by_room[queue].remove(ticket.room, ticket.serial, line)
         self._without_room.pop(line, None)
         self._by_rules.pop(line, None)
-        self._intricate.get(line.queue, {}).pop(line, None)
-        self._roused.get(line.queue, {}).pop(line, None)
+        for table in (self._could_have_room, self._intricate, self._roused):
+            if (lines := table.get(queue)) is not None:
+                lines.pop(line, None)
+                if not lines:
+                    del table[queue]
 
     def wake(self, lines: Iterable[Line]) -> None:
         for line in list(lines):
@@ -123,127 +149,73 @@ class Parking:
                 self._agenda.activate(line.queue)
 
     def drop_queue(self, queue: Queue) -> None:
-        for table in (self._by_quota, self._intricate, self._roused):
-            table.pop(queue, None)
-
-    @property
-    def lines(self) -> list[Line]:
-        return list(self._tickets)
-
-    # Events
-
-    def arrived(self, queue: Queue) -> None:
-        """A new workload must not overtake parked ones that are about to be woken."""
-        self._newcomers.add(queue.family)
-
-    def freed(self, queue: Queue, now: int, by_eviction: bool) -> None:
-        self._fresh[queue] = None
-        (self._patient if by_eviction else self._eager)[queue] = None
-        self.stir(queue, now)
-
-    def stir(self, queue: Queue, now: int) -> None:
-        """Something changed that frees nothing, but may give a parked line victims or flavors."""
-        self.events += 1
-        self._deadlines.setdefault(queue, now + SETTLING_MS)
+        self._by_quota.pop(queue, None)
+        self._by_room.pop(queue, None)
+        self._promised.discard(queue)
 
     def room_promised(self, now: int) -> None:
         """An eviction has begun, whose room any family may plan on."""
-        for line in self._by_room:
-            self._roused.setdefault(line.queue, {})[line] = None
-            self.stir(line.queue, now)
+        for queue in self._could_have_room:
+            self._promised.add(queue)
+            self._times.stir(queue, now)
 
     def room_changed(self, change: CapacityChange, now: int) -> None:
-        self.events += 1
+        self._times.events += 1
+        helped = list(self._by_rules) if change.loosened else []
         if change.reshaped:
-            helped = list(self._without_room)
-        elif (free := change.largest_free) is not None:
-            floors: dict[Family, float] = {}
-            helped = [
-                line
-                for line in self._by_room
-                if change.revision > self._tickets[line].revision
-                and (self._holds_a_pod(free, line) or self._may_evict_for_room(line, floors))
-            ]
-        else:
-            helped = []
-        for line in (*helped, *(self._by_rules if change.loosened else ())):
+            helped += self._without_room
+        elif change.largest_free is not None:
+            helped += self._helped_by(change.largest_free, change.revision)
+        for line in helped:
             self._roused.setdefault(line.queue, {})[line] = None
-            if line.queue not in self._patient:
-                self.freed(line.queue, now, by_eviction=False)
-            self._fresh[line.queue] = None
-
-    # Waking
-
-    def next_deadline(self) -> int | None:
-        return next(iter(self._deadlines.values()), None)
-
-    def advance(self, now: int) -> None:
-        while (deadline := self.next_deadline()) is not None and deadline <= now:
-            queue = next(iter(self._deadlines))
-            del self._deadlines[queue]
-            self._overdue[queue] = None
-
-    @property
-    def expects_nothing(self) -> bool:
-        return not (self._deadlines or self._overdue or self._fresh)
-
-    def is_about_to_wake(self, family: Family) -> bool:
-        return any(queue.family is family for queue in (*self._eager, *self._patient))
-
-    def has_due(self, busy: Container[Family]) -> bool:
-        return bool(self._fresh) or any(self._due(busy))
+            self._times.gained_room(line.queue, now)
 
     def wake_due(self, busy: Container[Family]) -> None:
-        """`busy` are the families that have heads for the next cycle."""
-        if self._fresh:
-            fresh, self._fresh = self._fresh, {}
-            for family in {queue.family: None for queue in fresh}:
+        if families := self._times.take_due_for_strict():
+            for family in families:
                 self._look_over([queue for queue in family.queues if queue.strict and queue.parked])
             return
-        for family in dict.fromkeys(self._due(busy)):
-            for queue in family.queues:
-                for table in (self._eager, self._patient, self._deadlines, self._overdue):
-                    table.pop(queue, None)
+        for family in self._times.take_due(busy):
             waiting = [queue for queue in family.queues if queue.parked]
             before = sum(len(queue.parked) for queue in waiting)
             self._look_over(waiting)
             helped = before > sum(len(queue.parked) for queue in waiting)
             if helped and len(family.queues) > 1 and before <= _MAX_BYSTANDERS:
                 self._wake_bystanders(waiting)
-        # What is left of these belongs to queues that were deleted.
-        self._overdue.clear()
-        for table in (self._eager, self._patient):
-            for queue in [queue for queue in table if queue not in self._deadlines]:
-                del table[queue]
 
-    def cycle_opened(self) -> None:
-        self._newcomers.clear()
+    def _helped_by(self, free: Resources, revision: int) -> Iterator[Line]:
+        prospects = Prospects(self._settings)
 
-    def _due(self, busy: Container[Family]) -> Iterator[Family]:
-        for queue in self._overdue:
-            yield queue.family
-        for queue in self._eager:
-            if queue.family not in busy or queue.family in self._newcomers:
-                yield queue.family
-        for queue in self._patient:
-            family = queue.family
-            if family in self._newcomers or not (family in busy or family.leaving or family.claims):
-                yield family
+        def reach(queue: Queue, resource: str, priority: int) -> float:
+            return free.get(resource, 0) + prospects.room(queue, resource, priority)
+
+        for queue in self._could_have_room:
+            for line in self._by_room[queue].met(partial(reach, queue), _top_priority(queue)):
+                ticket, priority = self._tickets[line], line.head.priority
+                if revision > ticket.revision and any(
+                    all(amount <= reach(queue, name, priority) for name, amount in pod.items())
+                    for pod in ticket.pods
+                ):
+                    yield line
 
     def _look_over(self, queues: list[Queue]) -> None:
-        floors: dict[Family, float] = {}
+        prospects = Prospects(self._settings)
         for queue in queues:
+            top = _top_priority(queue)
+            self.wake(self._by_quota[queue].met(partial(prospects.quota, queue), top))
             self.wake(self._roused.get(queue, ()))
             self.wake(self._intricate.get(queue, ()))
-            reclaims = queue.spec.preemption.reclaim is not VictimRule.NEVER
-            for pool, waiters in self._by_quota.get(queue, {}).items():
-                if waiters:
-                    reach = books.available(queue, pool)
-                    if reclaims:
-                        reach = max(reach, queue.total[pool] - queue.used[pool])
-                    met = waiters[: bisect_right(waiters, (reach, math.inf))]
-                    self.wake(line for *_, line in met)
-            self.wake(self._preemptors(queue, floors))
+            without_room = self._could_have_room.get(queue, ())
+            if queue in self._promised:
+                self._promised.remove(queue)
+                self.wake(without_room)
+            elif without_room and prospects.may_reclaim(queue, top):
+                # Who may be evicted for room depends on who borrows, and by how much.
+                self.wake(
+                    line
+                    for line in without_room
+                    if prospects.may_reclaim(queue, line.head.priority)
+                )
 
     def _wake_bystanders(self, queues: list[Queue]) -> None:
         """In Kueue a head that can't start still takes its queue's turn, and may book quota.
@@ -253,47 +225,6 @@ class Parking:
         for queue in queues:
             self.wake(line for line in queue.parked if line not in self._without_room)
 
-    def _preemptors(self, queue: Queue, floors: dict[Family, float]) -> Iterator[Line]:
-        """The lines that may find victims although none of their thresholds is met."""
-        own, foreign = _own_floor(queue), _foreign_floor(queue, floors)
-        # Otherwise it can reclaim only up to its nominal quota, which the thresholds cover.
-        reclaims_beyond = (
-            self._fair or queue.spec.preemption.while_borrowing or queue.family.root.height > 1
-        )
-        for line in queue.parked:
-            priority, ticket = line.head.priority, self._tickets[line]
-            if priority <= own and priority <= foreign:
-                return
-            if ticket.pods or (ticket.thresholds and (priority > own or reclaims_beyond)):
-                yield line
 
-    def _holds_a_pod(self, free: Resources, line: Line) -> bool:
-        return any(
-            all(amount <= free.get(resource, 0) for resource, amount in requests.items())
-            for requests in self._tickets[line].pods
-        )
-
-    def _may_evict_for_room(self, line: Line, floors: dict[Family, float]) -> bool:
-        return line.head.priority > min(_own_floor(line.queue), _foreign_floor(line.queue, floors))
-
-
-def _own_floor(queue: Queue) -> float:
-    """The priority above which a workload may have victims in its own queue."""
-    rule = queue.spec.preemption.within_queue
-    floor = min((spare.priority - 1 for spare in queue.spares), default=math.inf)
-    if rule is VictimRule.NEVER:
-        return floor
-    return min(floor, min(queue.priorities, default=math.inf) - (rule is VictimRule.LOWER_OR_NEWER))
-
-
-def _foreign_floor(queue: Queue, floors: dict[Family, float]) -> float:
-    """The same for other queues. `floors` caches each family's lowest priority that borrows."""
-    rule, family = queue.spec.preemption.reclaim, queue.family
-    if rule is VictimRule.NEVER:
-        return math.inf
-    if family not in floors:
-        borrowers = (
-            other for other in family.queues if other.holders and other.borrows(other.used)
-        )
-        floors[family] = min((min(other.priorities) for other in borrowers), default=math.inf)
-    return -math.inf if rule is VictimRule.ANY and floors[family] < math.inf else floors[family]
+def _top_priority(queue: Queue) -> int:
+    return queue.parked[0].head.priority

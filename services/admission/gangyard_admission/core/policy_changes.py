@@ -52,7 +52,7 @@ class PolicyChanges:
     def settle(self) -> list[Entry]:
         """Returns the holders whose queue may now want them gone."""
         registry = self._registry
-        registry.parking.events += 1
+        registry.wake_times.events += 1
         suspects = set(self._local_queues)
         suspects.update(key for key in registry.by_local_queue if key[0] in self._namespaces)
         shaken: set[Queue] = set()
@@ -114,6 +114,9 @@ class PolicyChanges:
         if key not in registry.by_local_queue:
             return
         after = registry.route(key)
+        if isinstance(after, Queue) and key in self._local_queues:
+            # Its weight decides who the head is.
+            registry.agenda.activate(after)
         # A queue's own policy decides how its workloads are grouped into lines.
         if after != before or (isinstance(after, Queue) and after.name in self._queues):
             for entry in list(registry.by_local_queue[key]):

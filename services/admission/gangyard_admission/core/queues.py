@@ -6,7 +6,6 @@ A line is tried, parked and woken as one, so its length costs nothing.
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections import Counter
 from collections.abc import Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -15,12 +14,14 @@ from gangyard.model.queues import ClusterQueue, Queueing
 from gangyard.model.reasons import Reason
 from gangyard.model.reports import Activity
 from gangyard_admission.core.entry import Entry, Order
-from gangyard_admission.core.quota_tree import QuotaNode
+from gangyard_admission.core.quota_tree import QuotaNode, Usage
 
 if TYPE_CHECKING:
     from gangyard_admission.core.demand import Demand
 
 _order = attrgetter("order")
+
+HEADS = ("", "")
 
 
 Cursor = tuple[int, ...]  # Per slot of a demand, the flavor to start at. Empty: the first of each.
@@ -90,7 +91,8 @@ class Queue(QuotaNode):
         self.family = Family(self)
         self.family.queues.append(self)
         self.holders: dict[Entry, None] = {}
-        self.priorities: Counter[int] = Counter()
+        # What the holders of each priority take, and under HEADS how many they are.
+        self.priorities: dict[int, Usage] = {}
         self.spares: dict[Entry, None] = {}
         self.demands: dict[bytes, Demand] = {}
         self.lines: dict[tuple[object, ...], Line] = {}

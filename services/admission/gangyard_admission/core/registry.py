@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gangyard.model.queues import VictimRule
 from gangyard.model.reasons import Blocked, Obstacle
 from gangyard.model.settings import Settings
-from gangyard.model.workloads import Grant, State, Workload
+from gangyard.model.workloads import Grant, Owner, State, Workload
 from gangyard_admission.core import books, grants
 from gangyard_admission.core.agenda import Agenda
 from gangyard_admission.core.alarms import Alarms, awaits_pods, is_overdue
@@ -27,6 +27,7 @@ from gangyard_admission.core.queues import Line, Queue
 from gangyard_admission.core.quota_tree import Usage
 from gangyard_admission.core.usage import UsageLedger
 from gangyard_admission.core.victims import NO_PREEMPTION, rights_of
+from gangyard_admission.core.wake_times import WakeTimes
 from gangyard_admission.core.watchdog import Watchdog
 
 _CACHED_DEMANDS = 1024
@@ -42,8 +43,9 @@ class Registry:
         self.routes: dict[LocalKey, Queue | Blocked] = {}
         self.usage = UsageLedger(settings.usage_decay, self.directory)
         self.agenda = Agenda(self.usage)
-        self.parking = Parking(settings, self.agenda)
-        self.watchdog = Watchdog(settings.watchdog_ms, self.agenda, self.parking)
+        self.wake_times = WakeTimes()
+        self.parking = Parking(settings, self.agenda, self.wake_times)
+        self.watchdog = Watchdog(settings.watchdog_ms, self.agenda, self.parking, self.wake_times)
         self.alarms = Alarms(self.entries, settings)
         self.outbox = Outbox()
         # Of the workloads that have not finished.
@@ -70,7 +72,7 @@ class Registry:
         self.renew_lease(entry)
         self._file(entry)
         if entry.line:
-            self.parking.arrived(entry.line.queue)
+            self.wake_times.arrived(entry.line.queue)
         return entry
 
     def remove(self, entry: Entry) -> None:
@@ -112,7 +114,7 @@ class Registry:
         elif entry.usage != usage:
             self._freed(queue, tenure)
         if entry.tenure is Tenure.LEAVES and tenure is not Tenure.LEAVES:
-            self.parking.stir(queue, self.now)
+            self.wake_times.stir(queue, self.now)
 
     def renew_lease(self, entry: Entry) -> None:
         seconds = entry.record.spec.lease_seconds
@@ -150,7 +152,7 @@ class Registry:
         return queues, local_queues
 
     def _freed(self, queue: Queue, tenure: Tenure | None) -> None:
-        self.parking.freed(queue, self.now, by_eviction=tenure is not Tenure.HOLDS)
+        self.wake_times.freed(queue, self.now, by_eviction=tenure is not Tenure.HOLDS)
         self.claims_affected = self.may_grow = True
         self._touch(queue)
         if tenure is Tenure.LEAVES:
@@ -201,7 +203,9 @@ class Registry:
             self._enter(
                 spare, queue, usage, Tenure.LEAVES if spare.doomed_by or spare.shedding else tenure
             )
-        if awaits_pods(record):
+        if awaits_pods(record) or (
+            status.state is State.RESERVED and record.owner is not Owner.CLIENT
+        ):
             self.unready[entry] = None
         if status.state is State.ADMITTED and any(p.spare for p in record.spec.pod_sets):
             self.elastic[entry] = None
@@ -295,7 +299,9 @@ def _own_obstacle(record: Workload, now: int) -> Blocked | None:
         return Blocked(Obstacle.DEACTIVATED, f"{cause} {remedy}".strip())
     if record.spec.unsupported:
         names = "; ".join(record.spec.unsupported)
-        return Blocked(Obstacle.UNSUPPORTED, f"It can't start with what is not supported: {names}.")
+        return Blocked(
+            Obstacle.UNSUPPORTED, f"It can't start, as this is invalid or not supported: {names}."
+        )
     if status.requeue_at and status.requeue_at > now:
         evicted_at = status.eviction.at if status.eviction else now
         seconds = round((status.requeue_at - evicted_at) / 1000)

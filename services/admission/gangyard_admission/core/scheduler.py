@@ -29,7 +29,7 @@ class Scheduler:
         self._registry = registry
         self._life = life
         self._link = link
-        self._claims = Claims(registry, life)
+        self._claims = Claims(registry, life, link)
         self._turns = Turns(registry, life, self._claims)
         self._batch = Batch(registry, max_batch)
         self._fair = bool(registry.settings.share_rules)
@@ -46,7 +46,7 @@ class Scheduler:
         if self._link.has_work or registry.claims_affected or may_grow(registry):
             return True
         return not registry.blocked_by_pods and (
-            bool(registry.agenda.active) or registry.parking.has_due(())
+            bool(registry.agenda.active) or registry.wake_times.has_due(())
         )
 
     def run(self) -> Dialogue[None]:
@@ -62,7 +62,7 @@ class Scheduler:
                 elif self._link.has_work:
                     yield from self._link.catch_up()
                 elif self._registry.claims_affected:
-                    self._claims.advance()
+                    yield from self._claims.advance()
                 elif budget > 0 and may_grow(self._registry):
                     yield from grow(self._registry, self._life.slots)
                 else:
@@ -75,17 +75,16 @@ class Scheduler:
     def _open_cycle(self) -> int | None:
         """The number of heads judged; None if there are none, or something else must come first."""
         registry = self._registry
-        parking = registry.parking
         if self._link.has_work or registry.claims_affected or registry.blocked_by_pods:
             return None
         lines, idle = registry.agenda.heads()
-        while parking.has_due(busy := {line.queue.family for line in lines}):
+        while registry.wake_times.has_due(busy := {line.queue.family for line in lines}):
             if self._batch:
                 return None
-            parking.wake_due(busy)
+            registry.parking.wake_due(busy)
             registry.may_grow = True
             lines, idle = registry.agenda.heads()
-        parking.cycle_opened()
+        registry.wake_times.cycle_opened()
         self._batch.retire(idle)
         if not lines:
             return None

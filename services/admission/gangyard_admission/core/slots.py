@@ -68,7 +68,7 @@ class SlotChanges:
 
             self._revise(gang, shedding, shed_by=registry.now + registry.settings.eviction_grace_ms)
             if gang.queue:
-                registry.parking.stir(gang.queue, registry.now)
+                registry.wake_times.stir(gang.queue, registry.now)
             registry.parking.room_promised(registry.now)
 
     def vacate(self, spares: Iterable[Spare]) -> None:

@@ -31,6 +31,16 @@ def rights_of(record: Workload, queue: Queue) -> PreemptionPolicy | None:
     return queue.spec.preemption
 
 
+def outranks(preemptor: Entry, holder: Entry, rule: VictimRule, same_queue: bool) -> bool:
+    lead = preemptor.priority - holder.priority
+    # Whatever the policy, spare pods yield to their own queue's gangs.
+    if rule is VictimRule.ANY or (same_queue and lead >= 0 and isinstance(holder, Spare)):
+        return True
+    if rule is VictimRule.LOWER_OR_NEWER and not lead:
+        return holder.order[1:] > preemptor.order[1:]
+    return rule is not VictimRule.NEVER and lead > 0
+
+
 def loss_of(holder: Entry) -> int:
     """A claim has no work to lose, and a spare pod stops no gang. Then Kueue's order applies."""
     return 0 if holder.tenure is Tenure.CLAIMS else 1 if isinstance(holder, Spare) else 2
@@ -52,28 +62,16 @@ class Need:
         """The holders that the policy allows it to evict, in no particular order."""
         own = queue is self.queue
         rule = self.rights.within_queue if own else self.rights.reclaim
-        priority, queued = self.entry.priority, self.entry.order[1:]
-        lowest = min(queue.priorities, default=priority + 1)
-        holders: Iterable[Entry] = queue.holders
-        if rule is not VictimRule.ANY and lowest > priority:
+        lowest, priority = min(queue.priorities, default=None), self.entry.priority
+        if lowest is None or (rule is not VictimRule.ANY and lowest > priority):
             return []
+        holders: Iterable[Entry] = queue.holders
         if rule is VictimRule.NEVER or (rule is VictimRule.LOWER_PRIORITY and lowest == priority):
             holders = queue.spares if own else ()
         return [
             holder
             for holder in holders
-            if (
-                rule is VictimRule.ANY
-                or holder.priority < priority
-                or (
-                    holder.priority == priority
-                    # Whatever the policy, spare pods yield to their own queue's gangs.
-                    and (
-                        (own and isinstance(holder, Spare))
-                        or (rule is VictimRule.LOWER_OR_NEWER and holder.order[1:] > queued)
-                    )
-                )
-            )
+            if outranks(self.entry, holder, rule, own)
             # Flavors may share nodes, so its own queue's holders can be in the way on any.
             and ((own and self.for_room) or any(pool in holder.usage for pool in self.contested))
             # Dropping a plan that is not yet durable would bring its victims back.

@@ -3,15 +3,17 @@
 from gangyard_admission.core.agenda import Agenda
 from gangyard_admission.core.parking import Parking
 from gangyard_admission.core.queues import Line
+from gangyard_admission.core.wake_times import WakeTimes
 
 
 class Watchdog:
-    def __init__(self, period_ms: int, agenda: Agenda, parking: Parking) -> None:
+    def __init__(self, period_ms: int, agenda: Agenda, parking: Parking, times: WakeTimes) -> None:
         self.rescues = 0
         self.next_round: int | None = None
         self._period_ms = period_ms
         self._agenda = agenda
         self._parking = parking
+        self._times = times
         self._retried: set[Line] = set()
         self._events = 0
 
@@ -23,13 +25,13 @@ class Watchdog:
         self.next_round = now + self._period_ms
         lines = self._parking.lines
         # A start proves nothing if an event that may have helped comes just before or after.
-        self._events = self._parking.events
-        undisturbed = self._parking.expects_nothing and not self._agenda.active
+        self._events = self._times.events
+        undisturbed = self._times.expects_nothing and not self._agenda.active
         self._retried = set(lines) if undisturbed else set()
         self._parking.wake(lines)
         self._agenda.end_rests()
 
     def started(self, line: Line | None) -> None:
-        if line in self._retried and self._parking.events == self._events:
+        if line in self._retried and self._times.events == self._events:
             self.rescues += 1
             self._retried.clear()

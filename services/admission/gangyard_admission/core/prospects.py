@@ -1,0 +1,103 @@
+"""Cheap upper bounds on what a parked workload could get. Below them, a retry is pointless."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from gangyard.model.queues import VictimRule
+from gangyard.model.settings import Settings
+from gangyard_admission.core import books
+from gangyard_admission.core.demand import Demand
+from gangyard_admission.core.queues import Family, Queue
+from gangyard_admission.core.quota_tree import Pool, Usage
+
+
+class Prospects:
+    """Valid until the books change."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._borrowed: dict[Family, dict[int, Counter[Pool]]] = {}
+        self._evictable: dict[tuple[Queue, int], tuple[Usage | None, Usage | None]] = {}
+
+    def quota(self, queue: Queue, pool: Pool, priority: int) -> int:
+        available, policy = books.available(queue, pool), queue.spec.preemption
+        own, foreign = (
+            usage.get(pool, 0) if usage else 0 for usage in self._victims(queue, priority)
+        )
+        if not (
+            self._settings.share_rules or policy.while_borrowing or queue.family.root.height > 1
+        ):
+            # It may reclaim only up to its nominal quota.
+            foreign = min(foreign, max(0, queue.total[pool] - queue.used[pool] - available))
+        return available + own + foreign
+
+    def room(self, queue: Queue, resource: str, priority: int) -> float:
+        """What evictions could add to a node."""
+        settings, victims = self._settings, self._victims(queue, priority)
+        if victims == (None, None):
+            return 0
+        if (
+            settings.transformations
+            or settings.excluded_prefixes
+            or settings.ignore_uncovered_resources
+        ):
+            # Their quota doesn't tell what they take from nodes.
+            return float("inf")
+        return sum(n for usage in victims if usage for (_, r), n in usage.items() if r == resource)
+
+    def may_reclaim(self, queue: Queue, priority: int) -> bool:
+        return self._victims(queue, priority)[1] is not None
+
+    def _victims(self, queue: Queue, priority: int) -> tuple[Usage | None, Usage | None]:
+        """What its possible victims hold, in its own queue and in others; None for no victims."""
+        if (queue, priority) not in self._evictable:
+            policy = queue.spec.preemption
+            within = VictimRule.LOWER_OR_NEWER if queue.spares else policy.within_queue
+            reclaims = policy.reclaim is not VictimRule.NEVER
+            self._evictable[queue, priority] = (
+                _allowed(queue.priorities, within, priority),
+                _allowed(self._of_borrowers(queue.family), policy.reclaim, priority)
+                if reclaims
+                else None,
+            )
+        return self._evictable[queue, priority]
+
+    def _of_borrowers(self, family: Family) -> dict[int, Counter[Pool]]:
+        if family not in self._borrowed:
+            held = self._borrowed[family] = defaultdict(Counter)
+            for queue in family.queues:
+                if queue.holders and queue.borrows(queue.used):
+                    for priority, usage in queue.priorities.items():
+                        held[priority].update(usage)
+        return self._borrowed[family]
+
+
+def _allowed(held: Mapping[int, Usage], rule: VictimRule, priority: int) -> Usage | None:
+    if rule is VictimRule.NEVER:
+        return None
+    ceiling = priority + (rule is VictimRule.LOWER_OR_NEWER)
+    usages = [usage for level, usage in held.items() if rule is VictimRule.ANY or level < ceiling]
+    total: Counter[Pool] = Counter()
+    for usage in usages:
+        total.update(usage)
+    return total if usages else None
+
+
+def bottleneck(queue: Queue, demand: Demand) -> set[tuple[Pool, int]] | None:
+    """Amounts of which one must become available, whatever flavors the other slots take."""
+    sizes = demand.smaller_counts
+    counts = demand.resized(sizes[0]) if sizes else demand.counts
+    for slot in demand.slots:
+        amounts = slot.amounts(counts).items()
+        shortages = [
+            [
+                ((flavor.name, r), n)
+                for r, n in amounts
+                if n > books.available(queue, (flavor.name, r))
+            ]
+            for flavor, mismatch in slot.options
+            if not mismatch
+        ]
+        if all(shortages):
+            return {shortage for of_flavor in shortages for shortage in of_flavor}
+    return None

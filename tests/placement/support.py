@@ -1,5 +1,7 @@
 """Small clusters and gangs, and a core that checks its invariants after every step."""
 
+from msgspec.structs import replace
+
 from gangyard.model.placement import (
     Commit,
     Gang,
@@ -14,7 +16,7 @@ from gangyard.model.placement import (
 )
 from gangyard.model.resources import GPU, PODS
 from gangyard.model.topology import Node, Supernode, Tier, TopologyUpdate, Tree
-from gangyard.model.workloads import PodSet, TopologyRequest
+from gangyard.model.workloads import PodSet, Slice, TopologyRequest
 from gangyard_placement.core.placement import PlacementCore
 from gangyard_placement.core.pods import Claim, Pod
 
@@ -50,6 +52,21 @@ def required(tier):
 
 def preferred(tier):
     return TopologyRequest(tier, False, TREE.name)
+
+
+def sliced(request, *slices):
+    """Each slice is a tier and a size."""
+    return replace(request, slices=tuple(Slice(*each) for each in slices))
+
+
+def in_racks(*blocks):
+    """Each block gives its racks' sizes. The nodes of rack "a" are "a1", "a2" and so on."""
+    return [
+        node(f"{rack}{index + 1}", rack=f"b{number + 1}/{rack}")
+        for number, block in enumerate(blocks)
+        for rack, size in block.items()
+        for index in range(size)
+    ]
 
 
 def ids(*names):

@@ -9,7 +9,7 @@ from gangyard.model.workloads import PodSet, TopologyRequest
 from gangyard_placement.core.eligibility import Constraint, Eligible, eligible_nodes
 from gangyard_placement.core.layout import Layout
 from gangyard_placement.core.nodes import NodeTable, NodeTraits
-from gangyard_placement.core.shapes import Shape, by_weight, demand_of
+from gangyard_placement.core.shapes import Run, Shape, by_weight, demand_of
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
@@ -48,24 +48,35 @@ class Cluster:
         old_supernodes = _merge(self._supernodes, supernodes, dropped, whole)
         self.tree_names = tuple(sorted(self._trees))
 
-        grown, resized = set(), False
+        grown = set()
         for name, old in old_nodes.items():
             new = self.nodes.get(name)
-            resized |= not (old and new and old.allocatable == new.allocatable)
             had = old.allocatable if old and _usable(old) else {}
             if new and _usable(new) and any(n > had.get(r, 0) for r, n in new.allocatable.items()):
                 grown.add(name)
+        for tree in {*old_trees, *(tree for tree, _ in old_supernodes)}:
+            self._layouts.pop(tree, None)
         trees_changed = bool(old_trees or old_supernodes)
-        if resized:
-            vars(self).pop("table", None)
-        if resized or trees_changed:
-            self._layouts.clear()
         if old_nodes:
-            vars(self).pop("_eligible", None)
-            vars(self).pop("traits", None)
+            self._follow(old_nodes)
         if old_nodes or trees_changed:
             vars(self).pop("_shape", None)
         return Reshaping(set(old_nodes), grown, trees_changed)
+
+    def _follow(self, old_nodes: dict[str, Node | None]) -> None:
+        """Only a node that comes or goes renumbers the rows. Other changes are patched in."""
+        derived = vars(self)
+        derived.pop("_eligible", None)
+        pairs = [(old, self.nodes[n]) for n, old in old_nodes.items() if old and n in self.nodes]
+        if len(pairs) < len(old_nodes) or "table" not in derived:
+            derived.pop("table", None)
+            derived.pop("traits", None)
+            self._layouts.clear()
+            return
+        if resized := [new for old, new in pairs if old.allocatable != new.allocatable]:
+            self.table = self.table.resized(resized)
+        if "traits" in derived:
+            self.traits = self.traits.updated({self.table.row_of[n.name]: n for _, n in pairs})
 
     @cached_property
     def table(self) -> NodeTable:
@@ -112,22 +123,23 @@ class Cluster:
         demand = {resource: demand[resource] for resource in sorted(demand, key=by_weight)}
         eligible = self._eligible(constraint)
         shape = partial(Shape, self.table, demand)
-        tier, tree = topology.tier, topology.tree
-        if tree not in self._trees and (tree or tier not in (None, 0)):
-            cause = f"there is no tree {tree!r}" if tree else f"no tree is named for tier {tier!r}"
-            known = f"the trees are {', '.join(self.tree_names)}" if self._trees else "none exists"
-            return shape(eligible, problem=f"{cause}; {known}")
-        if tier is None:
-            return shape(eligible, self.layout(tree or self.tree_names[0]) if self._trees else None)
-        layout = self.layout(tree)
-        level = layout.level_of(tier)
-        if level is None:
-            problem = f"tree {tree} has no tier {tier!r}; its tiers are {layout.describe_tiers()}"
-            return shape(eligible, problem=problem)
-        if not topology.required:
-            return shape(eligible, layout, compact=True)
-        members = eligible.only(layout.members, f"outside tree {tree}")
-        return shape(members, layout, compact=True, bound=level)
+        tier, tree, slices = topology.tier, topology.tree, topology.slices
+        if tier is None and not slices and not tree:
+            return shape(eligible, self.layout(self.tree_names[0]) if self._trees else None)
+        if any(each.size < 1 for each in slices):
+            return shape(eligible, problem="a slice must have at least one pod")
+        levels = []
+        for named in (*(each.tier for each in slices), 0 if tier is None else tier):
+            found = self.level(tree, named)
+            if isinstance(found, str):
+                return shape(eligible, problem=found)
+            levels.append(found[1])
+        layout, level = self.layout(tree), None if tier is None else levels[-1]
+        bound = level if topology.required else None
+        if bound is not None or any(each.required for each in slices):
+            eligible = eligible.only(layout.members, f"outside tree {tree}")
+        runs = tuple(Run(at, s.size, s.required) for at, s in zip(levels, slices, strict=False))
+        return shape(eligible, layout, level, bound, runs)
 
     def layout(self, tree: str) -> Layout:
         """Without a name, a tree of single nodes."""

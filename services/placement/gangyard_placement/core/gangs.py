@@ -1,30 +1,26 @@
-"""Places all pod sets of a gang or none, and accounts for a miss."""
+"""Places all pod sets of a gang or none, adds pods to one, and accounts for a miss."""
 
 from collections.abc import Collection, Mapping, Sequence
-from fractions import Fraction
-from itertools import permutations
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from gangyard.model.devices import Seat
 from gangyard.model.placement import Assignment, Gang, Placed
 from gangyard.model.reasons import NoRoom
-from gangyard_placement.core.backtracking import backtrack
+from gangyard.model.workloads import PodSet
+from gangyard_placement.core.arranging import Miss, arrange
 from gangyard_placement.core.cluster import Cluster
+from gangyard_placement.core.extending import extend
+from gangyard_placement.core.fitting import Trial
 from gangyard_placement.core.ledger import Ledger
-from gangyard_placement.core.nodes import Ints, Room
-from gangyard_placement.core.packing import pack
-from gangyard_placement.core.shapes import MOST_PODS, Part
+from gangyard_placement.core.nodes import Mask
+from gangyard_placement.core.refusals import refusal
+from gangyard_placement.core.rules import GangRules
+from gangyard_placement.core.shapes import Part, units_of
 
-# Every order of up to four pod sets.
-MAX_ORDERS = 24
-
-
-class Miss(NamedTuple):
-    """The part that did not fit, and the room that was left for it."""
-
-    part: Part
-    room: Room
-    crowded: bool = False
+__all__ = ["GangSearch", "Miss", "Spot"]
 
 
 class Spot(NamedTuple):
@@ -33,28 +29,50 @@ class Spot(NamedTuple):
 
 
 class GangSearch:
-    """Valid until the topology changes."""
+    """Valid until the topology changes. It leaves the ledger as it was."""
 
     def __init__(self, cluster: Cluster, gang: Gang) -> None:
         self.table = cluster.table
-        self._pod_sets = gang.pod_sets
-        self.parts = [Part(s, cluster.shape_of(s)) for s in gang.pod_sets if s.count]
+        self._cluster, self._gang = cluster, gang
+        self._all_parts = [self._part(pod_set) for pod_set in gang.pod_sets]
+        self.parts = [part for part in self._all_parts if part.pod_set.count]
+        self._ledger: Ledger
 
     def place(self, ledger: Ledger) -> Placed | Miss:
-        room = ledger.room(self.table)
-        for part in self.parts:
-            if part.shape.problem:
-                return Miss(part, room)
-        found = self._try_orders(room) if len(self.parts) > 1 else _in_order(self.parts, room)
+        self._ledger = ledger
+        trial = self._trial(ledger)
+        found = _unanswerable(self.parts, trial) or arrange(self.parts, trial)
         if isinstance(found, Miss):
             return found
         name_of = self.table.names.__getitem__
-        return Placed(
-            {
-                s.name: tuple(map(name_of, found[s.name].tolist())) if s.count else ()
-                for s in self._pod_sets
-            }
+        nodes: Assignment = {pod_set.name: () for pod_set in self._gang.pod_sets}
+        seats = {}
+        for (pod_set, _), rows, its_seats in found.steps:
+            nodes[pod_set.name] = tuple(map(name_of, rows.tolist()))
+            if its_seats:
+                seats[pod_set.name] = its_seats
+        return Placed(nodes, seats)
+
+    def welcome(self, ledger: Ledger) -> Mask:
+        """By pod set and row, whether the rules allow a pod there."""
+        rules = GangRules.of(ledger.census, self._cluster, self._gang)
+        return np.array(
+            [
+                (rules.alone(pod_set, shape.eligible) if rules else shape).eligible.mask
+                for pod_set, shape in self.parts
+            ]
         )
+
+    def explain(self, miss: Miss, revision: int) -> NoRoom:
+        """Of the latest miss, while the ledger is as it was."""
+        trial, rules = miss.trial, None
+        # Where other pods can help a gang, idle nodes are not the best case: its rules don't count.
+        if trial.rules and trial.rules.monotone:
+            rules = GangRules.of(self._ledger.census.idle(), self._cluster, self._gang)
+        view = trial.view and trial.interiors.view(self.table, idle=True)
+        idle = Trial(trial.parts, self.table.idle, trial.interiors, view, rules, None)
+        idle.plain = idle.hopeful = True
+        return refusal(miss, idle, revision)
 
     def extend(
         self,
@@ -63,83 +81,49 @@ class GangSearch:
         ranks: Mapping[str, Sequence[int]],
         barred: Collection[str] = (),
     ) -> dict[str, dict[int, Spot]]:
-        """Finds nodes for as many of these empty ranks as it can."""
-        room, spots = ledger.room(self.table), {}
-        for pod_set, shape in self.parts:
-            fit = shape.fit(room).copy()
-            fit[[self.table.row_of[n] for n in barred if n in self.table.row_of]] = 0
-            for name in nodes.get(pod_set.name, ()):
-                if name in self.table.row_of:
-                    fit *= shape.domain_of == shape.domain_of[self.table.row_of[name]]
-            wanted = sorted(ranks.get(pod_set.name, ()))
-            rows = fit.nonzero()[0]
-            rows = rows.repeat(fit[rows].clip(max=len(wanted)))[: len(wanted)]
-            if len(rows):
-                room = shape.room_after(rows, room)
-                names = [Spot(self.table.names[row], Seat()) for row in rows]
-                spots[pod_set.name] = dict(zip(wanted, names, strict=False))
-        return spots
+        """Finds nodes for as many of these empty ranks as it can, beside the charged `nodes`."""
+        trial, row_of = self._trial(ledger), self.table.row_of
+        wanted = {name: sorted(each) for name, each in ranks.items() if each}
+        if _unanswerable([p for p in trial.parts if p.pod_set.name in wanted], trial):
+            return {}
+        if barred:
+            allowed = np.ones(len(row_of), np.bool_)
+            allowed[[row_of[node] for node in barred if node in row_of]] = False
+            trial = trial.limited(dict.fromkeys(wanted, allowed))
+        kept = {
+            name: {rank: row_of[node] for rank, node in enumerate(names) if node in row_of}
+            for name, names in nodes.items()
+        }
+        return {
+            name: {rank: Spot(self.table.names[row], seat) for rank, (row, seat) in spots.items()}
+            for name, spots in extend(trial, kept, wanted).items()
+        }
 
-    def _try_orders(self, room: Room) -> dict[str, Ints] | Miss:
-        hardness = {}
-        for part in self.parts:
-            pod_set, shape = part
-            most = shape.most(shape.fit(room))
-            if most < pod_set.count:
-                return Miss(part, room)
-            hardness[pod_set.name] = shape.bound is None, Fraction(most, pod_set.count), most
-        parts = sorted(self.parts, key=lambda part: hardness[part.pod_set.name])
-        untried = permutations(range(len(parts)))
-        misses: dict[tuple[int, ...], Miss] = {}
-        order: tuple[int, ...] | None = next(untried)
-        while order and len(misses) < MAX_ORDERS:
-            found = _in_order([parts[position] for position in order], room)
-            if not isinstance(found, Miss):
-                return found
-            misses[order] = found
-            # The set that was squeezed out is the likeliest to need first pick.
-            loser = next(position for position in order if parts[position] is found.part)
-            order = (loser, *(position for position in order if position != loser))
-            if order in misses:
-                order = next((other for other in untried if other not in misses), None)
-        return backtrack(parts, room) or next(iter(misses.values()))
+    def _part(self, pod_set: PodSet) -> Part:
+        shape, affinity = self._cluster.shape_of(pod_set), self._gang.affinity
+        if affinity and (pod_set.name,) in affinity.together and not shape.compact:
+            shape = replace(shape, layout=self._cluster.layout(""), level=0)
+        return Part(pod_set, shape)
 
-    def explain(self, miss: Miss, revision: int) -> NoRoom:
-        pod_set, shape = miss.part
-        fitting, if_idle, scarce = 0, 0, ""
-        if not shape.problem:
-            fitting, if_idle = shape.most(shape.fit(miss.room)), shape.most_if_idle
-            scarce = shape.scarcest(miss.room, fitting, pod_set.count)
-        if miss.crowded and isinstance(idle := self._try_orders(self.table.idle), Miss):
-            # The gang is in its own way even on idle nodes, so waiting won't help.
-            left = shape.most(shape.fit(idle.room)) if idle.part is miss.part else fitting
-            if_idle = max(fitting, left)
-        tier = shape.layout.tiers[shape.bound] if shape.layout and shape.bound is not None else None
-        return NoRoom(
-            pod_set=pod_set.name,
-            requests={r: amount for r, amount in pod_set.requests.items() if amount},
-            needed=pod_set.count,
-            fitting=fitting,
-            # The wire's counts have 32 bits.
-            fitting_if_idle=min(if_idle, MOST_PODS),
-            matching_nodes=shape.eligible.count,
-            revision=revision,
-            excluded=shape.eligible.excluded,
-            scarce_resource=scarce,
-            tier=(tier.name or f"tier {tier.number}") if tier else "",
-            crowded=miss.crowded,
-            problem=shape.problem,
-        )
+    def _trial(self, ledger: Ledger) -> Trial:
+        interiors, gang = ledger.interiors, self._gang
+        view = interiors.view(self.table) if any(map(interiors.need_of, gang.pod_sets)) else None
+        rules = GangRules.of(ledger.census, self._cluster, gang)
+        room = ledger.room(self.table)
+        return Trial(self._all_parts, room, interiors, view, rules, gang.affinity)
 
 
-def _in_order(parts: Sequence[Part], room: Room) -> dict[str, Ints] | Miss:
-    placed: dict[str, Ints] = {}
+def _unanswerable(parts: Sequence[Part], trial: Trial) -> Miss | None:
+    """The first set with a constraint that can't be evaluated."""
     for part in parts:
-        pod_set, shape = part
-        rows = pack(shape, pod_set.count, room)
-        if rows is None:
-            return Miss(part, room, crowded=bool(placed))
-        placed[pod_set.name] = rows
-        if part is not parts[-1]:
-            room = shape.room_after(rows, room)
-    return placed
+        problem = part.shape.problem
+        if trial.rules and not problem:
+            problem = trial.rules.alone(part.pod_set, part.shape.eligible).problem
+        if problem:
+            return Miss(part, trial, problem=problem)
+    for first, *others in units_of(parts):
+        for other in others:
+            if other.shape.place_in_tree != first.shape.place_in_tree:
+                problem = f"it is in group {other.group} with pod set {first.pod_set.name}"
+                return Miss(other, trial, problem=f"{problem}, but has another tree or tier")
+    return None

@@ -1,11 +1,11 @@
 """A tree of supernodes, flattened so that all its domains are summed in a few array operations."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from gangyard.model.topology import Supernode, Tier, Tree
-from gangyard_placement.core.nodes import Ints, NodeTable
+from gangyard_placement.core.nodes import Ints, Mask, NodeTable
 
 _ONE_NODE = Tier(0, "node")
 
@@ -17,7 +17,7 @@ class Layout:
     tier, the widest domain below stands in; a node outside the tree is alone at every level.
 
     `rows` gives the table row of each level-0 domain, and `domain_of[level]` the reverse.
-    `parents[level]` gives each domain's number on the next level.
+    `ancestors[level]` gives each domain's number on every higher level, the nearest first.
     """
 
     def __init__(self, table: NodeTable, tree: Tree, supernodes: Mapping[str, Supernode]) -> None:
@@ -42,18 +42,23 @@ class Layout:
 
         self.rows: Ints = np.lexsort(owners)
         self.domain_of: list[Ints] = []
-        self.parents: list[Ints] = []
+        self.ancestors: list[list[Ints]] = []
         self._first_children: list[Ints] = []
+        firsts: list[Ints] = []
         starts = np.arange(size)
         for level, owner in enumerate(owners):
             begins = np.diff(owner[self.rows], prepend=-1) != 0
             numbers = np.cumsum(begins) - 1
             self.domain_of.append(np.empty(size, np.int64))
             self.domain_of[level][self.rows] = numbers
+            for ancestors, below in zip(self.ancestors, firsts, strict=True):
+                ancestors.append(numbers[below])
             if level:
-                self.parents.append(numbers[starts])
                 self._first_children.append(np.flatnonzero(begins[starts]))
             starts = np.flatnonzero(begins)
+            firsts.append(starts)
+            self.ancestors.append([])
+        self.top = len(self.tiers) - 1
 
     def level_of(self, tier: str | int) -> int | None:
         for level, known in enumerate(self.tiers):
@@ -67,12 +72,47 @@ class Layout:
             for tier in self.tiers
         )
 
-    def sums(self, by_row: Ints) -> list[Ints]:
-        """For each level, the total of each domain."""
+    def sums(self, by_row: Ints, grains: Sequence[int] = ()) -> list[Ints]:
+        """For each level, the total of each domain, rounded down to that level's grain."""
         totals = [by_row[self.rows]]
-        for first_children in self._first_children:
-            totals.append(np.add.reduceat(totals[-1], first_children))
+        for level in range(len(self.tiers)):
+            if level:
+                totals.append(self.totals(level, totals[-1]))
+            if grains and grains[level] > (grains[level - 1] if level else 1):
+                totals[-1] = totals[-1] // grains[level] * grains[level]
         return totals
+
+    def totals(self, level: int, below: Ints) -> Ints:
+        """Adds up the values of each domain's children."""
+        return np.add.reduceat(below, self._first_children[level - 1])
+
+    def home(self, level: int, rows: Ints) -> Mask:
+        """The nodes of the domain that has these rows; most of them, if the tree has changed."""
+        inside: Mask = self.domain_of[level] == np.bincount(self.domain_of[level][rows]).argmax()
+        return inside
+
+    def distance(self, rows: Ints) -> Ints:
+        """By row, the lowest level at which a node shares a domain with any of these."""
+        distance = np.full(len(self.rows), len(self.tiers))
+        for domain_of in self.domain_of:
+            shared = np.zeros(len(self.rows), np.bool_)
+            shared[domain_of[rows]] = True
+            distance -= shared[domain_of]
+        return distance
+
+    def children(self, level: int, domains: Ints) -> Ints:
+        """The domains of the level below that make up these, in tree order."""
+        firsts, parents = self._first_children[level - 1], self.ancestors[level - 1][0]
+        if len(domains) == 1:
+            following = domains[0] + 1
+            end = firsts[following] if following < len(firsts) else len(parents)
+            return np.arange(firsts[domains[0]], end)
+        chosen = np.zeros(len(firsts), np.bool_)
+        chosen[domains] = True
+        return chosen[parents].nonzero()[0]
+
+    def in_tree_order(self, rows: Ints) -> Ints:
+        return self.rows[np.sort(self.domain_of[0][rows])]
 
 
 def _lineage(supernode: Supernode, above: Mapping[str, Supernode]) -> Iterator[Supernode]:

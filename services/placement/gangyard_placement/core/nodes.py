@@ -1,9 +1,10 @@
 """The nodes as columns. Rows are in name order, so the first of equals is the first by name."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable
-from functools import cached_property, lru_cache
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from copy import copy
+from functools import cached_property
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +37,20 @@ class Column(Generic[Cell]):
         self.code_of: dict[Cell, int] = {}
         codes = [self.code_of.setdefault(cell, len(self.code_of)) for cell in cells]
         self.codes = np.array(codes, np.int64)
+
+    def updated(self, cells: Mapping[int, Cell]) -> "Column[Cell]":
+        """With new values in some rows. It is the same object if they are not new."""
+        if all(self.code_of.get(cell) == self.codes[row] for row, cell in cells.items()):
+            return self
+        if len(self.code_of) > 2 * len(self.codes):
+            # Values that no node has any more must not pile up.
+            known = list(self.code_of)
+            return Column(cells.get(r, known[code]) for r, code in enumerate(self.codes.tolist()))
+        column = copy(self)
+        column.code_of, column.codes = dict(self.code_of), self.codes.copy()
+        for row, cell in cells.items():
+            column.codes[row] = column.code_of.setdefault(cell, len(column.code_of))
+        return column
 
     def where(self, accepts: Callable[[Cell], bool]) -> Mask:
         return np.array([accepts(cell) for cell in self.code_of], np.bool_)[self.codes]
@@ -70,7 +85,25 @@ class NodeTable:
             resource: np.array(amounts, np.int64) for resource, amounts in self.capacity.items()
         }
         self.nothing = np.zeros(len(rows), np.int64)
-        self.accelerators = [r for r in self.idle if is_accelerator(r) and self.idle[r].any()]
+        self.accelerators = self._accelerators()
+
+    def resized(self, nodes: Iterable[Node]) -> Self:
+        """The same rows, of which these hold other amounts now."""
+        table = copy(self)
+        table.capacity = {resource: list(amounts) for resource, amounts in self.capacity.items()}
+        table.idle = {resource: amounts.copy() for resource, amounts in self.idle.items()}
+        for node in nodes:
+            row = self.row_of[node.name]
+            for resource in sorted(node.allocatable.keys() - table.capacity.keys()):
+                table.capacity[resource] = [0] * len(self.names)
+                table.idle[resource] = self.nothing.copy()
+            for resource, amounts in table.capacity.items():
+                table.idle[resource][row] = amounts[row] = node.allocatable.get(resource, 0)
+        table.accelerators = table._accelerators()
+        return table
+
+    def _accelerators(self) -> list[str]:
+        return sorted(r for r in self.idle if is_accelerator(r) and self.idle[r].any())
 
 
 class NodeTraits:
@@ -79,9 +112,27 @@ class NodeTraits:
     def __init__(self, nodes: list[Node]) -> None:
         self.size = len(nodes)
         self.nodes = nodes
-        self.label: Callable[[str], Column[str | None]] = lru_cache(_CACHED_LABELS)(
-            lambda key: Column(node.labels.get(key) for node in nodes)
-        )
+        self._labels: dict[str, Column[str | None]] = {}
+
+    def updated(self, changed: Mapping[int, Node]) -> "NodeTraits":
+        """With other nodes of the same names in some rows, and without indexing the rest again."""
+        traits = NodeTraits(list(self.nodes))
+        for key, column in self._labels.items():
+            traits._labels[key] = column.updated({r: n.labels.get(key) for r, n in changed.items()})
+        traits.names = self.names
+        traits.taints = self.taints.updated({row: node.taints for row, node in changed.items()})
+        traits.ready, traits.schedulable = self.ready.copy(), self.schedulable.copy()
+        for row, node in changed.items():
+            traits.nodes[row] = node
+            traits.ready[row], traits.schedulable[row] = node.ready, not node.unschedulable
+        return traits
+
+    def label(self, key: str) -> Column[str | None]:
+        column = self._labels.pop(key, None) or Column(n.labels.get(key) for n in self.nodes)
+        self._labels[key] = column
+        if len(self._labels) > _CACHED_LABELS:
+            del self._labels[next(iter(self._labels))]
+        return column
 
     @cached_property
     def names(self) -> Column[str | None]:

@@ -1,153 +1,153 @@
 """Chooses the nodes for one pod set. It finds a place whenever there is one."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from bisect import bisect_left
 
 import numpy as np
 
+from gangyard_placement.core import ranking
+from gangyard_placement.core.descent import Descent, deal, node_criteria
+from gangyard_placement.core.fitting import Offer
 from gangyard_placement.core.layout import Layout
-from gangyard_placement.core.nodes import Ints, Mask, Room
-from gangyard_placement.core.shapes import Shape
-
-# Criteria for ranking candidates, the weightiest first: values, of which lower is better, and where
-# each candidate finds its own if not at its number. What they leave tied keeps its order.
-Criteria = Iterable[tuple[Ints | Mask, Ints | None]]
+from gangyard_placement.core.nodes import Ints
+from gangyard_placement.core.shapes import Grains, Shape, grains_of
 
 
-def pack(shape: Shape, count: int, room: Room) -> Ints | None:
-    """The table row of each pod's node, by rank."""
-    fit = shape.fit(room)
+def pack(offer: Offer, count: int, spare: int = 0) -> Ints | None:
+    """The table row of each pod's node, by rank. The offer's chooser is not heeded."""
+    shape = offer.shape
     if shape.compact and shape.layout:
-        return _compact(shape, shape.layout, count, room, fit)
-    return _best_fit(shape, count, room, fit)
+        return _compact(offer, shape.layout, count, spare)
+    return _best_fit(offer, count)
 
 
-def _best_fit(shape: Shape, count: int, room: Room, fit: Ints) -> Ints | None:
+def favoured(offer: Offer, count: int, level: int | None, grains: Grains = ()) -> Ints:
+    """The part of the fit that suits the preferences best, and still holds the pods at `level`."""
+    shape, fit, penalty = offer.shape, offer.fit, offer.penalty
+
+    def holds(less: Ints) -> bool:
+        return shape.most_within(less, level, grains) >= count
+
+    for cap in offer.soft_caps:
+        fit = less if holds(less := np.minimum(fit, cap)) else fit
+    if offer.apart:
+        each = bisect_left(range(count), True, 1, key=lambda n: holds(np.minimum(fit, n)))
+        fit = np.minimum(fit, each) if each < count else fit
+    if penalty is not None:
+        values = np.unique(penalty[fit > 0])
+        worst = bisect_left(values[:-1], True, key=lambda value: holds(fit * (penalty <= value)))
+        fit = fit * (penalty <= values[worst]) if len(values) else fit
+    if offer.spread and shape.strands is not None and holds(less := fit * ~shape.strands):
+        return less
+    return fit
+
+
+def _best_fit(offer: Offer, count: int) -> Ints | None:
     """Fills the fullest nodes first."""
+    fit = favoured(offer, count, None) if offer.has_wishes else offer.fit
     rows = fit.nonzero()[0]
     if len(rows) < count and fit.sum() < count:
         return None
-    criteria = _node_criteria(shape, room, fit)
+    criteria = node_criteria(offer, fit)
     if count == 1:
-        return _best(rows, criteria)
-    rows = _fill(_ranked(rows, criteria)[:count], fit, count)
-    return _in_tree_order(rows, shape.layout) if shape.layout else np.sort(rows)
+        return ranking.best(rows, criteria)
+    rows = ranking.ranked(rows, criteria)
+    rows = rows.repeat(deal(offer, fit[rows], count))
+    return offer.shape.layout.in_tree_order(rows) if offer.shape.layout else np.sort(rows)
 
 
-def _fill(rows: Ints, fit: Ints, count: int) -> Ints:
-    """Gives each node in turn all it has room for, until no pod is left. One row per pod."""
-    sizes = fit[rows]
-    left = count - sizes.cumsum() + sizes
-    return rows.repeat(np.maximum(np.minimum(sizes, left), 0))
+def _compact(offer: Offer, layout: Layout, count: int, spare: int) -> Ints | None:
+    shape = offer.shape
+    inside = offer._replace(fit=offer.fit * layout.members)
+    if any(not run.required for run in shape.runs):
+        rows = _with_soft_slices(inside, layout, count)
+    else:
+        rows = _closest(inside, layout, count, shape.grains, spare)
+    if rows is None and shape.bound is None and offer.fit.sum() > inside.fit.sum():
+        return _closest(offer, layout, count, ())
+    return rows
 
 
-def _compact(shape: Shape, layout: Layout, count: int, room: Room, fit: Ints) -> Ints | None:
+def _closest(
+    offer: Offer, layout: Layout, count: int, grains: Grains, spare: int = 0
+) -> Ints | None:
     """Takes the tightest domain of the lowest level that holds the set, or else spans domains."""
-    inside = fit * layout.members
-    fits = [inside] if shape.strands is None else [inside * ~shape.strands, inside]
-    options = [_Descent(shape, layout, room, each, count) for each in fits]
-    top = len(layout.tiers) - 1
-    for level in range((top if shape.bound is None else shape.bound) + 1):
+    shape, fit, start = offer.shape, offer.fit, 0
+    if offer.has_wishes or spare:
+        # Preferences count for more than a tier lower than the one asked for.
+        reach = _reach(shape, layout.sums(fit, grains), count)
+        fit = favoured(offer, count, reach, grains)
+        if spare and reach is not None:
+            fit = _with_room_to_grow(offer, layout, fit, reach, count, count + spare)
+        start = (layout.top + 1 if reach is None else reach) if offer.spread else 0
+    fits = [fit] if shape.strands is None else [fit * ~shape.strands, fit]
+    options = [Descent(offer, layout, each, grains) for each in fits]
+    for level in range(start, (layout.top if shape.bound is None else shape.bound) + 1):
         for option in options:
             if len(sufficient := (option.sums[level] >= count).nonzero()[0]):
-                return option.within(level, sufficient)
-    if shape.bound is None:
-        for option in (*options, _Descent(shape, layout, room, fit, count)):
-            if option.sums[top].sum() >= count:
-                return option.within(top, option.sums[top].nonzero()[0])
+                return option.inside_one(level, sufficient, count)
+    for option in options if shape.bound is None else ():
+        if option.sums[-1].sum() >= count:
+            return option.across(layout.top, option.sums[-1].nonzero()[0], count)
     return None
 
 
-class _Descent:
-    """Narrows domains down to nodes, keeping the fewest and tightest at each level."""
-
-    def __init__(self, shape: Shape, layout: Layout, room: Room, fit: Ints, count: int) -> None:
-        self._shape, self._layout, self._room = shape, layout, room
-        self._fit, self._count = fit, count
-        self.sums = layout.sums(fit)
-
-    def within(self, top: int, domains: Ints) -> Ints:
-        layout = self._layout
-        for level in range(top, 0, -1):
-            chosen = np.zeros(len(self.sums[level]), np.bool_)
-            chosen[self._fewest(domains, self.sums[level], self._domain_criteria(level))] = True
-            # The children of all chosen domains are pooled, so that fewer of them may do.
-            domains = (chosen[layout.parents[level - 1]] & (self.sums[level - 1] > 0)).nonzero()[0]
-        rows, fit = np.sort(layout.rows[domains]), self._fit
-        criteria = _node_criteria(self._shape, self._room, fit, self.sums)
-        if len(sufficient := rows[fit[rows] >= self._count]):
-            return _best(sufficient, criteria).repeat(self._count)
-        return _in_tree_order(_fill(self._fewest(rows, fit, criteria), fit, self._count), layout)
-
-    def _domain_criteria(self, level: int) -> Criteria:
-        ancestors = None
-        for above in range(level + 1, len(self.sums)):
-            parents = self._layout.parents[above - 1]
-            ancestors = parents if ancestors is None else parents[ancestors]
-            yield self.sums[above], ancestors
-
-    def _fewest(self, candidates: Ints, sizes: Ints, ties: Criteria) -> Ints:
-        """As few candidates as hold the set, and small ones. The last may be used in part."""
-        criteria = chain([(sizes, None)], ties)
-        if len(sufficient := candidates[sizes[candidates] >= self._count]):
-            return _best(sufficient, criteria)
-        ranked = _ranked(candidates, criteria)
-        return ranked[_tightest_run(sizes[ranked], self._count)]
+def _reach(shape: Shape, sums: list[Ints], count: int) -> int | None:
+    """The level asked for, or the next that holds the pods. None is the whole cluster."""
+    if shape.level is None or shape.bound is not None:
+        return shape.bound
+    return _lowest(sums, count, shape.level)
 
 
-def _tightest_run(sizes: Ints, count: int) -> list[int]:
-    """Positions in `sizes`, which ascend and are all under `count`, that add up to at least that.
-
-    Largest-first would break up the biggest domain even where two middling ones do. So this takes
-    the lowest run of neighbours that suffices, and swaps its first for the least that still does.
-    """
-    totals = np.concatenate(([0], sizes.cumsum()))
-    length = len(sizes) + 1 - int(totals.searchsorted(totals[-1] - count, "right"))
-    end = length + int((totals[length:] - totals[:-length]).searchsorted(count))
-    second = end - length + 1
-    # Of equal sizes, the earliest are the best.
-    equals_start = int(sizes.searchsorted(sizes[second]))
-    larger_start = min(end, int(sizes.searchsorted(sizes[second], "right")))
-    equals_end = equals_start + larger_start - second
-    last = int(sizes.searchsorted(count - (totals[end] - totals[second])))
-    return [
-        *range(larger_start, end),
-        *range(equals_start, equals_end),
-        last if last < equals_start else equals_end,
-    ]
+def _lowest(sums: list[Ints], count: int, start: int = 0) -> int | None:
+    return next((at for at in range(start, len(sums)) if sums[at].max(initial=0) >= count), None)
 
 
-def _node_criteria(
-    shape: Shape, room: Room, fit: Ints, sums: list[Ints] | None = None
-) -> Iterator[tuple[Ints | Mask, Ints | None]]:
-    if shape.strands is not None:
-        yield shape.strands, None
-    before_domains, after_domains = shape.tightness
-    for resource in before_domains:
-        yield room[resource], None
-    if shape.layout:
-        sums = sums or shape.layout.sums(fit)
-        yield from zip(sums[1:], shape.layout.domain_of[1:], strict=True)
-    for resource in after_domains:
-        yield room[resource], None
+def _with_room_to_grow(
+    offer: Offer, layout: Layout, fit: Ints, reach: int, count: int, wanted: int
+) -> Ints:
+    """Keeps the closest domain that holds as many of the spare pods as any within reach."""
+    descent = Descent(offer, layout, fit, ())
+    wanted = min(wanted, int(descent.sums[reach].max(initial=0)))
+    level = _lowest(descent.sums, wanted)
+    if wanted <= count or level is None or offer.spread:
+        return fit
+    sufficient = (descent.sums[level] >= wanted).nonzero()[0]
+    (domain,) = ranking.best(sufficient, descent.criteria(level, wanted))
+    kept: Ints = fit * (layout.domain_of[level] == domain)
+    return kept
 
 
-def _best(candidates: Ints, criteria: Criteria) -> Ints:
-    """The first of `_ranked`, without sorting, and without the criteria that aren't needed."""
-    for values, lookup in criteria:
-        scores = values[candidates if lookup is None else lookup[candidates]]
-        candidates = candidates[scores == scores[scores.argmin()]]
-        if len(candidates) == 1:
-            break
-    return candidates[:1]
-
-
-def _ranked(candidates: Ints, criteria: Criteria) -> Ints:
-    scores = [
-        values[candidates if lookup is None else lookup[candidates]] for values, lookup in criteria
-    ]
-    return candidates[np.lexsort(scores[::-1])]
-
-
-def _in_tree_order(rows: Ints, layout: Layout) -> Ints:
-    return layout.rows[np.sort(layout.domain_of[0][rows])]
+def _with_soft_slices(offer: Offer, layout: Layout, count: int) -> Ints | None:
+    """Widens those that can't be kept, and then still keeps as many of them as it can."""
+    shape, fit = offer.shape, offer.fit
+    if shape.most(fit) < count:
+        return None
+    runs = [run for run in shape.runs if run.required]
+    for run in reversed(shape.runs):
+        for level in () if run.required else range(run.level, layout.top + 1):
+            with_it = [*runs, run._replace(level=level)]
+            if shape.most_within(fit, shape.bound, grains_of(with_it, layout)) >= count:
+                runs = with_it
+                break
+    asked, possible = grains_of(shape.runs, layout), grains_of(runs, layout)
+    if possible == asked:
+        return _closest(offer, layout, count, asked)
+    sums, whole = layout.sums(fit, possible), layout.sums(fit, asked)
+    if (lowest := _lowest(sums, count)) is not None:
+        criteria = (-np.minimum(whole[lowest], count), None), (sums[lowest], None)
+        (domain,) = ranking.best((sums[lowest] >= count).nonzero()[0], criteria)
+        fit = fit * (layout.domain_of[lowest] == domain)
+    size = asked[-1]
+    kept = min(count, shape.most_within(fit, None, asked)) // size * size
+    stages = []
+    for pods, grains in (kept, asked), (count - kept, possible):
+        if pods:
+            rows = _closest(offer._replace(fit=fit), layout, pods, grains)
+            if rows is None:
+                return None
+            fit = fit - np.bincount(rows, minlength=len(fit))
+            stages.append(rows)
+    rows, end = np.concatenate(stages), count // size * size
+    slices = rows[:end].reshape(-1, size)
+    in_order = slices[layout.domain_of[0][slices[:, 0]].argsort(kind="stable")]
+    return np.concatenate((in_order.ravel(), rows[end:]))

@@ -1,7 +1,9 @@
 """A pod set's requests and constraints, resolved against the present nodes and trees."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import lcm
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,10 @@ from gangyard_placement.core.nodes import Ints, Mask, NodeTable, Room, is_accele
 
 # No node is counted for more pods than this, so that sums over nodes can't overflow.
 MOST_PODS = 2**31 - 1
+
+# Per level, the number of which each domain's share of a pod set must be a multiple. If it is, the
+# slices come out whole when ranks are given in tree order.
+Grains = tuple[int, ...]
 
 
 def demand_of(requests: Resources) -> Resources:
@@ -32,21 +38,51 @@ def by_weight(resource: str) -> tuple[bool, bool, bool, bool, str]:
     )
 
 
+class Run(NamedTuple):
+    """A slice: each run of `size` ranks belongs inside one domain of `level`."""
+
+    level: int
+    size: int
+    required: bool = True
+
+
+def grains_of(runs: Iterable[Run], layout: Layout) -> Grains:
+    grains = [1] * len(layout.tiers)
+    for run in runs:
+        grains[run.level :] = [lcm(grain, run.size) for grain in grains[run.level :]]
+    return tuple(grains)
+
+
 @dataclass
 class Shape:
-    """Shared by all pod sets that differ only in name and count.
+    """Shared by all pod sets with the same requests, node constraints and topology request.
 
-    With `compact`, the pods go as close together in `layout` as they can, and with `bound`, inside
-    one domain of that level. Otherwise the layout only breaks ties.
+    With a `level` or `runs`, the pods go as close together in `layout` as they can, and with
+    `bound`, inside one domain of that level. Otherwise the layout only breaks ties.
     """
 
     table: NodeTable
     demand: Resources
     eligible: Eligible
     layout: Layout | None = None
-    compact: bool = False
+    level: int | None = None
     bound: int | None = None
+    runs: tuple[Run, ...] = ()
     problem: str = ""
+
+    @property
+    def compact(self) -> bool:
+        return self.level is not None or bool(self.runs)
+
+    @property
+    def place_in_tree(self) -> tuple[Layout | None, int | None, int | None]:
+        return self.layout, self.level, self.bound
+
+    @cached_property
+    def grains(self) -> Grains:
+        """Of the required slices; empty if there are none."""
+        runs = [run for run in self.runs if run.required]
+        return grains_of(runs, self.layout) if runs and self.layout else ()
 
     def fit(self, room: Room, demand: Resources | None = None) -> Ints:
         """How many pods each node has room for."""
@@ -61,11 +97,23 @@ class Shape:
         pods = np.bincount(rows, minlength=len(self.table.names))
         return room | {r: room[r] - pods * amount for r, amount in self.demand.items()}
 
+    def room_beside_one(self, room: Room) -> Room:
+        """What each node would have left with one pod."""
+        return room | {r: (room[r] - n).clip(min=0) for r, n in self.demand.items() if r in room}
+
+    def only(self, nodes: Mask) -> "Shape":
+        return replace(self, eligible=self.eligible.only(nodes, "elsewhere"))
+
     def most(self, fit: Ints) -> int:
-        """The largest pod set that fits."""
-        if self.layout is None or self.bound is None:
+        """The largest pod set that fits, in whole slices."""
+        return self.most_within(fit, self.bound, self.grains)
+
+    def most_within(self, fit: Ints, level: int | None, grains: Grains) -> int:
+        """In the best domain of a level or, without one, anywhere."""
+        if self.layout is None or (level is None and not grains):
             return int(fit.sum())
-        return int(self.layout.sums(fit)[self.bound].max(initial=0))
+        sums = self.layout.sums(fit, grains)
+        return int(sums[-1].sum() if level is None else sums[level].max(initial=0))
 
     def scarcest(self, room: Room, fitting: int, needed: int) -> str:
         """The resource that is shortest on its own, or else whose release would help the most."""
@@ -101,7 +149,9 @@ class Shape:
 
     @cached_property
     def strands(self) -> Mask | None:
-        """The nodes with accelerators that these pods don't use; None if that tells none apart."""
+        """The nodes with accelerators, if these pods use none; None if that tells none apart."""
+        if any(map(is_accelerator, self.demand)):
+            return None
         mask = np.zeros_like(self.eligible.mask)
         for resource in self.unused_accelerators:
             mask |= self.table.idle[resource] > 0
@@ -121,3 +171,35 @@ class Shape:
 class Part(NamedTuple):
     pod_set: PodSet
     shape: Shape
+
+    @property
+    def group(self) -> str:
+        """Without a tier, there is no domain to share."""
+        topology = self.pod_set.topology
+        return topology.group if topology and topology.tier is not None else ""
+
+    @property
+    def follows_others(self) -> bool:
+        """Whether it may fit only once another set of its gang has a place."""
+        rules = self.pod_set.rules
+        return bool(rules and any(not term.weight for term in rules.affinity))
+
+
+def units_of(parts: Sequence[Part]) -> list[list[Part]]:
+    """Each group, and each set that is in none."""
+    units: dict[str | int, list[Part]] = {}
+    for position, part in enumerate(parts):
+        units.setdefault(part.group or position, []).append(part)
+    return list(units.values())
+
+
+def rivalries(parts: Sequence[Part], counts: Sequence[int]) -> Iterator[tuple[str, int, list[int]]]:
+    """Each resource that sets compete for, an amount of it, and how often each set needs that."""
+    for resource, unit in dict.fromkeys(item for p in parts for item in p.shape.demand.items()):
+        needs = [
+            count * (part.shape.demand.get(resource, 0) // unit)
+            for part, count in zip(parts, counts, strict=True)
+        ]
+        # Past MOST_PODS, nodes are no longer counted in full.
+        if max(needs) < sum(needs) <= MOST_PODS:
+            yield resource, unit, needs

@@ -1,44 +1,87 @@
 """The room half of the victim search: which reservations must go for a gang to fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
 
 from gangyard.model.placement import Fits
 from gangyard.model.reasons import NoRoom
 from gangyard_placement.core.gangs import GangSearch, Miss
-from gangyard_placement.core.holds import Hold, LeavingOut
+from gangyard_placement.core.holds import LeavingOut, Portion
 from gangyard_placement.core.ledger import Ledger
+from gangyard_placement.core.nodes import Mask
 from gangyard_placement.core.tallies import Tallies
+
+# Where an eviction can harm the gang, every choice among so few candidates is tried.
+MAX_EXHAUSTED = 6
 
 
 def find_victims(
-    search: GangSearch, ledger: Ledger, candidates: list[Hold], revision: int
+    search: GangSearch, ledger: Ledger, candidates: Sequence[Portion], revision: int
 ) -> Fits | NoRoom:
     """The answer always comes from the real search, with exactly the victims left out."""
     found = search.place(ledger)
     if not isinstance(found, Miss):
         return Fits(found.nodes)
-    shape = found.part.shape
-    if not candidates or shape.problem:
+    if not candidates or found.problem:
         return search.explain(found, revision)
+    rules = found.trial.rules
 
     with LeavingOut(ledger) as out:
 
-        def fits_without(holds: list[Hold]) -> bool:
+        def fits_without(holds: Sequence[Portion]) -> bool:
             out.only(holds)
             return not isinstance(search.place(ledger), Miss)
 
-        victims = _by_counting(Tallies(search, ledger), candidates)
-        if victims is not None and not fits_without(victims):
+        def welcome_without(holds: Sequence[Portion]) -> Mask:
+            out.only(holds)
+            return search.welcome(ledger)
+
+        def tallies() -> Tallies:
             out.only(())
-            victims = _by_searching(Tallies(search, ledger), candidates, fits_without)
+            return Tallies(search.parts, search.table, ledger)
+
+        victims = _by_counting(tallies(), candidates)
+        if victims is not None and not fits_without(victims):
+            victims = _by_searching(tallies(), candidates, fits_without)
+            if victims is None and rules and not rules.monotone:
+                for fewer in _choices(candidates, welcome_without, fits_without):
+                    if victims := _by_searching(tallies(), fewer, fits_without):
+                        break
         out.only(candidates if victims is None else victims)
         found = search.place(ledger)
         if isinstance(found, Miss):
             return search.explain(found, revision)
-        return Fits(found.nodes, tuple(hold.gang.id for hold in victims or ()))
+        return Fits(found.nodes, tuple(hold.id for hold in victims or ()))
 
 
-def _shortest_prefix(tallies: Tallies, candidates: list[Hold]) -> int | None:
+def _choices(
+    candidates: Sequence[Portion],
+    welcome_without: Callable[[Sequence[Portion]], Mask],
+    fits_without: Callable[[Sequence[Portion]], bool],
+) -> Iterator[Sequence[Portion]]:
+    """Fewer candidates, for a gang that needs some of them to stay: to be near them, say."""
+    harmless: list[Portion] = []
+
+    def add(run: Sequence[Portion], before: Mask) -> Mask:
+        after = welcome_without([*harmless, *run])
+        if not np.any(before & ~after):
+            harmless.extend(run)
+            return after
+        if len(run) == 1:
+            return before
+        return add(run[len(run) // 2 :], add(run[: len(run) // 2], before))
+
+    add(candidates, welcome_without(()))
+    if 0 < len(harmless) < len(candidates):
+        yield harmless
+    if len(candidates) <= MAX_EXHAUSTED:
+        for size in range(1, len(candidates)):
+            yield from filter(fits_without, combinations(candidates, size))
+
+
+def _shortest_prefix(tallies: Tallies, candidates: Sequence[Portion]) -> int | None:
     for length, candidate in enumerate(candidates):
         if tallies.met():
             return length
@@ -46,7 +89,7 @@ def _shortest_prefix(tallies: Tallies, candidates: list[Hold]) -> int | None:
     return len(candidates) if tallies.met() else None
 
 
-def _by_counting(tallies: Tallies, candidates: list[Hold]) -> list[Hold] | None:
+def _by_counting(tallies: Tallies, candidates: Sequence[Portion]) -> list[Portion] | None:
     """Victims of which the counts prove each one necessary. They may not be enough."""
     length = _shortest_prefix(tallies, candidates)
     if length is None:
@@ -62,9 +105,11 @@ def _by_counting(tallies: Tallies, candidates: list[Hold]) -> list[Hold] | None:
 
 
 def _by_searching(
-    tallies: Tallies, candidates: list[Hold], fits_without: Callable[[list[Hold]], bool]
-) -> list[Hold] | None:
-    """For pod sets that get in each other's way in a manner that the counts don't show."""
+    tallies: Tallies,
+    candidates: Sequence[Portion],
+    fits_without: Callable[[Sequence[Portion]], bool],
+) -> list[Portion] | None:
+    """For what the counts don't show: rules, seats, and pod sets in each other's way."""
     counted = length = _shortest_prefix(tallies, candidates) or 0
     stride = 1
     while not fits_without(candidates[:length]):
@@ -72,7 +117,7 @@ def _by_searching(
             return None
         length += stride
         stride *= 2
-    victims = candidates[:length]
+    victims = list(candidates[:length])
     tallies.leave_out(victims[counted:])
     tallies.no_more_to_leave_out()
 
@@ -88,7 +133,7 @@ def _by_searching(
             spare((start + end) // 2, end)
             spare(start, (start + end) // 2)
 
-    # With several pod sets, less room can make the search luckier: repeat until nobody is spared.
+    # Less room can make the search luckier: repeat until nobody is spared.
     while True:
         before = len(victims)
         spare(0, before)

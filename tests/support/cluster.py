@@ -21,7 +21,10 @@ from tests.support.kubelet import Kubelet
 
 TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
 
-_CONTROLLERS = "job,cronjob,deployment,replicaset,statefulset,garbagecollector,namespace"
+_CONTROLLERS = (
+    "job,cronjob,deployment,replicaset,statefulset,garbagecollector,namespace,"
+    "resourceclaim-controller,persistentvolume-binder-controller"
+)
 _START_ATTEMPTS = 4
 _START_SECONDS = 120
 # Runs "$@" until our end of its stdin closes, which happens even if the tests are killed.
@@ -147,6 +150,13 @@ class Cluster:
             },
         }
         return self.create("/api/v1/nodes", node)
+
+    def start_scheduler(self):
+        """kube-scheduler runs from now on, until the cluster stops."""
+        if "kube-scheduler" not in self._processes:
+            self._spawn(
+                "kube-scheduler", kubeconfig=self.kubeconfig, leader_elect="false", secure_port=0
+            )
 
     def restart_api_server(self):
         """Cuts every connection. Objects, address and credentials stay."""

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+import time
 
 from urllib3.exceptions import HTTPError
 
@@ -96,6 +97,9 @@ class Kubelet:
     def _report(self, pod, phase, ready=False, *, if_unchanged=False, **status):
         metadata = pod["metadata"]
         conditions = [{"type": "Ready", "status": str(ready)}]
+        status.setdefault(
+            "startTime", pod["status"].get("startTime") or time.strftime("%FT%TZ", time.gmtime())
+        )
         self._cluster.patch(
             api_path("v1", "pods", metadata["namespace"], metadata["name"], "status"),
             {

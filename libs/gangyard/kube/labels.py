@@ -3,9 +3,12 @@
 SCHEDULER_NAME = "gangyard"
 
 # A label that admission puts on the pod templates of the jobs that it starts. The webhook sends
-# pods with the value "bind" to our scheduler name.
+# pods with the value "bind" to our scheduler name. Those with "pin" go to kube-scheduler, behind a
+# gate that placement lifts once it has tied them to a node.
 ROUTE_LABEL = "gangyard.dev/route"
 ROUTE_BIND = "bind"
+ROUTE_PIN = "pin"
+PLACEMENT_GATE = "gangyard.dev/placement"
 
 # Annotations: the reservation as "<workload UID>/<attempt>", and the pod set within it.
 RESERVATION_ANNOTATION = "gangyard.dev/reservation"

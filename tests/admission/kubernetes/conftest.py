@@ -1,16 +1,42 @@
+"""One control plane and one Gangyard for the whole folder, since starting them is the cost."""
+
+import sys
+
 import pytest
 
-from tests.admission.kubernetes.support import Team, connect
+from tests.admission.kubernetes.support import DRA_CLASS, DRA_QUOTA, Team, add_class, connect, start
+from tests.support.cluster import Cluster
 
 
-@pytest.fixture
-def team(cluster, request):
-    return Team(cluster, request.node.name)
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def server(cluster):
+    with start(
+        cluster,
+        "--fair-sharing",
+        manageJobsWithoutQueueName=True,
+        integrations={"labelKeysToCopy": ["project"]},
+        resources={"deviceClassMappings": [{"name": DRA_QUOTA, "deviceClassNames": [DRA_CLASS]}]},
+    ) as running:
+        assert running.address
+        add_class(cluster, "urgent", 100)
+        yield running
 
 
 @pytest.fixture
 def client(server):
-    """`server` is the Gangyard that the tests of a file share."""
+    earlier = len(server.log)
     with connect(server) as connected:
         yield connected
-    assert "Traceback" not in server.log
+    print(log := server.log[earlier:], file=sys.stderr)
+    assert "Traceback" not in log
+
+
+@pytest.fixture
+def team(cluster, client, request):
+    return Team(cluster, request.node.name, client)

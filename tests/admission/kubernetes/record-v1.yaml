@@ -57,3 +57,38 @@ spec:
   parallelism: 3
   completions: 4
   template: {spec: {nodeSelector: {gpu: h100, zone: a}}}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: Workload
+metadata: {namespace: lab, name: elastic, uid: u-2, resourceVersion: "91", generation: 1,
+           creationTimestamp: "2026-01-01T00:00:00Z", annotations: {gangyard.dev/elastic: main}}
+spec:
+  queueName: main
+  podSets:
+  - {name: main, count: 5, minCount: 2, template: {spec: {containers: [{name: main}]}}}
+status:
+  admission:
+    clusterQueue: lab
+    podSetAssignments:
+    - name: main
+      count: 3
+      topologyAssignment:
+        levels: [kubernetes.io/hostname]
+        slices: [{domainCount: 1, valuesPerLevel: [{universal: a}], podCounts: {universal: 2}}]
+  conditions:
+  - type: gangyard.dev/Record
+    status: "True"
+    reason: V1
+    lastTransitionTime: "2026-01-01T00:00:01Z"
+    observedGeneration: 1
+    message: >-
+      {"epoch":7,"serial":9,"sequence":43,"elastic":"main",
+      "status":{"state":"Admitted","attempt":1,
+      "grant":{"cluster_queue":"lab","pod_sets":[{"name":"main","count":3,"shedding":[3]}],
+      "reserved_at":1000,"admitted_at":1000,"revision":4,"damaged_at":5000,"shed_by":36000},
+      "victims":[{"uid":"u-0","attempt":1,"ground":"InClusterQueue","pod_set":"main","rank":6}],
+      "checks":[{"name":"budget","state":"Ready","node_selectors":{"main":{"zone":"z"}}}]},
+      "slots":{"main":{"holes":[0,2],"seat_of":[0,1,0,2],"cards":"AAECAwQFBgcICQoLDA0ODw==",
+      "seats":[{},{"zones":["node-0","node-1"],"split":[{"cpu":1000},{"cpu":2000}]},
+      {"shares":[{"card":"3","memory":10},
+      {"card":"","memory":5120,"cores":25,"container":1,"geometry":"group2","instance":3}]}]}}}

@@ -5,6 +5,8 @@ import re
 
 from gangyard.client import Client
 from gangyard.kube.client import ApiError
+from gangyard.kube.lease import LEASES
+from gangyard.manifests import decode_nodes
 from gangyard.manifests.kinds import V1BETA2
 from tests.support.cluster_objects import apply_status, condition, create, job, kueue
 from tests.support.processes import up
@@ -15,16 +17,27 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 RECORD = "gangyard.dev/Record"
 KUEUE = f"/apis/{V1BETA2}"
 PREEMPTING = {"preemption": {"withinClusterQueue": "LowerPriority"}}
+ELASTIC = {"gangyard.dev/min-parallelism": "1"}
+DRA_CLASS, DRA_QUOTA = "gpu.example.com", "example.com/gpu"
 
 
-def start(cluster, *arguments, install=True, **configuration):
-    if configuration:
-        file = cluster.folder / "configuration.json"
-        head = {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}
-        file.write_text(json.dumps(head | configuration))
+def start(cluster, *arguments, install=True, own=None, **configuration):
+    """`own` has Gangyard's settings, and the keywords are Kueue's."""
+    versions = {"config.kueue.x-k8s.io/v1beta2": configuration, "gangyard.dev/v1": own}
+    documents = [{"apiVersion": v, "kind": "Configuration"} | c for v, c in versions.items() if c]
+    if documents:
+        file = cluster.folder / "configuration.yaml"
+        file.write_text("\n---\n".join(map(json.dumps, documents)))
         arguments += ("--config", file)
+    forget_leases(cluster)
     flags = ["--install"] if install else []
     return up("--kubeconfig", cluster.kubeconfig, "--kube-qps", 0, *flags, *arguments)
+
+
+def forget_leases(cluster):
+    """Or a successor would wait for those of a killed process to run out."""
+    for service in ("admission", "placement"):
+        cluster.call("DELETE", f"{LEASES}?fieldSelector=metadata.name%3Dgangyard-{service}")
 
 
 def connect(server):
@@ -46,16 +59,23 @@ def template(gpus, **spec):
     return {"spec": {"restartPolicy": "Never", "containers": [container]} | spec}
 
 
-def quota(flavor, gpus):
-    flavors = [{"name": flavor, "resources": [{"name": GPU, "nominalQuota": gpus}]}]
-    return [{"coveredResources": [GPU], "flavors": flavors}]
+def quota(flavor, gpus, resource=GPU):
+    flavors = [{"name": flavor, "resources": [{"name": resource, "nominalQuota": gpus}]}]
+    return [{"coveredResources": [resource], "flavors": flavors}]
+
+
+def add_class(cluster, name, value):
+    body = kueue("WorkloadPriorityClass", name) | {"value": value}
+    del body["spec"]
+    create(cluster, body)
 
 
 class Team:
     """Its pods' names start with those of their Jobs, which the kubelet's holds go by."""
 
-    def __init__(self, cluster, title):
+    def __init__(self, cluster, title, client=None):
         self.cluster = cluster
+        self._client = client
         self.name = re.sub(r"[^a-z0-9]+", "-", title.lower().removeprefix("test_"))[:40].strip("-")
         self.workloads = f"{KUEUE}/namespaces/{self.name}/workloads"
         self.jobs = f"/apis/batch/v1/namespaces/{self.name}/jobs"
@@ -75,13 +95,18 @@ class Team:
         spec = {"namespaceSelector": {}, "resourceGroups": quota(self.name, gpus)} | queue
         create(self.cluster, kueue("ClusterQueue", self.name, **spec))
         self.create(kueue("LocalQueue", "main", clusterQueue=self.name))
-        if active:
+        if active and self._client:  # This is a second ahead of the queue's status.
+            wait_until(
+                lambda: any(q.status.active for q in self._client.local_queues(namespace=self.name))
+            )
+        elif active:
             self.until(self.local_queue, Active="True Ready")
         return self
 
-    def add_node(self, taints=None):
-        self.nodes.append(f"{self.name}-{len(self.nodes)}")
-        self.cluster.add_node(self.nodes[-1], {GPU: "4"}, {"team": self.name}, taints)
+    def add_node(self, taints=None, gpus=4, labels=None):
+        self.nodes.append(name := f"{self.name}-{len(self.nodes)}")
+        self.cluster.add_node(name, {GPU: str(gpus)}, {"team": self.name} | (labels or {}), taints)
+        return name
 
     def create(self, body):
         return create(
@@ -126,7 +151,7 @@ class Team:
         )
         return [pod for pod in pods if pod["status"]["phase"] in ("Pending", "Running")]
 
-    def running(self, name, count):
+    def running(self, name, count, pending=0):
         def check():
             pods = self.pods(name)
             live = [
@@ -135,7 +160,12 @@ class Team:
                 if pod["status"]["phase"] == "Running"
                 and "deletionTimestamp" not in pod["metadata"]
             ]
-            return len(live) == len(pods) == count and live
+            unbound = [pod for pod in pods if "nodeName" not in pod["spec"]]
+            return (len(live), len(unbound), len(pods)) == (
+                count,
+                pending,
+                count + pending,
+            ) and live
 
         return wait_until(check)
 
@@ -215,15 +245,39 @@ class Team:
 
         self.edit_status(path, change)
 
-    def add_check(self):
-        """An active check of an outside controller. Returns the ClusterQueue's field."""
-        body = create(self.cluster, kueue("AdmissionCheck", self.name, controllerName="example/x"))
-        apply_status(self.cluster, body, "controller", conditions=[condition("Active")])
-        return {"admissionChecksStrategy": {"admissionChecks": [{"name": self.name}]}}
+    def add_check(self, *names):
+        """Active checks of an outside controller. Returns the ClusterQueue's field."""
+        names = names or (self.name,)
+        for name in names:
+            body = create(self.cluster, kueue("AdmissionCheck", name, controllerName="example/x"))
+            apply_status(self.cluster, body, "controller", conditions=[condition("Active")])
+        return {"admissionChecksStrategy": {"admissionChecks": [{"name": n} for n in names]}}
 
 
 def attempt(workload):
     return json.loads(conditions(workload)[RECORD]["message"])["status"]["attempt"]
+
+
+def _assignment(workload):
+    return workload.get("status", {}).get("admission", {}).get("podSetAssignments", [{}])[0]
+
+
+def nodes_of(workload):
+    found = _assignment(workload).get("topologyAssignment")
+    return decode_nodes(found) if found else ()
+
+
+def granted(workload, resource=GPU):
+    return _assignment(workload)["count"], _assignment(workload)["resourceUsage"][resource]
+
+
+def evictions(workload):
+    listed = workload["status"].get("schedulingStats", {}).get("evictions", ())
+    return {(each["reason"], each["underlyingCause"]): each["count"] for each in listed}
+
+
+def uids(pods):
+    return sorted(pod["metadata"]["uid"] for pod in pods)
 
 
 def check_entry(workload):

@@ -11,23 +11,16 @@ from tests.admission.kubernetes.support import (
     attempt,
     check_entry,
     conditions,
-    start,
+    evictions,
+    nodes_of,
+    shown,
     template,
 )
 from tests.support.cluster_objects import CRD_PATH, condition, create, kueue
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.usefixtures("client")
-
 AUTOSCALING = "autoscaling.x-k8s.io"
 RESERVED = {"QuotaReserved": "True QuotaReserved", "Admitted": "False UnsatisfiedAdmissionChecks"}
-
-
-@pytest.fixture(scope="module")
-def server(cluster):
-    with start(cluster) as running:
-        assert running.address
-        yield running
 
 
 def test_a_ready_check_admits_with_its_updates(team):
@@ -56,6 +49,7 @@ def test_a_ready_check_admits_with_its_updates(team):
         path, Evicted="True DeactivatedDueToAdmissionCheck", QuotaReserved="False Inadmissible"
     )
     assert workload["spec"]["active"] is False
+    assert evictions(workload) == {("AdmissionCheck", ""): 1, ("Deactivated", "AdmissionCheck"): 1}
     assert "it is Rejected" in team.event("AdmissionCheckRejected")["message"]
 
 
@@ -72,11 +66,55 @@ def test_a_retry_sets_the_time_of_return(team):
 def test_an_update_that_contradicts_the_job_fails_it(team):
     team.set_up(**team.add_check())
     team.until(path := team.add_job("train"), **RESERVED)
-    updates = [{"name": "main", "nodeSelector": {"team": "another"}}]
+    updates = [{"name": "main", "labels": {"job-name": "another"}}]
     team.answer(path, team.name, "Ready", podSetUpdates=updates)
     finished = conditions(team.until(path, Finished="True Failed"))["Finished"]
-    assert "nodeSelector[team]" in finished["message"]
+    assert "labels[job-name]" in finished["message"]
     assert team.get_job("train")["spec"]["suspend"]
+
+
+def test_a_rejection_outweighs_a_retry_in_the_same_write(team):
+    team.set_up(**team.add_check(f"{team.name}-a", f"{team.name}-b"))
+    team.until(path := team.add_job("train"), **RESERVED)
+
+    def answer(status):
+        for entry, state in zip(status["admissionChecks"], ("Retry", "Rejected"), strict=True):
+            entry["state"] = state
+
+    team.edit_status(path, answer)
+    workload = team.waits(path, "Inadmissible")
+    assert (attempt(workload), workload["spec"]["active"]) == (1, False)
+    assert evictions(workload) == {("Deactivated", "AdmissionCheck"): 1}
+
+
+def test_a_checks_node_selector_moves_the_gang(team):
+    team.set_up(**team.add_check())
+    reserved = team.until(path := team.add_job("train"), **RESERVED)
+    [other] = set(team.nodes) - set(nodes_of(reserved))
+    updates = [{"name": "main", "nodeSelector": {"kubernetes.io/hostname": other}}]
+    team.answer(path, team.name, "Ready", podSetUpdates=updates)
+    [pod] = team.running("train", 1)
+    workload = team.admitted(path)
+    assert (pod["spec"]["nodeName"], nodes_of(workload), attempt(workload)) == (other, (other,), 1)
+
+
+@pytest.mark.parametrize("how", ["hold", "no-local-queue", "no-cluster-queue"])
+def test_closed(cluster, team, how):
+    """Nothing of a reserved workload runs, so its owner need not release it."""
+    team.set_up(**team.add_check())
+    team.until(path := team.add_workload("gang"), **RESERVED)
+    team.answer(path, team.name, "Pending")
+    if how == "hold":
+        cluster.patch(team.queue, {"spec": {"stopPolicy": "Hold"}})
+    else:
+        cluster.delete(team.local_queue if how == "no-local-queue" else team.queue)
+    team.waits(path, "Suspended" if how == "hold" else "Misconfigured")
+    workload = team.until(path, lambda body: "admission" not in body["status"])
+    assert (shown(workload, "Admitted"), shown(workload, "Evicted")) == (
+        "False NoReservation",
+        None,
+    )
+    assert evictions(workload) == {}
 
 
 def test_a_check_is_answered_over_grpc(cluster, team, client):

@@ -10,10 +10,15 @@ from msgspec.structs import replace
 from gangyard.errors import InvalidInputError
 from gangyard.manifests import Defaults
 from gangyard.model import workloads as model
+from gangyard.model.devices import Seat, Share
 from gangyard_admission.shell.kubernetes.conditions import MAX_MESSAGE, Conditions
 from gangyard_admission.shell.kubernetes.jobs.batch_job import JOB
 from gangyard_admission.shell.kubernetes.jobs.mark import original, read_mark
-from gangyard_admission.shell.kubernetes.workloads.reading import read_spec, recorded_status
+from gangyard_admission.shell.kubernetes.workloads.reading import (
+    granted_spec,
+    read_spec,
+    recorded_status,
+)
 from gangyard_admission.shell.kubernetes.workloads.record import (
     RECORD,
     Record,
@@ -24,7 +29,9 @@ from gangyard_admission.shell.kubernetes.workloads.record import (
 from gangyard_admission.shell.kubernetes.workloads.status import status_of
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
 
-WORKLOAD, STARTED_JOB = yaml.safe_load_all(Path(__file__).with_name("record-v1.yaml").read_text())
+WORKLOAD, STARTED_JOB, DAMAGED = yaml.safe_load_all(
+    Path(__file__).with_name("record-v1.yaml").read_text()
+)
 GPU = "nvidia.com/gpu"
 GROUND = model.PreemptionGround
 
@@ -61,6 +68,73 @@ def test_a_record_of_version_1_opens():
         past_run_ms=1234,
         futile_preemptions=2,
     )
+
+
+def test_holes_and_seats_of_version_1_open():
+    stored = stored_from(DAMAGED)
+    card = "GPU-00010203-0405-0607-0809-0a0b0c0d0e0f"
+    zoned = Seat(("node-0", "node-1"), ({"cpu": 1000}, {"cpu": 2000}))
+    sharing = Seat(shares=(Share("3", 10), Share(card, 5120, 25, 1, "group2", 3)))
+    seats = (Seat(), zoned, Seat(), sharing)
+    part = model.PodSetGrant("main", 3, nodes=("", "a", "", "a"), seats=seats, shedding=(3,))
+    status = model.WorkloadStatus(
+        model.State.ADMITTED,
+        1,
+        model.Grant("lab", (part,), 1000, 1000, revision=4, damaged_at=5000, shed_by=36000),
+        (model.Victim("u-0", 1, GROUND.IN_QUEUE, "main", 6),),
+        (model.Check("budget", model.CheckState.READY, node_selectors={"main": {"zone": "z"}}),),
+    )
+    assert recorded_status(stored, read_record(stored.conditions())) == status
+    assert restored(status) == status
+
+
+def test_an_elastic_annotation_that_was_edited_unseen_is_noticed():
+    for annotations, kept in ((DAMAGED["metadata"]["annotations"], True), ({}, False)):
+        stored = stored_from(
+            DAMAGED | {"metadata": DAMAGED["metadata"] | {"annotations": annotations}}
+        )
+        record, spec = read_record(stored.conditions()), read_spec(stored.body(), Defaults())
+        assert (granted_spec(stored, spec, record.status.grant, record) == spec) is kept
+
+
+def restored(status):
+    workload = model.Workload("u-1", "lab", "train", model.WorkloadSpec("main", ()), status=status)
+    written = status_of(workload, stored_from(WORKLOAD), (), epoch=1, serial=1)
+    assert len(msgspec.json.encode(written)) < 2**19
+    stored = stored_from(WORKLOAD | {"status": written})
+    return recorded_status(stored, read_record(stored.conditions()))
+
+
+def holding(nodes, seats=()):
+    part = model.PodSetGrant("main", len(nodes), nodes=tuple(nodes), seats=tuple(seats))
+    return model.WorkloadStatus(model.State.ADMITTED, 1, model.Grant("lab", (part,), 1000))
+
+
+@pytest.mark.parametrize("nodes", [("", ""), ("a", ""), ("", "a"), ("a", "", "a", "b", "")])
+def test_holes_keep_their_ranks(nodes):
+    assert restored(holding(nodes)) == holding(nodes)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"holes": (9,)}, {"seat_of": (0,)}, {"seat_of": (7,) * 4}, {"cards": b""}, {"cards": b"x"}],
+)
+def test_slots_that_do_not_match_the_nodes_are_named(change):
+    stored = stored_from(DAMAGED)
+    record = read_record(stored.conditions())
+    record = replace(record, slots={"main": replace(record.slots["main"], **change)})
+    with pytest.raises(InvalidInputError, match="slots of pod set main"):
+        recorded_status(stored, record)
+
+
+def test_a_gang_of_10_000_pods_fits_with_a_zone_and_a_card_each():
+    dice = random.Random(1)
+    nodes = [f"gke-pool-{index * 7919 % 10_000:05}-x" for index in range(10_000)]
+    cards = (f"GPU-{uuid.UUID(int=dice.getrandbits(128))}" for _ in nodes)
+    seats = [Seat((f"node-{dice.randrange(4)}",), shares=(Share(c, 8192, 25),)) for c in cards]
+    for rank in dice.sample(range(10_000), 100):
+        nodes[rank], seats[rank] = "", Seat()
+    assert restored(holding(nodes, seats)) == holding(nodes, seats)
 
 
 def test_a_mark_of_version_1_is_undone_except_where_a_user_came_later():

@@ -11,36 +11,18 @@ from tests.admission.kubernetes.support import (
     PREEMPTING,
     QUEUE_LABEL,
     Team,
+    add_class,
     attempt,
     conditions,
+    evictions,
     quota,
     shown,
-    start,
-    template,
 )
-from tests.support.cluster_objects import create, kueue
+from tests.support.cluster_objects import kueue
 from tests.support.waiting import wait_until
-
-pytestmark = pytest.mark.usefixtures("client")
 
 CLASS_LABEL = "kueue.x-k8s.io/priority-class"
 URGENT = {QUEUE_LABEL: "main", CLASS_LABEL: "urgent"}
-
-
-def add_class(cluster, name, value):
-    body = kueue("WorkloadPriorityClass", name) | {"value": value}
-    del body["spec"]
-    create(cluster, body)
-
-
-@pytest.fixture(scope="module")
-def server(cluster):
-    with start(
-        cluster, manageJobsWithoutQueueName=True, integrations={"labelKeysToCopy": ["project"]}
-    ) as running:
-        assert running.address
-        add_class(cluster, "urgent", 100)
-        yield running
 
 
 def table(cluster, *arguments):
@@ -59,6 +41,7 @@ def test_a_gang_waits_for_its_fourth_node(cluster, team, client):
     path = team.workload_of("train")
     workload = team.waits(path, "TopologyPlacementFailed")
     assert "admission" not in workload["status"]
+    assert workload["status"]["resourceRequests"] == [{"name": "main", "resources": {GPU: "16"}}]
     assert team.get_job("train")["spec"]["suspend"]
     assert not team.pods("train")
     assert team.counts(1, 0, 0)["flavorsReservation"][0]["resources"][0]["total"] == "0"
@@ -71,7 +54,7 @@ def test_a_gang_waits_for_its_fourth_node(cluster, team, client):
     team.add_node()
     pods = team.running("train", 4)
     assert sorted(pod["spec"]["nodeName"] for pod in pods) == team.nodes
-    team.until(path, PodsReady="True Started")
+    assert "resourceRequests" not in team.until(path, PodsReady="True Started")["status"]
     assert team.counts(0, 1, 1)["flavorsUsage"][0]["resources"][0]["total"] == "16"
     row = table(cluster, "clusterqueues")[team.name]
     assert (row["ACTIVE"], row["PENDING"], row["ADMITTED"]) == ("True", "0", "1")
@@ -176,6 +159,7 @@ def test_preemption_restores_the_victim_and_runs_it_again(team):
     assert stopped["spec"]["suspend"]
     assert stopped["spec"]["template"]["spec"] == before["spec"]
     assert stopped["spec"]["template"]["metadata"] == before["metadata"]
+    assert evictions(workload) == {("Preempted", ""): 1}
     assert "high" in team.event("Preempted", "low")["message"]
 
     team.end(pods)
@@ -367,13 +351,3 @@ def test_the_maximum_execution_time_deactivates(cluster, team):
     assert workload["spec"]["active"] is False
     assert team.get_job("long")["spec"]["suspend"]
     assert not team.pods("long")
-
-
-def test_a_lost_node_moves_the_whole_gang(cluster, team):
-    team.set_up(nodes=3)
-    path = team.add_job("train", pods=2, template=template(4))
-    lost = team.running("train", 2)[0]["spec"]["nodeName"]
-    cluster.delete(f"/api/v1/nodes/{lost}")
-    team.until(path, lambda body: attempt(body) == 2, Admitted="True Admitted")
-    assert lost not in [pod["spec"]["nodeName"] for pod in team.running("train", 2)]
-    team.event("EvictedDueToNodeFailures")

@@ -5,6 +5,8 @@ import json
 import time
 from contextlib import asynccontextmanager, contextmanager
 
+import pytest
+
 from gangyard.errors import UnavailableError
 from gangyard.kube.client import ApiError, connect
 from gangyard.manifests import Defaults, job_workload_body
@@ -16,6 +18,7 @@ from gangyard_placement.shell.service import PlacementService
 from gangyard_topology.shell.service import TopologyService
 from tests.admission.kubernetes import support
 from tests.admission.kubernetes.support import (
+    ELASTIC,
     GPU,
     KUEUE,
     PREEMPTING,
@@ -23,12 +26,28 @@ from tests.admission.kubernetes.support import (
     Team,
     attempt,
     conditions,
+    evictions,
+    granted,
+    nodes_of,
     shown,
     template,
+    uids,
 )
+from tests.support.cluster import Cluster
 from tests.support.cluster_objects import apply_status, condition, kueue
 from tests.support.processes import gangyard
 from tests.support.waiting import wait_until
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as own:
+        yield own
+
+
+@pytest.fixture
+def team(cluster, request):
+    return Team(cluster, request.node.name)
 
 
 @contextmanager
@@ -38,10 +57,6 @@ def running(cluster, *arguments, **options):
         assert server.address
         yield server
         assert "Traceback" not in server.log
-
-
-def uids(pods):
-    return sorted(pod["metadata"]["uid"] for pod in pods)
 
 
 def test_it_does_not_start_beside_kueue(cluster):
@@ -74,9 +89,9 @@ def test_every_state_outlives_a_kill(cluster, tmp_path):
 
     with running(cluster, "-f", manifest, admissionFairSharing=decay):
         assert cluster.find(f"{KUEUE}/resourceflavors/from-a-file")
-        runs.set_up(**by_usage)
-        preempts.set_up(gpus=4, **PREEMPTING)
-        checks.set_up(**checks.add_check())
+        runs.set_up(active=False, **by_usage)
+        preempts.set_up(gpus=4, active=False, **PREEMPTING)
+        checks.set_up(active=False, **checks.add_check())
         changes.set_up(gpus=12, nodes=3)
 
         job = runs.add_job("train", pods=2)
@@ -125,6 +140,40 @@ def test_every_state_outlives_a_kill(cluster, tmp_path):
         assert shown(cluster.get(line[1]), "Admitted") == "False NoReservation"
 
 
+def test_damage_and_shedding_outlive_a_kill_and_a_repair_has_a_deadline(cluster):
+    mended, broken, elastic = (Team(cluster, name) for name in ("mended", "broken", "elastic"))
+    with cluster.kubelet.holding_termination("sheds"):
+        with running(cluster):
+            for team in (mended, broken, elastic):
+                team.set_up(gpus=12, active=False)
+            paths = [team.add_job("train", pods=2) for team in (mended, broken)]
+            grown = elastic.add_job("sheds", pods=2, annotations=ELASTIC)
+            for team, path in zip((mended, broken), paths, strict=True):
+                team.running("train", 2)
+                cluster.delete(f"/api/v1/nodes/{nodes_of(cluster.get(path))[0]}")
+                team.until(path, lambda body: len(nodes_of(body)) == 1)
+            [kept] = nodes_of(cluster.get(paths[0]))
+            elastic.running("sheds", 2)
+            peer = elastic.add_workload("peer")
+            elastic.event("Shedding")
+
+        spare = mended.add_node()
+        with running(cluster, install=False):
+            assert attempt(mended.until(paths[0], lambda b: nodes_of(b) == (spare, kept))) == 1
+            elastic.waits(peer, "WaitingForPreemptedWorkloads")
+            assert granted(cluster.get(grown)) == (2, "8")
+            broken.waits(newcomer := broken.add_workload("newcomer"), "TopologyPlacementFailed")
+
+    with running(cluster, install=False, own={"repairTimeout": "1s"}):
+        elastic.admitted(peer)
+        assert (granted(cluster.get(grown)), attempt(cluster.get(grown))) == ((1, "4"), 1)
+        broken.admitted(newcomer)
+        workload = broken.until(paths[1], Evicted="True NodeFailures", Requeued="True NodeFailures")
+        assert evictions(workload) == {("NodeFailures", ""): 1}
+        assert not broken.pods("train")
+        mended.running("train", 2)
+
+
 def test_pods_that_are_never_ready_back_off_and_give_up(cluster, team):
     backoff = {"backoffBaseSeconds": 2, "backoffLimitCount": 1}
     with (
@@ -145,6 +194,10 @@ def test_pods_that_are_never_ready_back_off_and_give_up(cluster, team):
         )
         assert (attempt(workload), workload["spec"]["active"]) == (2, False)
         assert "requeueState" not in workload["status"]
+        assert evictions(workload) == {
+            ("PodsReadyTimeout", "WaitForStart"): 1,
+            ("Deactivated", "RequeuingLimitExceeded"): 1,
+        }
         assert not team.pods("slow")
 
 
@@ -167,6 +220,7 @@ def test_it_takes_over_what_kueue_left(cluster, team):
     old = team.job("old", template=template(4, nodeSelector={"team": team.name}))
     body = job_workload_body(wait_until(lambda: unchecked(old)), Defaults(), Settings())
     del body["spec"]["podSets"][0]["template"]["spec"]["nodeSelector"]
+    del body["spec"]["podSets"][0]["template"]["metadata"]["labels"]["controller-uid"]
     body["metadata"]["finalizers"] = ["kueue.x-k8s.io/resource-in-use"]
     [pod] = wait_until(lambda: team.pods("old"))
     binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": {"name": team.nodes[0]}}
@@ -203,7 +257,7 @@ class Flaky:
     """
 
     def __init__(self, kube):
-        self.stream = kube.stream
+        self.stream, self.guarding_writes = kube.stream, kube.guarding_writes
         self.before = self.after = lambda name, status: None
         self._kube = kube
 
@@ -219,6 +273,7 @@ class Flaky:
 
 @asynccontextmanager
 async def in_process(cluster):
+    support.forget_leases(cluster)
     async with connect(cluster.kubeconfig, qps=0) as kube:
         flaky = Flaky(kube)
         topology = TopologyService.kubernetes(kube)
@@ -230,7 +285,7 @@ async def in_process(cluster):
 
 
 def lose_replies(cluster, flaky):
-    team, lost = Team(cluster, "lost-replies").set_up(gpus=4, **PREEMPTING), []
+    team, lost = Team(cluster, "lost-replies").set_up(gpus=4, active=False, **PREEMPTING), []
 
     def fail(name, body):
         lost.append(name)
@@ -246,7 +301,7 @@ def lose_replies(cluster, flaky):
 
 
 def lose_requests(cluster, flaky):
-    team, tries = Team(cluster, "lost-requests").set_up(gpus=4), []
+    team, tries = Team(cluster, "lost-requests").set_up(gpus=4, active=False), []
 
     def fail(name, body):
         if "admission" in body["status"] and name.startswith("job-"):
@@ -263,7 +318,7 @@ def lose_requests(cluster, flaky):
 
 
 def race_an_owner(cluster, flaky):
-    team = Team(cluster, "race").set_up(gpus=4)
+    team = Team(cluster, "race").set_up(gpus=4, active=False)
     path = f"{team.workloads}/quick"
     flaky.before = lambda name, body: name == "quick" and team.report(path, "Finished")
     team.add_workload("quick")
@@ -272,7 +327,7 @@ def race_an_owner(cluster, flaky):
 
 
 def delay_a_release(cluster, flaky):
-    team, tries = Team(cluster, "slow-release").set_up(gpus=4), []
+    team, tries = Team(cluster, "slow-release").set_up(gpus=4, active=False), []
     team.admitted(first := team.add_workload("first"))
     team.waits(second := team.add_workload("second"))
 
@@ -290,7 +345,7 @@ def delay_a_release(cluster, flaky):
 
 
 def refuse_a_grant(cluster, flaky):
-    team = Team(cluster, "refused").set_up(gpus=4)
+    team = Team(cluster, "refused").set_up(gpus=4, active=False)
 
     def spoil(name, body):
         if name == "first" and "admission" in body["status"]:
@@ -303,8 +358,24 @@ def refuse_a_grant(cluster, flaky):
     assert "can't be recorded" in message
 
 
+def refuse_a_repair(cluster, flaky):
+    team = Team(cluster, "refused-repair").set_up(gpus=4, active=False)
+    [lost] = nodes_of(team.admitted(path := team.add_workload("first")))
+
+    def spoil(name, body):
+        if name == "first" and nodes_of(body) not in ((), (lost,)):
+            body["status"]["admission"]["podSetAssignments"][0]["count"] = -1
+
+    flaky.before = spoil
+    cluster.delete(f"/api/v1/nodes/{lost}")
+    evicted = conditions(team.until(path, Evicted="True SpecChanged"))["Evicted"]
+    assert "can't be recorded" in evicted["message"]
+    team.release(path)
+    team.waits(path, "Misconfigured")
+
+
 def restart_the_api_server(cluster, flaky):
-    team = Team(cluster, "api-restart").set_up(gpus=4)
+    team = Team(cluster, "api-restart").set_up(gpus=4, active=False)
     team.admitted(first := team.add_workload("first"))
     second = team.add_workload("second")
     cluster.restart_api_server()
@@ -315,6 +386,6 @@ def restart_the_api_server(cluster, flaky):
 async def test_faults_between_it_and_the_api_server(cluster):
     faults = (lose_replies, lose_requests, race_an_owner, delay_a_release, refuse_a_grant)
     async with in_process(cluster) as flaky:
-        for fault in (*faults, restart_the_api_server):
+        for fault in (*faults, refuse_a_repair, restart_the_api_server):
             flaky.before = flaky.after = lambda name, body: None
             await asyncio.to_thread(fault, cluster, flaky)

@@ -23,24 +23,15 @@ from tests.admission.kubernetes.support import (
     RECORD,
     attempt,
     conditions,
+    evictions,
     quota,
     shown,
-    start,
     template,
 )
 from tests.support.cluster_objects import apply_status, condition, create, kueue
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.usefixtures("client")
-
 FINALIZER = "kueue.x-k8s.io/resource-in-use"
-
-
-@pytest.fixture(scope="module")
-def server(cluster):
-    with start(cluster, "--fair-sharing") as running:
-        assert running.address
-        yield running
 
 
 def gang(team, name, pods=1, **options):
@@ -103,6 +94,10 @@ def test_eviction_in_two_steps(team, how):
     team.report(high, "Finished")
     again = team.until(low, Admitted="True Admitted", Evicted="False QuotaReserved")
     assert (attempt(again), shown(again, "Preempted")) == (2, "False QuotaReserved")
+    team.add_workload("higher", priority=3)
+    team.until(low, Evicted="True Preempted")
+    team.release(low) if how == "put" else release_by_apply(team, low)
+    assert evictions(team.waits(low)) == {("Preempted", ""): 2}
 
 
 def test_an_owner_reports_reclaimable_pods(cluster, team):
@@ -155,6 +150,14 @@ def test_editing_the_pods_of_a_holder_evicts_it(cluster, team):
     assert again["status"]["admission"]["podSetAssignments"][0]["count"] == 2
 
 
+def test_making_a_holder_elastic_evicts_it(cluster, team):
+    team.set_up()
+    pod_sets = [{"name": "main", "count": 2, "minCount": 1, "template": template(4)}]
+    team.admitted(path := team.add_workload("first", podSets=pod_sets))
+    cluster.patch(path, {"metadata": {"annotations": {"gangyard.dev/elastic": "main"}}})
+    team.until(path, Evicted="True SpecChanged")
+
+
 def test_a_forged_grant_is_reverted(cluster, team):
     team.set_up(gpus=0)
     body = team.waits(path := team.add_workload("first"), "ExceedsMaxQuota")
@@ -169,6 +172,8 @@ def test_a_malformed_workload_stops_only_itself(cluster, team):
     broken = team.add_workload("broken", gpus="9E18", pods=2)
     message = conditions(team.waits(broken, "Misconfigured"))["QuotaReserved"]["message"]
     assert "spec.podSets[0]" in message
+    empty = team.add_workload("empty", podSets=[{"name": "main", "template": {}}])
+    assert "container" in conditions(team.waits(empty, "Misconfigured"))["QuotaReserved"]["message"]
     team.admitted(team.add_workload("sound"))
     cluster.patch(broken, {"spec": {"podSets": [{"name": "main", "template": template(4)}]}})
     team.admitted(broken)

@@ -9,6 +9,7 @@ from gangyard.kube.labels import (
     RESERVATION_ANNOTATION,
     ROUTE_BIND,
     ROUTE_LABEL,
+    ROUTE_PIN,
 )
 from gangyard.manifests import Json
 from gangyard.manifests.writing import without_empty
@@ -69,11 +70,11 @@ def updated_values(template: Json, updates: Sequence[Json]) -> dict[Path, Any]:
     return values | {_TOLERATIONS: tolerations or None}
 
 
-def routing_values(grant: PodSetGrant, reservation: str) -> dict[Path, Any]:
+def routing_values(grant: PodSetGrant, reservation: str, pinned: bool) -> dict[Path, Any]:
     """Pods with nodes come to placement. The others are left to kube-scheduler."""
-    bound = bool(grant.nodes)
+    bound, route = bool(grant.nodes), ROUTE_PIN if pinned else ROUTE_BIND
     return {
-        (*_MAPS["labels"], ROUTE_LABEL): ROUTE_BIND if bound else None,
+        (*_MAPS["labels"], ROUTE_LABEL): route if bound else None,
         (*_MAPS["annotations"], RESERVATION_ANNOTATION): reservation if bound else None,
         (*_MAPS["annotations"], POD_SET_ANNOTATION): grant.name if bound else None,
     }

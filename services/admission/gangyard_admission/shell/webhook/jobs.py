@@ -3,12 +3,22 @@
 from collections.abc import Callable
 
 from gangyard.errors import InvalidInputError
-from gangyard.kube.labels import RESERVATION_ANNOTATION, ROUTE_BIND, ROUTE_LABEL, SCHEDULER_NAME
+from gangyard.kube.labels import (
+    PLACEMENT_GATE,
+    RESERVATION_ANNOTATION,
+    ROUTE_BIND,
+    ROUTE_LABEL,
+    ROUTE_PIN,
+    SCHEDULER_NAME,
+)
 from gangyard.manifests import Json, validate_object
+from gangyard.manifests.devices import missing_card_counts
 from gangyard.manifests.metadata import DEFAULT_QUEUE, QUEUE_LABEL
+from gangyard.model.devices import VGPU_NUMBER
 from gangyard.model.settings import Settings
 from gangyard_admission.shell.webhook.reviews import Approval
 
+_DEFAULT_SCHEDULER = "default-scheduler"
 _QUEUE_FIELD = f"metadata.labels[{QUEUE_LABEL}]"
 
 
@@ -41,9 +51,14 @@ def review_unlabelled_job(
 
 
 def review_pod(pod: Json, old: Json | None) -> Approval:
-    if pod["metadata"].get("labels", {}).get(ROUTE_LABEL) != ROUTE_BIND:
-        return Approval()
-    return Approval({"/spec/schedulerName": SCHEDULER_NAME})
+    route = pod["metadata"].get("labels", {}).get(ROUTE_LABEL)
+    if route == ROUTE_PIN:
+        gate = {"name": PLACEMENT_GATE}
+        gates = [each for each in pod["spec"].get("schedulingGates", ()) if each != gate]
+        return Approval(
+            {"/spec/schedulerName": _DEFAULT_SCHEDULER, "/spec/schedulingGates": [*gates, gate]}
+        )
+    return Approval({"/spec/schedulerName": SCHEDULER_NAME} if route == ROUTE_BIND else {})
 
 
 def _hold(job: Json, old: Json | None, changes: Json) -> Approval:
@@ -53,7 +68,19 @@ def _hold(job: Json, old: Json | None, changes: Json) -> Approval:
         metadata = _unrouted_pod_metadata(job)
         metadata["labels"][ROUTE_LABEL] = ROUTE_BIND
         changes = changes | {"/spec/template/metadata": metadata}
+    if old is None:  # Its containers can't change later.
+        changes = changes | _card_counts(job["spec"]["template"]["spec"])
     return Approval(changes | {"/spec/suspend": True}, warnings)
+
+
+def _card_counts(pod_spec: Json) -> Json:
+    """The kubelet calls the vGPU plugin only for a container that asks for a number of cards."""
+    changes = {}
+    for index in missing_card_counts(pod_spec):
+        limits = pod_spec["containers"][index]["resources"].get("limits", {})
+        path = f"/spec/template/spec/containers/{index}/resources/limits"
+        changes[path] = limits | {VGPU_NUMBER: "1"}
+    return changes
 
 
 def _release(job: Json, old: Json | None) -> Approval:

@@ -3,7 +3,9 @@
 from typing import Any
 
 from gangyard.manifests import Json
+from gangyard.manifests.findings import Findings
 from gangyard.manifests.jobs.batch_job import JOB as DEFINITION
+from gangyard.manifests.metadata import MIN_PARALLELISM_ANNOTATION, positive_number
 from gangyard.model.workloads import Result
 from gangyard_admission.shell.kubernetes.conditions import Conditions
 from gangyard_admission.shell.kubernetes.edits import Path
@@ -22,13 +24,19 @@ def _progress(job: Json) -> Progress:
         result=_ENDINGS.get(ending),
         message=conditions.get(ending, {}).get("message", ""),
         busy=bool(status.get("active") or status.get("terminating")),
-        ready=status.get("ready", 0) + uncounted >= _still_needed(job),
+        ready=status.get("ready", 0) + uncounted >= min(_least(job), _still_needed(job)),
     )
 
 
 def _size(job: Json) -> int:
     parallelism: int = job["spec"]["parallelism"]
     return min(parallelism, int(job["spec"].get("completions", parallelism)))
+
+
+def _least(job: Json) -> int:
+    """An elastic Job is ready with its minimum, so spare pods come and go without a timeout."""
+    annotations = job["metadata"].get("annotations", {})
+    return positive_number(annotations, MIN_PARALLELISM_ANNOTATION, "", Findings()) or _size(job)
 
 
 def _still_needed(job: Json) -> int:

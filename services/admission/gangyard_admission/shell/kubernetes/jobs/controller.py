@@ -17,14 +17,14 @@ from gangyard_admission.shell.kubernetes.collection import JsonCollection, Key, 
 from gangyard_admission.shell.kubernetes.events import Events, Subject
 from gangyard_admission.shell.kubernetes.jobs.interface import JobControl
 from gangyard_admission.shell.kubernetes.jobs.mark import original, read_mark
-from gangyard_admission.shell.kubernetes.jobs.switch import Switch, reservation_of
+from gangyard_admission.shell.kubernetes.jobs.switch import Switch, growing_sets, reservation_of
 from gangyard_admission.shell.kubernetes.jobs.wishes import Comparison, wanted_workload
 from gangyard_admission.shell.kubernetes.queues.catalog import DEFAULTS_KINDS, Catalog
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
 from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
-from gangyard_admission.shell.webhook.configurations import _manageable
+from gangyard_admission.shell.webhook.configurations import manageable_namespaces
 
 _WORKERS = 8
 _POD_POLL_SECONDS = 1.0
@@ -107,7 +107,7 @@ class JobController:
         if not self._settings.manage_unlabelled_jobs:
             return False
         labels = self._catalog.namespace_labels(metadata["namespace"])
-        return labels is not None and matches(_manageable(self._settings), labels)
+        return labels is not None and matches(manageable_namespaces(self._settings), labels)
 
     async def _tend(self, key: Key) -> None:
         self._refused.discard(key)
@@ -183,10 +183,11 @@ class JobController:
         """Whether it runs more pods than it was granted, whatever its mark says."""
         grant = tracked.durable.status.grant
         granted = {each.name: each.count for each in grant.pod_sets} if grant else {}
-        spare = self._control.reclaimable(job)
+        spare, growing = self._control.reclaimable(job), growing_sets(tracked.durable)
         return any(
             each.count - spare.get(each.name, 0) > granted.get(each.name, 0)
             for each in self._control.pod_sets(job)
+            if each.name not in growing
         )
 
     async def _keep_running(self, job: Json, tracked: Tracked) -> None:

@@ -39,6 +39,13 @@ def reservation_of(workload: Workload) -> str:
     return str(ReservationId(workload.uid, workload.status.attempt))
 
 
+def growing_sets(workload: Workload) -> set[str]:
+    """Elastic sets on reserved nodes. They keep all their pods, and placement binds the granted."""
+    grant = workload.status.grant
+    placed = {each.name for each in grant.pod_sets if each.nodes} if grant else set()
+    return placed.intersection(each.name for each in workload.spec.pod_sets if each.spare)
+
+
 class Switch:
     """Each write names the job's version, so it never undoes what a user has just changed."""
 
@@ -70,15 +77,17 @@ class Switch:
         assert workload.status.grant is not None
         grants = {each.name: each for each in workload.status.grant.pod_sets}
         reservation, checks = reservation_of(workload), tracked.stored.checks().values()
+        pinned = {each.name for each in workload.spec.pod_sets if each.pinned}
         values: dict[Path, Any] = {}
         for pod_set in self._control.pod_sets(job):
             grant, root = grants[pod_set.name], parse_path(pod_set.template_field)
             updates = injection.flavor_updates(grant, self._catalog.flavor)
             updates += injection.check_updates(grant, checks)
             inside = injection.updated_values(pod_set.template, updates)
-            inside |= injection.routing_values(grant, reservation)
+            inside |= injection.routing_values(grant, reservation, pod_set.name in pinned)
             values |= {(*root, *path): value for path, value in inside.items()}
-            if grant.count < pod_set.count - workload.status.reclaimable.get(pod_set.name, 0):
+            needed = pod_set.count - workload.status.reclaimable.get(pod_set.name, 0)
+            if grant.count < needed and pod_set.name not in growing_sets(workload):
                 values |= self._control.resized(job, pod_set.name, grant.count)
         edits = edits_for(job, values)
         await self.resume(with_mark(edited(job, edits), Mark(reservation, tuple(edits))))

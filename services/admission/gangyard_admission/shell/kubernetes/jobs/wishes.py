@@ -1,10 +1,14 @@
 """The Workload that a job should have, and how the one that it has differs."""
 
+from msgspec.structs import replace
+
 from gangyard.manifests import Defaults, Json, job_workload_body
+from gangyard.manifests.affinity import AFFINITY_ANNOTATIONS, selected_keys
 from gangyard.manifests.defaults import WORKLOAD_CLASS
-from gangyard.manifests.metadata import PRIORITY_CLASS_LABEL
+from gangyard.manifests.metadata import ELASTIC_ANNOTATION, PRIORITY_CLASS_LABEL
 from gangyard.manifests.unsupported import WORKLOAD_ANNOTATIONS
 from gangyard.model.settings import Settings
+from gangyard.model.workloads import WorkloadSpec
 from gangyard_admission.shell.kubernetes.provisioning.requests import PARAMETER_PREFIX
 from gangyard_admission.shell.kubernetes.workloads.reading import read_spec
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
@@ -14,6 +18,7 @@ _NO_DEFAULTS = Defaults(partial=True)
 _DEFAULT_CLASS = "default"
 _PRIORITY = ("priority", "priorityClassRef")
 _DEMAND = ("queueName", "podSets")
+_COPIED_ANNOTATIONS = (*WORKLOAD_ANNOTATIONS, *AFFINITY_ANNOTATIONS, ELASTIC_ANNOTATION)
 _MAX_RUN = "maximumExecutionTimeSeconds"
 
 
@@ -28,6 +33,11 @@ def wanted_workload(job: Json, defaults: Defaults, settings: Settings) -> Json:
     return body
 
 
+def _demand(spec: WorkloadSpec) -> object:
+    """Without the pods' labels: Kueue leaves some out of its Workloads, and adds some to Jobs."""
+    return spec.queue, [replace(each, labels={}) for each in spec.pod_sets]
+
+
 class Comparison:
     """Raises InvalidInputError for a job that can't be read."""
 
@@ -36,20 +46,23 @@ class Comparison:
         self._wanted, self._present = wanted_workload(job, _NO_DEFAULTS, settings), stored.body()
         # In the model's terms, because Kueue's CRD prunes and completes a template.
         new, old = read_spec(self._wanted, _NO_DEFAULTS), read_spec(self._present, _NO_DEFAULTS)
-        self.asks_for_other = (new.queue, new.pod_sets) != (old.queue, old.pod_sets)
+        self.asks_for_other = _demand(new) != _demand(old)
+        self._relabelled = new.pod_sets != old.pod_sets
 
     def patch(self, defaults: Defaults, holds_quota: bool) -> Json:
         """A merge patch for the Workload, empty if it needs none. Raises InvalidInputError."""
         wanted, present = self._wanted["spec"], self._present["spec"]
-        spec = {field: wanted[field] for field in _DEMAND} if self.asks_for_other else {}
+        outdated = self.asks_for_other or (self._relabelled and not holds_quota)
+        spec = {field: wanted[field] for field in _DEMAND} if outdated else {}
         if not holds_quota and wanted.get(_MAX_RUN) != present.get(_MAX_RUN):
             spec[_MAX_RUN] = wanted.get(_MAX_RUN)
         if self._names_other_class():
             resolved = job_workload_body(self._job, defaults, self._settings)["spec"]
             spec |= {field: resolved.get(field) for field in _PRIORITY}
+        selected = selected_keys(self._wanted["metadata"]["annotations"])
         metadata = {
-            "labels": self._changes("labels", self._settings.copied_label_keys),
-            "annotations": self._changes("annotations", tuple(WORKLOAD_ANNOTATIONS)),
+            "labels": self._changes("labels", (*self._settings.copied_label_keys, *selected)),
+            "annotations": self._changes("annotations", _COPIED_ANNOTATIONS),
         }
         patch = {"spec": spec, "metadata": {k: v for k, v in metadata.items() if v}}
         return {part: changes for part, changes in patch.items() if changes}

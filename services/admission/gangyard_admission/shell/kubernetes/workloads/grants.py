@@ -26,14 +26,20 @@ def admission_of(grant: Grant) -> Json:
             "flavors": each.flavors,
             "resourceUsage": format_resources(each.usage),
         }
-        | ({"topologyAssignment": encode_nodes(each.nodes)} if each.nodes else {})
+        | _topology_assignment(each)
         for each in grant.pod_sets
     ]
     return {"clusterQueue": grant.cluster_queue, "podSetAssignments": assignments}
 
 
+def _topology_assignment(part: PodSetGrant) -> Json:
+    nodes = list(filter(None, part.nodes))
+    return {"topologyAssignment": encode_nodes(nodes)} if nodes else {}
+
+
 def without_nodes(grant: Grant) -> Grant:
-    return replace(grant, pod_sets=tuple(replace(each, nodes=()) for each in grant.pod_sets))
+    pod_sets = (replace(each, nodes=(), seats=()) for each in grant.pod_sets)
+    return replace(grant, pod_sets=tuple(pod_sets))
 
 
 def with_nodes(grant: Grant, admission: Json) -> Grant:

@@ -1,5 +1,6 @@
 """From a Workload object to the model."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -22,13 +23,14 @@ from gangyard.model.workloads import (
     WorkloadStatus,
 )
 from gangyard.runtime.clock import now_ms
-from gangyard_admission.shell.kubernetes.conditions import Conditions, milliseconds
+from gangyard_admission.shell.kubernetes.conditions import MAX_MESSAGE, Conditions, milliseconds
 from gangyard_admission.shell.kubernetes.workloads.grants import (
     holds_quota,
     read_admission,
     with_nodes,
 )
 from gangyard_admission.shell.kubernetes.workloads.record import RECORD, Record, checksum
+from gangyard_admission.shell.kubernetes.workloads.slots import with_slots
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
 
 _RESULTS = {result.value: result for result in Result} | dict.fromkeys(
@@ -62,14 +64,32 @@ def read_outcome(conditions: Conditions) -> Outcome | None:
 
 
 def read_check(entry: Json) -> Check:
+    state = CheckState(entry["state"])
+    updates = entry.get("podSetUpdates", ()) if state is CheckState.READY else ()
+    selectors: dict[str, dict[str, str]] = {}
+    for update in updates:
+        if update.get("nodeSelector"):
+            selectors.setdefault(update["name"], {}).update(update["nodeSelector"])
     return Check(
         entry["name"],
-        CheckState(entry["state"]),
+        state,
         entry["message"],
         milliseconds(entry["lastTransitionTime"]),
         entry.get("requeueAfterSeconds", 0),
         entry.get("retryCount", 0),
+        selectors,
     )
+
+
+def new_answers(stored: StoredWorkload, known: Sequence[Check]) -> list[Check]:
+    """What the checks' controllers have written since the object said `known`."""
+
+    def said(check: Check) -> object:
+        return check.state, check.message[:MAX_MESSAGE], check.node_selectors
+
+    entries = stored.checks()
+    pairs = ((read_check(entries[each.name]), each) for each in known if each.name in entries)
+    return [answer for answer, before in pairs if said(answer) != said(before)]
 
 
 def read_reclaimable(stored: StoredWorkload) -> dict[str, int]:
@@ -87,7 +107,8 @@ def recorded_status(stored: StoredWorkload, record: Record) -> WorkloadStatus:
         raise InvalidInputError(f"{RECORD} lacks a part of the state {status.state}")
     # A preemptor has no `admission`, and the core places it anew.
     if status.grant and status.state is not State.PREEMPTING:
-        return replace(status, grant=with_nodes(status.grant, stored.status.get("admission", {})))
+        grant = with_nodes(status.grant, stored.status.get("admission", {}))
+        return replace(status, grant=with_slots(grant, record.slots))
     return status
 
 
@@ -149,7 +170,8 @@ def granted_spec(
     if fits and record:
         seen = stored.conditions()[RECORD].get("observedGeneration")
         # The checksum alone would also change with a LimitRange, which concerns only new pods.
-        fits = seen == stored.metadata.generation or record.asked == checksum(spec)
+        unedited = (seen, record.elastic) == (stored.metadata.generation, stored.elastic)
+        fits = unedited or record.asked == checksum(spec)
     if fits:
         return spec
     return replace(spec, pod_sets=tuple(PodSet(each.name, each.count) for each in grant.pod_sets))

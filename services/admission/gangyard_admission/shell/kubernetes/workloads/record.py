@@ -14,6 +14,7 @@ from gangyard.errors import InvalidInputError
 from gangyard.model.value import Value
 from gangyard.model.workloads import WorkloadSpec, WorkloadStatus
 from gangyard_admission.shell.kubernetes.conditions import MAX_MESSAGE, Conditions
+from gangyard_admission.shell.kubernetes.workloads.slots import Slots
 
 RECORD = "gangyard.dev/Record"
 
@@ -24,9 +25,11 @@ _MAX_UNPACKED_BYTES = 16 * 2**20
 
 
 class Record(Value, frozen=True):
-    """`epoch` and `serial` name the write. `status` lacks the nodes: `admission` has them.
+    """`epoch` and `serial` name the write. `status` lacks the nodes, which `admission` has, and
+    the holes and seats, which are in `slots`.
 
-    `asked` is a checksum of what the grant was for, and `waiting` the kind of the reason shown.
+    `asked` is a checksum of what the grant was for, and `elastic` the annotation that it was read
+    with. `waiting` is the kind of the reason shown.
     """
 
     epoch: int
@@ -36,6 +39,8 @@ class Record(Value, frozen=True):
     asked: int = 0
     waiting: str = ""
     trace: str = ""
+    slots: dict[str, Slots] = {}
+    elastic: str = ""
 
 
 _decode = msgspec.json.Decoder(Record).decode

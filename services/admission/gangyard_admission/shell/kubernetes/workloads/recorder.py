@@ -16,6 +16,7 @@ from gangyard_admission.shell.kubernetes.events import Events
 from gangyard_admission.shell.kubernetes.refusals import UNFIT
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
 from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota, shows_grant
+from gangyard_admission.shell.kubernetes.workloads.statistics import statistics_of
 from gangyard_admission.shell.kubernetes.workloads.status import leftovers, status_of, waiting_kind
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
@@ -155,7 +156,10 @@ class Recorder:
             "uid": workload.uid,
             "resourceVersion": stored.metadata.resource_version,
         }
-        status = status_of(workload, stored, reasons, self._engine.epoch, serial)
+        status = status_of(
+            _storable(tracked, workload), stored, reasons, self._engine.epoch, serial
+        )
+        status |= statistics_of(workload, tracked, self._core.settings)
         reply = await self._workloads.apply_status(metadata, status, FIELD_MANAGER, lazy)
         tracked.waiting_kind = waiting_kind(reasons)
         return reply
@@ -174,7 +178,7 @@ class Recorder:
         """Takes back a grant that can't be stored, and says whether there was one."""
         workload = tracked.unwritten
         if not (workload and _grants(tracked)):
-            return False
+            return self._withdraw_revision(tracked, cause)
         problem = f"a grant that can't be recorded ({cause[:500]})"
         spec = replace(workload.spec, unsupported=(*workload.spec.unsupported, problem))
 
@@ -186,6 +190,32 @@ class Recorder:
 
         self._tracker.tell(tracked, take_back)
         return True
+
+    def _withdraw_revision(self, tracked: Tracked, cause: str) -> bool:
+        """Evicts a gang whose repair or growth can't be stored, and says whether it did."""
+        workload, before = tracked.unwritten, tracked.durable.status
+        grant = workload.status.grant if workload else None
+        if not (workload and grant and before.grant and grant.pod_sets != before.grant.pod_sets):
+            return False
+        if tracked.unfit == (unfit := (before.attempt, before.grant)):
+            return False
+        tracked.unfit = unfit
+        problem = f"a grant that can't be recorded ({cause[:500]})"
+        spec = replace(workload.spec, unsupported=(*workload.spec.unsupported, problem))
+
+        def evict() -> None:
+            self._core.update(workload.uid, spec, workload.labels)
+            self._core.evict(workload.uid, EvictionCause.SPEC_CHANGED, f"It has {problem}.")
+
+        self._tracker.tell(tracked, evict)
+        return True
+
+
+def _storable(tracked: Tracked, workload: Workload) -> Workload:
+    status = workload.status
+    if tracked.unfit and tracked.unfit[0] == status.attempt and status.state is State.EVICTING:
+        return replace(workload, status=replace(status, grant=tracked.unfit[1]))
+    return workload
 
 
 def _attempt_held(status: WorkloadStatus) -> int | None:

@@ -30,6 +30,7 @@ from gangyard_admission.shell.kubernetes.workloads.record import (
     checksum,
     write_record,
 )
+from gangyard_admission.shell.kubernetes.workloads.slots import slots_of
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
 
 MISCONFIGURED = "Misconfigured"
@@ -109,7 +110,7 @@ def status_of(
         ours += ("PodsReady",)
         _set_readiness(conditions, status)
         reclaimable = [{"name": name, "count": n} for name, n in status.reclaimable.items()]
-    write_record(conditions, _record(workload, reasons, epoch, serial))
+    write_record(conditions, _record(workload, stored, reasons, epoch, serial))
     backoff = {
         "count": status.readiness_timeouts or None,
         "requeueAt": status.requeue_at and timestamp(status.requeue_at + 999),
@@ -138,13 +139,20 @@ def leftovers(status: WorkloadStatus, stored: StoredWorkload) -> Json:
     return {"admissionChecks": [entry for name, entry in entries.items() if name in names]}
 
 
-def _record(workload: Workload, reasons: Sequence[Reason], epoch: int, serial: int) -> Record:
-    status = workload.status
-    asked = checksum(workload.spec) if status.grant else 0
-    if status.grant:
-        status = replace(status, grant=without_nodes(status.grant))
-    waiting = waiting_kind(reasons)
-    return Record(epoch, serial, workload.sequence, status, asked, waiting, workload.trace)
+def _record(
+    workload: Workload, stored: StoredWorkload, reasons: Sequence[Reason], epoch: int, serial: int
+) -> Record:
+    status, waiting = workload.status, waiting_kind(reasons)
+    record = Record(epoch, serial, workload.sequence, status, waiting=waiting, trace=workload.trace)
+    if status.grant is None:
+        return record
+    return replace(
+        record,
+        status=replace(status, grant=without_nodes(status.grant)),
+        asked=checksum(workload.spec),
+        slots=slots_of(status.grant) if shows_grant(status) else {},
+        elastic=stored.elastic,
+    )
 
 
 def _set_holding(conditions: Conditions, status: WorkloadStatus) -> None:

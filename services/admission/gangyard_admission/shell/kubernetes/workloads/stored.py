@@ -5,6 +5,7 @@ import msgspec
 from gangyard.kube.labels import OWNER_ANNOTATION, OWNER_CLIENT
 from gangyard.manifests import KINDS, Json
 from gangyard.manifests.jobs import JOB_KINDS
+from gangyard.manifests.metadata import ELASTIC_ANNOTATION
 from gangyard.model.workloads import Owner
 from gangyard_admission.shell.kubernetes.collection import Key, controller_of
 from gangyard_admission.shell.kubernetes.conditions import Conditions
@@ -58,6 +59,11 @@ class StoredWorkload(msgspec.Struct, gc=False):
             return Owner.JOB
         by_client = self.metadata.annotations.get(OWNER_ANNOTATION) == OWNER_CLIENT
         return Owner.CLIENT if by_client else Owner.OTHER
+
+    @property
+    def elastic(self) -> str:
+        """The one part of its pod sets that can change without a new generation."""
+        return self.metadata.annotations.get(ELASTIC_ANNOTATION, "")
 
     def conditions(self) -> Conditions:
         return Conditions(self.status.get("conditions"), self.metadata.generation)

@@ -1,7 +1,8 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from gangyard.model.workloads import Workload, WorkloadSpec
+from gangyard.manifests import Json
+from gangyard.model.workloads import Grant, Workload, WorkloadSpec
 from gangyard_admission.shell.kubernetes.events import Subject
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
 
@@ -29,6 +30,10 @@ class Tracked:
 
     unheard: int = 0  # Events from the object that no pass of the core has covered yet.
     waiting_kind: str = ""
+    # As the object last showed them. An owner's apply that releases it may take them away.
+    evictions: list[Json] = field(default_factory=list)
+    # An attempt that is evicted since its new slots can't be stored, and its last grant that could.
+    unfit: tuple[int, Grant] | None = None
     gone: bool = False
 
     @property

@@ -23,7 +23,7 @@ from gangyard.runtime.clock import now_ms
 from gangyard.runtime.telemetry import begin_trace
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.collection import Collection, Key
-from gangyard_admission.shell.kubernetes.conditions import MAX_MESSAGE, Conditions, milliseconds
+from gangyard_admission.shell.kubernetes.conditions import Conditions, milliseconds
 from gangyard_admission.shell.kubernetes.events import Events, Subject
 from gangyard_admission.shell.kubernetes.queues.catalog import DEFAULTS_KINDS, Catalog
 from gangyard_admission.shell.kubernetes.workloads import reading
@@ -113,6 +113,9 @@ class Tracker:
                         self._confirm(tracked, record.serial)
         else:
             tracked = self._by_uid[new.metadata.uid] = self._meet(new, conditions)
+        tracked.evictions = new.status.get("schedulingStats", {}).get(
+            "evictions", tracked.evictions
+        )
         self._review(tracked, conditions)
 
     def _on_defaults(self, ref: ObjectRef) -> None:
@@ -231,11 +234,10 @@ class Tracker:
         tracked.spec_source = stored
         edited = now.generation != then.generation or now.annotations != then.annotations
         if edited or (waits and tracked.defaults_revision != self._catalog.defaults_revision):
-            body = stored.body()
-            tracked.spec = reading.read_spec(body, self._catalog.defaults)
+            tracked.spec = reading.read_spec(stored.body(), self._catalog.defaults)
             if waits:
                 tracked.defaults_revision = self._catalog.defaults_revision
-            elif body["spec"].get("podSets") == source.body()["spec"].get("podSets"):
+            elif _pod_sets(stored) == _pod_sets(source):
                 # A LimitRange that came after its grant is no reason to evict it.
                 tracked.spec = replace(tracked.spec, pod_sets=before.pod_sets)
         if tracked.spec != before or now.labels != then.labels:
@@ -260,12 +262,8 @@ class Tracker:
         if not conditions.holds("QuotaReserved"):
             self.tell(tracked, partial(core.released, uid, status.attempt))
             return
-        entries = tracked.stored.checks()
-        for check in status.checks:
-            if check.name in entries:
-                answer = reading.read_check(entries[check.name])
-                if (answer.state, answer.message) != (check.state, check.message[:MAX_MESSAGE]):
-                    self.tell_attempt(tracked, partial(core.set_check, uid, answer))
+        if answers := reading.new_answers(tracked.stored, status.checks):
+            self.tell_attempt(tracked, partial(core.set_checks, uid, answers))
         if by_others and "PodsReady" in conditions:
             self.tell_readiness(tracked, conditions.holds("PodsReady"))
 
@@ -288,6 +286,10 @@ class Tracker:
     def _notify(self, tracked: Tracked) -> None:
         for listener in self.listeners:
             listener(tracked)
+
+
+def _pod_sets(stored: StoredWorkload) -> object:
+    return stored.body()["spec"].get("podSets"), stored.elastic
 
 
 def _is_ready(status: WorkloadStatus) -> bool:

@@ -2,8 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from gangyard.errors import PreconditionError
-from gangyard.runtime.database import open_database
+from gangyard.errors import PreconditionError, UnavailableError
+from gangyard.runtime.database import Database, open_database
 
 FIRST = "CREATE TABLE racks (name TEXT); INSERT INTO racks VALUES ('r1')"
 SECOND = "ALTER TABLE racks ADD COLUMN height INTEGER DEFAULT 42;"
@@ -69,3 +69,22 @@ def test_a_file_in_place_of_the_folder_is_named(path):
     path.parent.touch()
     with pytest.raises(PreconditionError, match=r"can't open .*state\.db"):
         open_database(path, [FIRST])
+
+
+async def test_a_transaction_commits_whole_or_not_at_all_until_the_close(path):
+    def add(name, table):
+        def work(connection):
+            connection.execute("INSERT INTO racks VALUES (?)", (name,))
+            return connection.execute(f"SELECT count(*) FROM {table}").fetchone()
+
+        return database.transact(work)
+
+    database = Database(path, [FIRST], "rack")
+    await database.open()
+    with pytest.raises(UnavailableError, match="no such table"):
+        await add("lost", "missing")
+    assert await add("r2", "racks") == (2,)
+    await database.close()
+    with pytest.raises(UnavailableError, match="the rack service has stopped"):
+        await add("late", "racks")
+    assert read(path, [FIRST]) == [("r1",), ("r2",)]

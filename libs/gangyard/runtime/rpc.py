@@ -17,6 +17,9 @@ CHANNEL_OPTIONS = (
     # gRPC's own backoff grows to two minutes, long after a restarted peer is back.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # Channels to one address would otherwise share a connection, and a new one inherit the
+    # failure and backoff of an older one.
+    ("grpc.use_local_subchannel_pool", 1),
     # A watch on a peer that vanished would otherwise stay silent for ever.
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),

@@ -178,7 +178,6 @@ def test_workload_columns_and_selection_by_cluster_queue(cluster):
     conditions = [
         condition("QuotaReserved", reason="QuotaReserved", message="Quota is reserved."),
         condition("Admitted"),
-        condition("Finished", "False"),
     ]
     admission = ADMISSION | {"clusterQueue": "only"}
     apply_status(cluster, workload, "controller", admission=admission, conditions=conditions)
@@ -188,11 +187,16 @@ def test_workload_columns_and_selection_by_cluster_queue(cluster):
         "QUEUE": "team",
         "RESERVED IN": "only",
         "ADMITTED": "True",
-        "FINISHED": "False",
+        "FINISHED": "",
         "REASON": "QuotaReserved",
     }
     assert table(cluster, *selection) == columns
     assert table(cluster, *selection, "-owide") == columns | {"MESSAGE": "Quota is reserved."}
+
+    conditions.append(condition("Finished", reason="Cancelled", message="No longer needed."))
+    apply_status(cluster, workload, "controller", admission=admission, conditions=conditions)
+    ending = {"FINISHED": "True", "REASON": "Cancelled", "MESSAGE": "No longer needed."}
+    assert table(cluster, *selection, "-owide") == columns | ending
 
 
 def test_without_a_webhook_v1beta1_is_served_only_where_it_is_the_same(cluster):

@@ -22,6 +22,14 @@ def _condition(condition: str, field: str = "status") -> str:
     return f".status.conditions[?(@.type=='{condition}')].{field}"
 
 
+def _latest(field: str) -> str:
+    """Of a Workload's `Finished`, else of `QuotaReserved`: a column shows a union's first match.
+
+    Without the space, Kubernetes would parse the union as one filter.
+    """
+    return f".status.conditions[ ?(@.type=='Finished'),?(@.type=='QuotaReserved')].{field}"
+
+
 _AGE = _column("Age", ".metadata.creationTimestamp", "date")
 _ACTIVE = _column("Active", _condition("Active"))
 _ACTIVE_MESSAGE = _column("Message", _condition("Active", "message"), wide=True)
@@ -85,9 +93,9 @@ CRDS = (
             _column("Reserved in", ".status.admission.clusterQueue"),
             _column("Admitted", _condition("Admitted")),
             _column("Finished", _condition("Finished")),
-            _column("Reason", _condition("QuotaReserved", "reason")),
+            _column("Reason", _latest("reason")),
             _AGE,
-            _column("Message", _condition("QuotaReserved", "message"), wide=True),
+            _column("Message", _latest("message"), wide=True),
         ),
         converted=True,
         selectable=(".status.admission.clusterQueue",),

@@ -62,7 +62,8 @@ class Scores:
         parts = [] if self.fixed is None else [self.fixed]
         if self.attraction is not None and eligible.any():
             above = self.attraction - self.attraction[eligible].min()
-            parts.append(-_POD_AFFINITY_WEIGHT * _of_highest(above, eligible))
+            score = (_TOP * (above / max(1, above[eligible].max()))).astype(np.int64)
+            parts.append(-_POD_AFFINITY_WEIGHT * score)
         if self.crowding is not None and (judged := eligible & (self.crowding >= 0)).any():
             crowding = (self.crowding + 0.5).astype(np.int64)
             least, most = crowding[judged].min(), crowding[judged].max()

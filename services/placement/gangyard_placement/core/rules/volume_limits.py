@@ -93,8 +93,7 @@ def _limit_by_supply(
         limits.quota(pools, most)
     for name, places in zip(waiting, supply.places, strict=True):
         users = around.census.marked(name)
-        rows = users.by_row(around.table).nonzero()[0] if users else ()
-        if len(rows):
+        if users and len(rows := users.by_row(around.table).nonzero()[0]):
             limits.only(places == places[rows[0]], f"away from the other pods of claim {name.name}")
         elif limits.several:
             limits.together.append(places)

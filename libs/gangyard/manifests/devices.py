@@ -29,7 +29,7 @@ from gangyard.model.devices import (
     Share,
     peak_requests,
 )
-from gangyard.model.resources import CPU, GPU, Resources, format_resources
+from gangyard.model.resources import CPU, GPU, Resources
 from gangyard.model.workloads import PodSet
 
 ZONES_ANNOTATION = "gangyard.dev/numa-zones"
@@ -102,41 +102,6 @@ def check_anatomy(pod_set: PodSet, field: str, findings: Findings) -> None:
         need, given = peak.get(resource, 0), pod_set.requests.get(resource, 0)
         if need > given or (need < given and "/" in resource):
             findings.error(f"{field}.requests[{resource}]", "is not what the containers add up to")
-
-
-def write_anatomy(pod_set: PodSet, template: Json) -> None:
-    """Changes a template of one container, so that it is read back with this anatomy."""
-    anatomy = pod_set.anatomy
-    if anatomy is None:
-        return
-    written = {_POLICY: anatomy.numa_policy}
-    if cards := anatomy.cards:
-        written[_MODE] = cards.mode
-        written |= {key: ",".join(getattr(cards, name)) for name, key in _FILTERS.items()}
-    annotations = template.setdefault("metadata", {}).setdefault("annotations", {})
-    annotations.update({key: text for key, text in written.items() if text})
-    if not (anatomy.containers or anatomy.guaranteed):
-        return
-    spec, containers = template["spec"], anatomy.containers or (Container(pod_set.requests),)
-    model = spec["containers"][0]
-    inits = max((i + 1 for i, each in enumerate(containers) if each.ends_before_start), default=0)
-    bodies = []
-    for index, container in enumerate(containers):
-        requests = format_resources(container.requests)
-        limits = {r: text for r, text in requests.items() if anatomy.guaranteed or "/" in r}
-        body = model | {"resources": {"requests": requests, "limits": limits}}
-        if len(containers) > 1:
-            body["name"] = f"container-{index}"
-        if index < inits and not container.ends_before_start:
-            body["restartPolicy"] = "Always"
-        bodies.append(body)
-    spec["containers"] = bodies[inits:]
-    if inits:
-        spec["initContainers"] = bodies[:inits]
-    peak = peak_requests(containers)
-    rest = {r: n - peak.get(r, 0) for r, n in pod_set.requests.items() if n > peak.get(r, 0)}
-    if rest:
-        spec["overhead"] = format_resources(rest)
 
 
 def missing_card_counts(pod_spec: Json) -> list[int]:

@@ -72,6 +72,7 @@ class Interior:
         self.describe(node)
 
     def describe(self, node: Node) -> None:
+        self._beneath_slots: tuple[list[str], Zones | None, Cards | None] | None = None
         self.cards = node.cards
         self._position_of = {card.id: position for position, card in enumerate(node.cards)}
         numa = node.numa if node.numa and node.numa.policy in NUMA_POLICIES else None
@@ -91,6 +92,7 @@ class Interior:
 
     def put(self, uid: str, resident: Resident) -> None:
         self.residents[uid] = resident
+        self._beneath_slots = None
         before = self.footprints.pop(uid, None)
         self._trace(uid, resident)
         if not (self.reading and self.reading.surplus) or self.footprints.get(uid) == before:
@@ -101,6 +103,7 @@ class Interior:
 
     def remove(self, uid: str) -> None:
         del self.residents[uid]
+        self._beneath_slots = None
         self.footprints.pop(uid, None)
 
     def _trace(self, uid: str, resident: Resident) -> None:
@@ -112,12 +115,14 @@ class Interior:
         machine, numa = self.machine, self.numa
         self.reading = Reading(machine, numa, self.footprints) if machine and numa else None
 
-    def state(self, without: SlotKey | None = None) -> State:
+    def state(self) -> State:
         """With every slot in use. The pod of a slot that is left out is left out too."""
         residents = self.residents.items()
         staying = [uid for uid, r in residents if r.slot is None or r.slot in self.slots]
-        waiting = self.waiting(without)
-        zones, cards = self.zones_with(staying), self.cards_with(staying)
+        if self._beneath_slots is None or self._beneath_slots[0] != staying:
+            self._beneath_slots = staying, self.zones_with(staying), self.cards_with(staying)
+        _, zones, cards = self._beneath_slots
+        waiting = self.waiting(None) if self.slots else ()
         if zones and waiting:
             zones = _with_slots(zones, waiting)
         if cards and waiting:

@@ -7,12 +7,15 @@ import numpy as np
 
 from gangyard.model.devices import MAX_ZONES, Seat
 from gangyard_placement.core.inside import cards, kubelet
+from gangyard_placement.core.inside.bulk import Sheet
 from gangyard_placement.core.inside.interior import Directory, State
 from gangyard_placement.core.inside.needs import Need
 from gangyard_placement.core.nodes import Ints, Mask, NodeTable
 from gangyard_placement.core.shapes import MOST_PODS
 
 _CACHED_NEEDS = 256
+# Up to this many new states are counted one by one.
+_FEW_STATES = 64
 _NO_SEAT = Seat()
 
 
@@ -42,6 +45,7 @@ class _Counts:
 
     def __init__(self, _: Need) -> None:
         self.fitting = self.aligned = np.zeros(0, np.int64)
+        self.swept = 0
 
 
 class Catalogue:
@@ -50,6 +54,7 @@ class Catalogue:
     def __init__(self) -> None:
         self.states = [State()]
         self._codes = {State(): 0}
+        self._sheets: list[Sheet] = []
         self._counts: Callable[[Need], _Counts] = lru_cache(_CACHED_NEEDS)(_Counts)
 
     def code(self, state: State) -> int:
@@ -65,11 +70,27 @@ class Catalogue:
             counts.fitting = np.concatenate([counts.fitting, unknown])
             counts.aligned = np.concatenate([counts.aligned, unknown])
         fitting = counts.fitting[codes]
-        if fitting.min(initial=0) < 0:
+        unknown_nodes = np.count_nonzero(fitting < 0)
+        if unknown_nodes > _FEW_STATES and len(need.steps) == 1 and not need.asks:
+            self._count_in_bulk(need, counts)
+            fitting = counts.fitting[codes]
+        if unknown_nodes:
             for code in np.unique(codes[fitting < 0]).tolist():
                 counts.fitting[code], counts.aligned[code] = _count(self.states[code], need)
             fitting = counts.fitting[codes]
         return fitting, counts.aligned
+
+    def _count_in_bulk(self, need: Need, counts: _Counts) -> None:
+        if len(self.states) - (listed := sum(map(len, self._sheets))) > _FEW_STATES:
+            self._sheets.append(Sheet(self.states[listed:]))
+        start = 0
+        for sheet in self._sheets:
+            if start + len(sheet) > counts.swept:
+                fitting, aligned, settled = sheet.count(need)
+                codes = start + np.flatnonzero(settled)
+                counts.fitting[codes], counts.aligned[codes] = fitting[settled], aligned[settled]
+            start += len(sheet)
+        counts.swept = start
 
 
 class View:

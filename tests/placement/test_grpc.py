@@ -5,14 +5,33 @@ from contextlib import aclosing, asynccontextmanager
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from gangyard.errors import InvalidInputError, PreconditionError, ResyncError, UnavailableError
-from gangyard.model.placement import Commit, Fence, Release, Reserve, Shrink, Sync, WhatIf
+from gangyard.model.devices import Seat
+from gangyard.model.placement import (
+    CapacityChange,
+    Commit,
+    Confirm,
+    Damage,
+    Fence,
+    Grow,
+    Placed,
+    Release,
+    Reservation,
+    ReservationId,
+    Reserve,
+    Shed,
+    Shrink,
+    Sync,
+    WhatIf,
+)
 from gangyard.model.resources import GPU
-from gangyard.model.workloads import TopologyRequest
+from gangyard.model.workloads import Affinity, TopologyRequest
 from gangyard.remote.placement import RemotePlacement
 from gangyard.remote.topology import RemoteTopology
 from gangyard.runtime.server import serving
+from gangyard.wire import placement as wire
 from gangyard_placement.core.placement import PlacementCore
 from gangyard_placement.shell.service import PlacementService
 from gangyard_topology.shell.service import TopologyService
@@ -81,10 +100,46 @@ async def test_the_wire_changes_no_answer():
                 Shrink(*ids(first), {"s0": 1}),
                 Release((one,)),
             ]
+        spare = ReservationId("elastic", 1, "main", 1)
+        calls += [
+            Reserve((gang("elastic", pods(1, 1, spare=2)),)),
+            Grow(*ids("elastic"), {"main": 2}),
+            Grow(*ids("unknown"), {"main": 2}),
+            WhatIf(gang("probe", pods(1)), (), (spare, *known)),
+            Shed((spare,)),
+            Release((spare,)),
+            Grow(*ids("elastic"), {}),
+            Confirm(*ids("unknown"), {"main": ("n0", "")}),
+        ]
         async with placement_of(source) as remote:
             caller = Caller(remote)
             for call in calls:
                 assert await caller.send(call) == twin.handle(call), seed
+
+
+def test_the_wire_keeps_seats_labels_and_news():
+    placed = Placed({"main": ("a", "")}, {"main": (Seat(("z0",)), Seat())})
+    job = replace(
+        gang("job", pods(2)),
+        labels={"a": "b"},
+        namespace_labels={"c": "d"},
+        affinity=Affinity(apart=(("main",),)),
+        by_client=True,
+    )
+    reservation = Reservation(job, placed.nodes, True, seats=placed.seats)
+    assert wire.decode_reservation(wire.encode_reservation(reservation), "") == reservation
+    damaged = Damage(job.id, "mended", placed, 1), Damage(job.id, "fatal")
+    vacated = (ReservationId("job", 1, "main", 2),)
+    change = CapacityChange(3, damaged=damaged, loosened=True, vacated=vacated)
+    assert wire.decode_change(wire.encode_change(change)) == change
+
+
+async def test_without_a_cluster_it_refuses_an_admission_that_has_one(tmp_path):
+    async with two_nodes(tmp_path) as source, placement_of(source) as remote:
+        with pytest.raises(PreconditionError, match="--kubeconfig"):
+            await remote.sync(1, Sync((), has_pods=True))
+        epoch, _ = await remote.sync(1, Sync((), has_pods=False))
+        assert await remote.change(Fence(1, epoch, 1), JOB) == [Placed({"main": ("a",)})]
 
 
 async def test_nothing_is_decided_before_a_sync(tmp_path):
@@ -103,7 +158,7 @@ async def test_a_call_out_of_step_does_nothing_and_forces_a_sync(tmp_path, seque
                 await remote.change(Fence(1, epoch, number), JOB)
         assert (await remote.what_if(WhatIf(gang("probe", pods(3))))).fitting == 2
         epoch, _ = await remote.sync(1, Sync(()))
-        assert await remote.change(Fence(1, epoch, 1), JOB) == [{"main": ("a",)}]
+        assert await remote.change(Fence(1, epoch, 1), JOB) == [Placed({"main": ("a",)})]
 
 
 async def test_late_calls_and_deposed_leaders_do_not_disturb_the_present_one(tmp_path):
@@ -116,7 +171,7 @@ async def test_late_calls_and_deposed_leaders_do_not_disturb_the_present_one(tmp
         for fence in Fence(1, deposed, 1), Fence(2, earlier, 1):
             with pytest.raises(ResyncError):
                 await remote.change(fence, Release(ids("kept")))
-        assert await remote.change(Fence(2, present, 1), JOB) == [{"main": ("b",)}]
+        assert await remote.change(Fence(2, present, 1), JOB) == [Placed({"main": ("b",)})]
 
 
 async def test_a_restarted_placement_asks_for_a_sync(tmp_path):
@@ -128,7 +183,7 @@ async def test_a_restarted_placement_asks_for_a_sync(tmp_path):
         new, _ = await remote.sync(1, Sync((held("kept", 8, "a"),)))
         with pytest.raises(ResyncError):
             await remote.change(Fence(1, old, 1), JOB)
-        assert await remote.change(Fence(1, new, 1), JOB) == [{"main": ("b",)}]
+        assert await remote.change(Fence(1, new, 1), JOB) == [Placed({"main": ("b",)})]
 
 
 def after_a_good_gang(*pod_sets):
@@ -144,6 +199,8 @@ def after_a_good_gang(*pod_sets):
         (after_a_good_gang(pods(1), pods(1)), "also named 'main'"),
         (after_a_good_gang(pods(1, topology=TopologyRequest(required=True))), "needs a tier"),
         (Shrink(*ids("job"), {"main": -1}), r"counts\['main'\]: -1 is negative"),
+        (Grow(*ids("job"), {"main": -1}), r"more\['main'\]: -1 is negative"),
+        (after_a_good_gang(pods(1, spare=2**31 - 2)), "at most"),
     ],
 )
 async def test_a_bad_call_changes_nothing_not_even_the_sequence(tmp_path, call, message):
@@ -151,7 +208,7 @@ async def test_a_bad_call_changes_nothing_not_even_the_sequence(tmp_path, call, 
         epoch, _ = await remote.sync(1, Sync(()))
         with pytest.raises(InvalidInputError, match=message):
             await remote.change(Fence(1, epoch, 1), call)
-        assert await remote.change(Fence(1, epoch, 1), JOB) == [{"main": ("a",)}]
+        assert await remote.change(Fence(1, epoch, 1), JOB) == [Placed({"main": ("a",)})]
 
 
 async def test_a_watcher_hears_of_new_and_lost_nodes(tmp_path):
@@ -168,12 +225,12 @@ async def test_a_watcher_hears_of_new_and_lost_nodes(tmp_path):
         await source.apply([node("c", rack="r1")])
         change = await anext(changes)
         assert (change.largest_free[GPU], change.revision > refusal.revision) == (8, True)
-        assert await caller.send(job) == [{"main": ("a", "b", "c")}]
+        assert await caller.send(job) == [Placed({"main": ("a", "b", "c")})]
         await source.delete("Node", "b")
         (damage,) = (await anext(changes)).damaged
         async with aclosing(remote.watch_capacity()) as late:
             assert (await anext(late)).damaged == (damage,)
-        assert (damage.id, damage.message) == (*ids("job"), "lost node b")
+        assert (damage.id, damage.message) == (*ids("job"), "node b is gone")
 
 
 async def test_a_watch_fails_when_placement_stops(tmp_path):

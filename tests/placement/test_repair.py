@@ -130,6 +130,15 @@ def test_a_preemptors_room_is_not_offered_for_repair():
     assert repairs(yard.release("victim")) == {}
 
 
+def test_a_preemption_costs_a_bystander_on_the_node_nothing():
+    yard = Yard(A, binds_pods=True)
+    yard.sync(held("victim", 4, "a"), held("bystander", 4, "a"))
+    yard.see(pod("victim-0", 4, node="a"))
+    yard.reserve("urgent", pods(1, 4), replacing=["victim"])
+    yard.lose("victim-0")
+    assert yard.damage() == {}
+
+
 def test_damage_before_the_commit_is_fatal():
     yard = Yard(A, B, C)
     yard.reserve("job", pods(2))

@@ -1,7 +1,7 @@
 """A reservation as placement keeps it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import NamedTuple, TypeVar
 
@@ -104,6 +104,14 @@ class Hold:
 
     def slots(self) -> Iterator[Slot]:
         return (Slot(name, rank) for name in self.pod_sets for rank in self.ranks(name))
+
+    def slots_on(self, nodes: Container[str]) -> list[Slot]:
+        return [
+            Slot(name, rank)
+            for name, assigned in self.assignment.items()
+            for rank, node in enumerate(assigned)
+            if node and node in nodes and (name, rank) not in self.dropped
+        ]
 
     def shrink(self, counts: Mapping[str, int]) -> None:
         for name, count in counts.items():

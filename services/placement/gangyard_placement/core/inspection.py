@@ -41,8 +41,7 @@ class Inspector:
     def is_troubled(self, name: str) -> bool:
         """Whether a slot could be lost there because pods have come or gone."""
         node = self._nodes.get(name)
-        usable = node and node.ready and not node.unschedulable and not node.taints
-        return not usable or bool(self.overbooking(name))
+        return not (node and node.ready) or bool(self.overbooking(name))
 
     def holds_on(self, names: Collection[str]) -> list[Hold]:
         """The youngest first, as it is they that give way on a node that has become too small."""
@@ -52,18 +51,20 @@ class Inspector:
             if any(not pods_on.keys().isdisjoint(names) for _, pods_on in hold.load)
         ]
 
-    def losses(self, hold: Hold, names: Collection[str]) -> Iterator[tuple[Slot, str]]:
-        """Its lost slots on these nodes, each with the cause."""
+    def losses(
+        self, hold: Hold, names: Collection[str], neighbours: list[Hold]
+    ) -> Iterator[tuple[Slot, str]]:
+        """Its lost slots on these nodes, each with the cause. `neighbours` are all holds there."""
         excess: dict[str, Counter[str]] = {}
-        for slot in reversed(list(hold.slots())):
+        for slot in reversed(hold.slots_on(names)):
             name = hold.node_of(slot)
-            if name not in names or slot in hold.shedding:
+            if slot in hold.shedding:
                 continue
             if cause := self.unfitness(hold, slot):
                 yield slot, cause
             elif hold.has_pods and not self._roster.pod_in(hold, slot):
                 if name not in excess:
-                    excess[name] = self._lasting_excess(hold, name)
+                    excess[name] = self._lasting_excess(hold, name, neighbours)
                 demand = demand_of(hold.pod_sets[slot.pod_set].requests)
                 if short := {
                     r: min(excess[name][r], n) for r, n in demand.items() if excess[name][r]
@@ -87,7 +88,7 @@ class Inspector:
         cause = objection(node, Constraint(selector, pod_set.node_affinity, pod_set.tolerations))
         return cause and f"node {name} {cause}"
 
-    def _lasting_excess(self, hold: Hold, name: str) -> Counter[str]:
+    def _lasting_excess(self, hold: Hold, name: str, neighbours: list[Hold]) -> Counter[str]:
         """By how much the node is overbooked, apart from what this reservation may wait out."""
         excess = Counter(self.overbooking(name)) - Counter(self._allocations.unused.get(name))
         if not excess:
@@ -95,16 +96,19 @@ class Inspector:
         for occupant in self._roster.occupancy.on(name):
             if not self._roster.stays(occupant, hold):
                 excess -= Counter(occupant.charged)
-        for other in self.holds_on((name,)):
-            for slot in other.slots():
-                if other.node_of(slot) == name and self._gives_way(other, slot, hold):
+        here = [other for other in neighbours if any(name in pods_on for _, pods_on in other.load)]
+        for other in here:
+            for slot in other.slots_on((name,)):
+                if slot in other.shedding or self._gives_way(other, slot, hold, here):
                     excess -= Counter(demand_of(other.pod_sets[slot.pod_set].requests))
         return excess
 
-    def _gives_way(self, other: Hold, slot: Slot, hold: Hold) -> bool:
-        if other is hold or slot in other.shedding:
-            return slot in other.shedding
-        if other.id in hold.replaces or slot_id(other, slot) in hold.replaces:
+    def _gives_way(self, other: Hold, slot: Slot, hold: Hold, here: list[Hold]) -> bool:
+        """A preemptor and its victim have the same room, which nobody need count twice."""
+        if other is hold:
+            return False
+        names = other.id, slot_id(other, slot)
+        if any(name in each.replaces for each in here if each is not other for name in names):
             return True
         preempts = any(name.uid == hold.id.uid for name in other.replaces)
         doubted = other.node_of(slot) in self.doubtful

@@ -34,6 +34,7 @@ from gangyard_placement.core.inspection import Inspector
 from gangyard_placement.core.invariants import check_invariants
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.news import News
+from gangyard_placement.core.occupancy import Occupant
 from gangyard_placement.core.pods import Bind, Pod, Removal
 from gangyard_placement.core.repair import Repairs
 from gangyard_placement.core.resizing import Resizer
@@ -203,8 +204,9 @@ class PlacementCore:
         self._settle()
 
     def update_pod(self, pod: Pod) -> None:
+        place = self._roster.slot_of(pod.uid)
         self._roster.put(pod)
-        self._settle()
+        self._settle(self._unfit_node(*place) if place else ())
 
     def update_allocation(self, allocation: Allocation) -> None:
         self._allocations.put(allocation)
@@ -231,11 +233,17 @@ class PlacementCore:
         place, occupant = self._roster.slot_of(uid), self._roster.occupants[uid]
         self._roster.remove(uid)
         if place:
-            cause = f"pod {occupant.pod.name} can't be bound to {occupant.node}: {message}"
-            self._repairs.refused(*place, cause)
+            self._repairs.refused(*place, _unbound(occupant, message))
         self._roster.put(occupant.pod)
-        self._roster.occupants[uid].dismissed = occupant.dismissed
+        if occupant.dismissed:
+            self._roster.dismiss(self._roster.occupants[uid], message)
         self._settle()
+
+    def bind_abandoned(self, uid: str, message: str) -> None:
+        """The pod may still get bound, so it stays charged until it has been deleted."""
+        if self.is_binding(uid) and (place := self._roster.slot_of(uid)):
+            self._repairs.refused(*place, _unbound(self._roster.occupants[uid], message))
+            self._settle()
 
     def tick(self) -> None:
         """To be called at a steady pace. Bars on nodes and slots lapse after a number of ticks."""
@@ -373,7 +381,7 @@ class PlacementCore:
         holds = self._inspector.holds_on(nodes)
         waiting = list(self._repairs.queue)
         for hold in holds:
-            if causes := dict(self._inspector.losses(hold, nodes)):
+            if causes := dict(self._inspector.losses(hold, nodes, holds)):
                 self._repairs.lose(hold, causes)
         # Of gangs that are damaged together, the oldest is repaired first.
         queue = self._repairs.queue
@@ -384,3 +392,7 @@ class PlacementCore:
 
 def _outside(node: Node | None) -> Node | None:
     return node and replace(node, numa=None, cards=())
+
+
+def _unbound(occupant: Occupant, message: str) -> str:
+    return f"pod {occupant.pod.name} can't be bound to {occupant.node}: {message}"

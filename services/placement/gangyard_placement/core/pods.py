@@ -56,7 +56,7 @@ class Bind(Value, frozen=True):
     trace: str = ""
     pinned: bool = False
     seat: Seat = Seat()
-    resident: Resident | None = None
+    resident: Resident = Resident()
 
 
 class Removal(Value, frozen=True):

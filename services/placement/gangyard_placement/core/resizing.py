@@ -28,8 +28,9 @@ class Resizer:
             most = pod_set.count + pod_set.spare
             needed = hold.counts.get(name, most) - len(hold.ranks(name))
             spare = (Slot(name, rank) for rank in range(pod_set.count, most))
-            empty = (s for s in spare if not hold.node_of(s) and s not in hold.dropped)
-            wanted += islice(empty, max(0, min(more.get(name, 0), needed)))
+            ended = hold.dropped | hold.shedding
+            empty = [slot for slot in spare if not hold.node_of(slot) and slot not in ended]
+            wanted += empty[: max(0, min(more.get(name, 0), needed))]
         if wanted:
             self._repairs.fill(hold, wanted)
 

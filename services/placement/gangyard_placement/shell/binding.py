@@ -7,12 +7,13 @@ from functools import partial
 
 from gangyard.errors import UnavailableError
 from gangyard.kube.client import ApiError, Kube, api_path
+from gangyard.kube.labels import PLACEMENT_GATE
 from gangyard.manifests.devices import bind_annotations
 from gangyard.manifests.templates import REQUIRED
 from gangyard.model.selectors import NODE_NAME_FIELD
 from gangyard.runtime.telemetry import workload_span
 from gangyard_placement.core.pods import Bind
-from gangyard_placement.shell.pods import PIN_ANNOTATION, PLACEMENT_GATE
+from gangyard_placement.shell.pods import PIN_ANNOTATION
 from gangyard_placement.shell.writes import fetch_pod, patch_pod, persist
 
 # kube-scheduler may first fail a pod for devices that its predecessor has yet to give back.
@@ -21,11 +22,16 @@ _FAILED_CHECKS, _MOST_CHECKS = 2, 40
 
 
 async def bind_pod(kube: Kube, bind: Bind, is_open: Callable[[str], bool]) -> str | None:
-    """Tries for as long as `is_open(uid)`. Returns the reason if it is refused."""
+    """Tries for as long as `is_open(uid)`. Returns the API server's reason if it refuses.
+
+    Raises UnavailableError on giving up on a pod that may yet be bound.
+    """
     pod, write = f"{bind.namespace}/{bind.name}", _pin if bind.pinned else _bind
     with workload_span(bind.trace, "placement.bind", pod=pod, node=bind.node):
         refusal = await persist("bind", pod, partial(write, kube, bind), partial(is_open, bind.uid))
-    return refusal or (await _await_scheduler(kube, bind, is_open) if bind.pinned else None)
+    if bind.pinned and refusal is None:
+        await _await_scheduler(kube, bind, is_open)
+    return refusal
 
 
 async def _bind(kube: Kube, bind: Bind) -> None:
@@ -58,12 +64,12 @@ async def _pin(kube: Kube, bind: Bind) -> None:
     await patch_pod(kube, pod, {"metadata": {"annotations": annotations}, "spec": spec})
 
 
-async def _await_scheduler(kube: Kube, bind: Bind, is_open: Callable[[str], bool]) -> str | None:
+async def _await_scheduler(kube: Kube, bind: Bind, is_open: Callable[[str], bool]) -> None:
     failures = 0
     for _ in range(_MOST_CHECKS):
         await asyncio.sleep(PIN_CHECK_SECONDS)
         if not is_open(bind.uid):
-            return None
+            return
         try:
             pod = await fetch_pod(kube, bind.namespace, bind.name, bind.uid)
         except (ApiError, UnavailableError):
@@ -72,5 +78,6 @@ async def _await_scheduler(kube: Kube, bind: Bind, is_open: Callable[[str], bool
             if (condition["type"], condition.get("reason")) == ("PodScheduled", "Unschedulable"):
                 failures += 1
                 if failures == _FAILED_CHECKS:
-                    return f"kube-scheduler says: {condition.get('message')}"
-    return f"kube-scheduler has not bound it in {_MOST_CHECKS * PIN_CHECK_SECONDS:.0f} seconds"
+                    raise UnavailableError(f"kube-scheduler says: {condition.get('message')}")
+    seconds = _MOST_CHECKS * PIN_CHECK_SECONDS
+    raise UnavailableError(f"kube-scheduler has not bound it in {seconds:.0f} seconds")

@@ -4,7 +4,12 @@ import msgspec
 import structlog
 
 from gangyard.errors import InvalidInputError
-from gangyard.kube.labels import POD_SET_ANNOTATION, RESERVATION_ANNOTATION, SCHEDULER_NAME
+from gangyard.kube.labels import (
+    PLACEMENT_GATE,
+    POD_SET_ANNOTATION,
+    RESERVATION_ANNOTATION,
+    SCHEDULER_NAME,
+)
 from gangyard.manifests import requests_of
 from gangyard.manifests.devices import read_presence
 from gangyard.manifests.pod_rules import live_pod_rules
@@ -18,7 +23,6 @@ from gangyard_placement.core.pods import Claim, Pod
 
 log = structlog.get_logger()
 
-PLACEMENT_GATE = "gangyard.dev/placement"
 # On a pod that kube-scheduler is to bind: the node that it has been pinned to.
 PIN_ANNOTATION = "gangyard.dev/pinned-node"
 

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import grpc
 import structlog
 
-from gangyard.errors import GangyardError, PreconditionError
+from gangyard.errors import GangyardError, PreconditionError, UnavailableError
 from gangyard.kube.client import Kube, api_path
 from gangyard.kube.crds import refuse_live_peers
 from gangyard.kube.informer import Informer
+from gangyard.kube.lease import hold_lease
 from gangyard.model.placement import (
     CapacityChange,
     Fence,
@@ -40,6 +41,7 @@ from gangyard_placement.shell.pending import PendingPods
 from gangyard_placement.shell.pods import FINISHED, SUCCEEDED, KubePod, kubelet_refusal, read_pod
 from gangyard_placement.shell.removal import remove_pod
 from gangyard_placement.shell.servicer import Servicer
+from gangyard_placement.shell.volumes import Volumes
 
 log = structlog.get_logger()
 
@@ -70,6 +72,7 @@ class PlacementService:
         self._has_topology = asyncio.Event()
         self._in_sync = asyncio.Event()
         self._pending = PendingPods(kube, self.core.why_pending) if kube else None
+        self._volumes = Volumes(kube, self.core.census, self._on_storage) if kube else None
         # Set after each event. A burst of them is then published as one change.
         self._stirred = asyncio.Event()
 
@@ -79,7 +82,8 @@ class PlacementService:
     async def run(self) -> None:
         if self._kube:
             await refuse_live_peers(self._kube)
-        async with asyncio.TaskGroup() as group:
+        lease = hold_lease(self._kube, "placement") if self._kube else nullcontext()
+        async with lease, asyncio.TaskGroup() as group:
             group.create_task(self._follow_topology())
             if self._kube:
                 await self._follow_cluster(self._kube, group)
@@ -158,10 +162,12 @@ class PlacementService:
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _follow_cluster(self, kube: Kube, group: asyncio.TaskGroup) -> None:
+        assert self._volumes is not None
         informers: list[Informer[Any]] = [
             # A watch that left out finished pods would not show why they finished.
             Informer(kube, api_path("v1", "pods"), KubePod, self._on_pod),
             Informer(kube, RESOURCE_CLAIMS, ResourceClaim, self._on_claim, optional=True),
+            *self._volumes.informers,
         ]
         for informer in informers:
             group.create_task(informer.run())
@@ -205,17 +211,24 @@ class PlacementService:
             self.core.update_allocation(Allocation(old.metadata.uid, frozenset()))
         self._stirred.set()
 
+    def _on_storage(self) -> None:
+        self.core.census_changed()
+        self._stirred.set()
+
     async def _bind(self, bind: Bind) -> None:
         assert self._kube is not None
-        refusal = await bind_pod(self._kube, bind, self.core.is_binding)
-        if refusal is not None:
-            self.core.bind_refused(bind.uid, refusal)
-            self._stirred.set()
+        assert self._volumes is not None
+        node, is_open = self.core.node(bind.node), self.core.is_binding
+        try:
+            refusal = None
+            if node and not bind.pinned:
+                refusal = await self._volumes.prepare(bind.uid, bind.resident, node, is_open)
+            if refusal := refusal or await bind_pod(self._kube, bind, is_open):
+                self.core.bind_refused(bind.uid, refusal)
+        except UnavailableError as error:
+            self.core.bind_abandoned(bind.uid, str(error))
+        self._stirred.set()
 
     async def _remove(self, removal: Removal) -> None:
         assert self._kube is not None
-        # Nothing else would free the slot, so a refusal is outwaited.
-        while True:
-            if await remove_pod(self._kube, removal, self.core.is_live) is None:
-                return
-            await asyncio.sleep(_TICK_SECONDS)
+        await remove_pod(self._kube, removal, self.core.is_live)

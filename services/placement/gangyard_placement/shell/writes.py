@@ -17,6 +17,7 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 5.0
+MOST_TRIES = 30
 # The pod is gone, replaced or changed, maybe by a try of ours whose reply was lost. Only its watch
 # can tell which.
 _OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
@@ -26,21 +27,26 @@ _PASSING = (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT)
 async def persist(
     action: str, pod: str, write: Callable[[], Awaitable[object]], is_wanted: Callable[[], bool]
 ) -> str | None:
-    """Tries for as long as it is wanted. Returns the API server's reason if that refuses."""
-    pause = _FIRST_PAUSE_SECONDS
-    while is_wanted():
+    """Tries while it is wanted. Returns the API server's reason if that refuses.
+
+    Raises UnavailableError if the outcome is still unknown after about two minutes.
+    """
+    pause, failure = _FIRST_PAUSE_SECONDS, ""
+    for _ in range(MOST_TRIES):
+        if not is_wanted():
+            return None
         try:
             await write()
-            break
+            return None
         except (ApiError, UnavailableError) as error:
-            status = error.status if isinstance(error, ApiError) else None
+            status, failure = error.status if isinstance(error, ApiError) else None, str(error)
             if status not in _OVERTAKEN:
-                log.warning(f"can't {action} a pod", pod=pod, error=str(error))
+                log.warning(f"can't {action} a pod", pod=pod, error=failure)
                 if status and status not in _PASSING:
-                    return str(error)
+                    return failure
         await asyncio.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-    return None
+    raise UnavailableError(failure)
 
 
 async def fetch_pod(kube: Kube, namespace: str, name: str, uid: str, lazy: bool = False) -> Json:

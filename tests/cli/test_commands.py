@@ -1,13 +1,31 @@
 """The client commands, against a `gangyard up` process."""
 
+import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
 from gangyard.client import Client
+from gangyard.model.devices import Seat, Share
+from gangyard.model.workloads import (
+    Grant,
+    PodSet,
+    PodSetGrant,
+    State,
+    Workload,
+    WorkloadSpec,
+    WorkloadStatus,
+)
+from gangyard.runtime.clock import now_ms
+from gangyard.wire.admission import encode_workload
+from gangyard_cli.commands import connection
+from gangyard_cli.views import workloads as views
 from tests.support.processes import EXAMPLES, free_addresses, gangyard, up
+from tests.support.waiting import wait_until
 
 RESEARCH = ("-n", "research")
 QUEUE = (*RESEARCH, "--queue", "gpus")
@@ -181,12 +199,65 @@ def test_a_mistake_gets_a_message(cli, client, arguments, message):
     assert client.list() == []
 
 
-def test_a_missing_server_is_one_line():
+def test_a_missing_server_is_one_line(cli, monkeypatch):
+    monkeypatch.setattr(connection, "PATIENCE_SECONDS", 0.2)
     (nowhere,) = free_addresses(1)
-    done = gangyard("get", "workloads", "--server", nowhere)
-    (line,) = done.stderr.splitlines()
-    assert done.returncode == 1
+    code, _, err = cli("get", "workloads", "--server", nowhere)
+    (line,) = err.splitlines()
+    assert code == 1
     assert line.startswith(f"error: Gangyard at {nowhere} is unavailable")
+
+
+def test_the_readmes_commands_run_without_a_pause(tmp_path):
+    """As written, but for the port and for what stops the server."""
+    readme = (EXAMPLES.parent / "README.md").read_text()
+    block = re.search(r"^gangyard up -f examples/cluster &.*?\n\n", readme, re.M | re.S)[0]
+    (address,) = free_addresses(1)
+    script = block.replace(" &", f" --listen {address} & trap 'kill $!; wait' EXIT", 1)
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    env = {"GANGYARD_SERVER": address, "PATH": path}
+    done = gangyard(script, command=("bash", "-ec"), env=env, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "Workload research/reinforce: Waiting" in done.stdout
+
+
+def test_submit_takes_slices_spare_pods_and_workloads_to_avoid(cli, client):
+    apart = ("--gpus", 1, "--label", "app=chat", "--avoid", "app=chat", "--avoid-tier", 2)
+    names = ("one", "two")
+    for name in names:
+        assert cli("submit", name, *QUEUE, *apart, "--wait").code == 0
+    first, second = (client.get(n, namespace="research").admission.pod_sets[0] for n in names)
+    assert {first.nodes[0][:5], second.nodes[0][:5]} == {"gpu-a", "gpu-b"}
+
+    sliced = ("--gpus", 8, "--slice", "example.com/rack=2")
+    assert "5 can't be divided" in cli("submit", "odd", *QUEUE, *sliced, "--pods", 5).err
+    out = cli("submit", "even", *QUEUE, *sliced, "--pods", 4, "--wait", "-o", "json").data
+    racks = [node[:6] for node in out["admission"]["podSets"][0]["nodes"]]
+    assert racks[0] == racks[1] != racks[2] == racks[3]
+
+    cli("submit", "elastic", *QUEUE, "--gpus", 1, "--max-pods", 3, "--wait")
+    wait_until(lambda: "3 pods (from 1 to 3)" in cli("explain", "elastic", *RESEARCH).out)
+    assert "3/3" in cells(cli("get", "workload", "elastic", *RESEARCH))[1]
+    assert "TIER=SIZE" in cli("submit", "bad", *QUEUE, "--slice", "4").err
+    assert "need each other" in cli("submit", "bad", *QUEUE, "--avoid", "a=b").err
+
+
+def test_lost_shed_and_seated_ranks_are_shown():
+    seats = (Seat(("node-1",), shares=(Share("GPU-7", 2048),)), *[Seat()] * 4)
+    part = PodSetGrant("main", 5, nodes=("a", "", "", "b", "b"), seats=seats, shedding=(4,))
+    grant = Grant("cq", (part,), 0, 0, revision=2, damaged_at=now_ms(), shed_by=0)
+    spec = WorkloadSpec("q", (PodSet("main", 3, spare=4),))
+    message = encode_workload(
+        Workload("u", "ns", "w", spec, status=WorkloadStatus(State.ADMITTED, 1, grant))
+    )
+    assert views.row(message)[4::2] == ("5/7", "a,b*2")
+    assert views.row(message)[-1] == "Repairing,Shedding"
+    _, pods, repairing, shedding, seat = views.describe(message)
+    assert pods == "  main: 5 pods (from 3 to 7) on a b*2"
+    assert repairing.endswith(": ranks 1-2 await new nodes")
+    assert shedding == "    Shedding: ranks 4 must stop within 0s"
+    assert seat == "    rank 0 on a: NUMA node-1, card GPU-7 (memory 2048)"
 
 
 def test_the_command_starts_without_the_heavy_libraries():

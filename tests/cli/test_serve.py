@@ -77,6 +77,9 @@ def test_services_start_in_any_order_and_placement_may_restart(serve):
         placement.kill()
         submit(client, "during", pods=3, gpus=5)
         assert not client.get("during", namespace="research").HasField("admission")
+        (reason,) = client.explain("during", namespace="research").workload.reasons
+        assert reason.obstacle == Obstacle.OBSTACLE_NOT_EVALUATED
+        assert "placement service can't be reached" in reason.message
         placement = serve("placement")
         assert len(before | nodes_of(client, "during")) == 8
         assert nodes_of(client, "before") == before

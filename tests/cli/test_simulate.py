@@ -7,8 +7,9 @@ import pytest
 from gangyard.manifests import read_files
 from gangyard_cli.inputs import load_settings
 from gangyard_cli.simulation.replay import Replay
-from gangyard_cli.simulation.scenario import build_scenario
+from gangyard_cli.simulation.scenario import ARRIVAL_ANNOTATION, DURATION_ANNOTATION, build_scenario
 from gangyard_cli.simulation.trace import read_trace
+from tests.admission.embedded.support import basics, content, job, zones
 from tests.support.processes import EXAMPLES, node_list
 
 HEADER = "job_id,submission_time,duration,num_gpu"
@@ -200,3 +201,28 @@ def test_every_job_of_a_real_trace_runs_and_no_node_is_over_capacity(cli, shared
     assert {node for run in runs(out) for node in run[3].split()} == {f"n{n:02}" for n in range(72)}
     hours = recount(trace, runs(out))
     assert summary["total"]["waitSeconds"]["mean"] / 3600 == pytest.approx(hours)
+
+
+def test_spare_pods_come_and_go_without_a_restart(cli, tmp_path):
+    def timed(name, arrival, duration, pods, **more):
+        times = {ARRIVAL_ANNOTATION: str(arrival), DURATION_ANNOTATION: str(duration)}
+        return job(8, pods, name=name, annotations=times | more)
+
+    elastic = timed("elastic", 0, 100, 2, **{"gangyard.dev/min-parallelism": "1"})
+    (tmp_path / "all.yaml").write_bytes(content([*basics(), elastic, timed("rigid", 20, 30, 1)]))
+    out = tmp_path / "runs.csv"
+    figures = cli("simulate", "-f", tmp_path / "all.yaml", "--jobs-out", out, "-o", "json").data
+    assert runs(out) == [
+        ("default/elastic", "0", "20", "a b"),
+        ("default/elastic", "20", "50", "a"),
+        ("default/rigid", "20", "50", "b"),
+        ("default/elastic", "50", "100", "a b"),
+    ]
+    assert (figures["total"]["evictions"], figures["utilization"]) == (0, {"nvidia.com/gpu": 1})
+
+
+def test_zone_reports_count(cli, tmp_path):
+    bodies = [*basics(), zones("a"), zones("b"), job(4, name="aligned"), job(5, name="split")]
+    (tmp_path / "all.yaml").write_bytes(content(bodies))
+    figures = cli("simulate", "-f", tmp_path / "all.yaml", "-o", "json").data
+    assert [each["jobId"] for each in figures["unfinished"]] == ["default/split"]

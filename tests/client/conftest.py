@@ -44,8 +44,8 @@ class Bridged:
         return call
 
     @contextmanager
-    def keep_alive(self, workload):
-        manager = self._client.keep_alive(workload)
+    def keep_alive(self, workload, **options):
+        manager = self._client.keep_alive(workload, **options)
         event = self._wait(manager.__aenter__())
         try:
             yield event

@@ -16,6 +16,7 @@ from gangyard.client import (
     Result,
     UnavailableError,
     WorkloadState,
+    avoidance,
     manifest_files,
     pod_set,
     submission,
@@ -145,6 +146,57 @@ def test_keep_alive_tells_of_an_eviction(client):
         pass
     renewed = client.renew_leases([low, WorkloadReference(name="nobody")])
     assert [each.name for each in (*renewed.workloads, *renewed.missing)] == ["low", "nobody"]
+
+
+def grown(client):
+    """An elastic workload that has gone from one pod to three."""
+
+    def at_three():
+        workload = client.get("elastic", namespace=TEAM)
+        return workload.admission.pod_sets[0].count == 3 and workload
+
+    gang = pod_set(1, gpus=8, max_count=3)
+    client.submit(submission("elastic", gang, namespace=TEAM, queue="gpus", lease_seconds=4))
+    client.wait_until_admitted("elastic", namespace=TEAM, timeout=30)
+    return wait_until(at_three)
+
+
+def test_keep_alive_tells_a_job_that_can_shrink_which_pods_to_shed(client):
+    elastic, changes = grown(client), []
+    with client.keep_alive(elastic, on_change=changes.append) as must_stop:
+        client.submit(job("rigid", pods=5))
+        admission = wait_until(lambda: changes)[0].admission
+        assert len(admission.pod_sets[0].shedding_ranks) == 1
+        client.release("elastic", namespace=TEAM, attempt=1, shed_revision=admission.revision)
+        client.wait_until_admitted("rigid", namespace=TEAM, timeout=20)
+        wait_until(lambda: changes[-1].admission.pod_sets[0].count == 2)
+        assert not must_stop.is_set()
+
+
+def test_keep_alive_stops_a_job_that_cannot_and_it_starts_again_on_the_nodes_left(client):
+    with client.keep_alive(grown(client)) as must_stop:
+        client.submit(job("rigid", pods=5))
+        wait_until(must_stop.is_set)
+    client.release("elastic", namespace=TEAM, attempt=1)
+    again = client.wait_until_admitted("elastic", namespace=TEAM, timeout=20)
+    assert (again.attempt, again.admission.pod_sets[0].count) == (1, 2)
+    client.wait_until_admitted("rigid", namespace=TEAM, timeout=20)
+
+
+def test_a_group_shares_a_rack_and_its_request_is_read_back(client):
+    leader, workers = (
+        pod_set(count, name=name, gpus=4, required_tier=1, group="g", labels={"role": name})
+        for name, count in (("leader", 1), ("workers", 3))
+    )
+    options = {"avoid": [avoidance({"app": "x"}, 2, weight=5)], "together": [["leader", "workers"]]}
+    asked = submission("led", leader, workers, namespace=TEAM, queue="gpus", **options)
+    client.submit(asked)
+    workload = client.wait_until_admitted("led", namespace=TEAM, timeout=30)
+    assert len({node[:6] for each in workload.admission.pod_sets for node in each.nodes}) == 1
+    assert workload.spec.pod_sets == asked.spec.pod_sets
+    assert workload.spec.affinity == asked.spec.affinity
+    with pytest.raises(InvalidInputError, match="lists of names"):
+        submission("led", leader, together=["leader"])
 
 
 def test_an_admission_check_is_answered(client, tmp_path):

@@ -27,6 +27,16 @@ def read(tmp_path, monkeypatch):
 SPARED = Requirement("kubernetes.io/metadata.name", "NotIn", ("kube-system", "kueue-system"))
 SETTINGS = [
     (NEW, Settings()),
+    (OWN + "repairTimeout: 45s", Settings(repair_timeout_ms=45_000)),
+    (
+        NEW + "resources: {deviceClassMappings: [{name: x.io/gpu, deviceClassNames: [a, b]}]}",
+        Settings(
+            transformations=tuple(
+                Transformation(f"deviceclass.resource.kubernetes.io/{name}", {"x.io/gpu": 1}, True)
+                for name in "ab"
+            )
+        ),
+    ),
     (
         NEW + "fairSharing: {preemptionStrategies: [LessThanInitialShare]}",
         Settings((ShareRule.INITIAL,)),
@@ -114,3 +124,14 @@ def test_refused_settings(read, text, message):
 
 def test_a_configuration_among_manifests_is_skipped():
     assert "--config" in bundle_of(NEW).warnings[0]
+
+
+def test_a_device_class_is_mapped_once_and_only_by_count(read):
+    def mapping(fields):
+        return read(NEW + f"resources: {{deviceClassMappings: [{{name: gpu, {fields}}}]}}")
+
+    with pytest.raises(InvalidInputError, match=r"deviceClassNames\[1\]: 'a' is mapped twice"):
+        mapping("deviceClassNames: [a, a]")
+    settings, (note,) = mapping("deviceClassNames: [a], sources: [{counter: {name: memory}}]")
+    assert settings == Settings()
+    assert "sources: has no effect" in note

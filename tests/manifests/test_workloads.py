@@ -3,9 +3,9 @@ import json
 
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from gangyard.admission.v1.admission_pb2 import SubmitWorkloadRequest
 from gangyard.errors import InvalidInputError
 from gangyard.manifests import (
     Defaults,
@@ -17,11 +17,22 @@ from gangyard.manifests import (
     validate_submission,
     workload_body,
 )
+from gangyard.model.pod_rules import HostPort, PodRules
 from gangyard.model.selectors import NodeTerm, Requirement, Toleration
 from gangyard.model.settings import Settings
-from gangyard.model.workloads import PodSet, Submission, TopologyRequest, WorkloadSpec
+from gangyard.model.workloads import (
+    Affinity,
+    Avoidance,
+    PodSet,
+    Ranking,
+    Slice,
+    Submission,
+    TopologyRequest,
+    Workload,
+    WorkloadSpec,
+)
+from gangyard.wire.admission import decode_submission, encode_workload
 from tests.manifests.samples import (
-    GPU,
     V1BETA1,
     V1BETA2,
     bundle_of,
@@ -32,6 +43,7 @@ from tests.manifests.samples import (
     value_of,
     workload,
 )
+from tests.manifests.strategies import submissions
 
 RANK = "batch.kubernetes.io/job-completion-index"
 LEASE = "gangyard.dev/lease-seconds"
@@ -196,6 +208,15 @@ def with_set(**fields):
     return submission(pod_sets=(PodSet(**{"name": "main", "count": 1} | fields),))
 
 
+def sliced(*slices, **fields):
+    return with_set(**{"count": 4, "topology": TopologyRequest(slices=slices)} | fields)
+
+
+def with_affinity(**fields):
+    plain = submission()
+    return replace(plain, spec=replace(plain.spec, affinity=Affinity(**fields)))
+
+
 def with_term(*requirement):
     return with_set(node_affinity=(NodeTerm((Requirement(*requirement),)),))
 
@@ -227,6 +248,34 @@ def with_term(*requirement):
             "spec.pod_sets[0].tolerations[0].value",
         ),
         (with_set(topology=TopologyRequest(required=True)), "spec.pod_sets[0].topology.tier"),
+        (sliced(Slice("", 2)), "spec.pod_sets[0].topology.slices[0].tier"),
+        (sliced(Slice(1, 0)), "spec.pod_sets[0].topology.slices[0].size"),
+        (sliced(Slice(1, 2), min_count=3), "spec.pod_sets[0].topology.slices[0].size"),
+        (sliced(*(Slice(9 - n, 1) for n in range(9))), "spec.pod_sets[0].topology.slices"),
+        (with_set(spare=-1), "spec.pod_sets[0].max_count"),
+        (with_set(spare=1, min_count=1), "spec.pod_sets[0].max_count"),
+        (with_set(spare=100_000), "spec.pod_sets[0].max_count"),
+        (
+            submission(pod_sets=(PodSet("a", 1), PodSet("b", 0, spare=1))),
+            "spec.pod_sets[1].max_count",
+        ),
+        (with_set(spare=1, requests={"memory": 2**62}), "spec.pod_sets[0].requests[memory]"),
+        (with_set(ranking=Ranking(groups=2)), "spec.pod_sets[0].ranking.group_label"),
+        (with_set(ranking=Ranking("k", 0)), "spec.pod_sets[0].ranking.group_count"),
+        (with_set(labels={"k": "a b"}), "spec.pod_sets[0].labels[k]"),
+        (
+            with_set(rules=PodRules(host_ports=(HostPort(0),))),
+            "spec.pod_sets[0].rules.host_ports[0]",
+        ),
+        (with_affinity(avoid=(Avoidance((), ""),)), "spec.affinity.avoid[0].tier"),
+        (with_affinity(avoid=(Avoidance((), 1, weight=101),)), "spec.affinity.avoid[0].weight"),
+        (
+            with_affinity(avoid=(Avoidance((Requirement("k", "Gt", ("1",)),), 1),)),
+            "spec.affinity.avoid[0].workloads[0].operator",
+        ),
+        (with_affinity(together=((),)), "spec.affinity.together[0]"),
+        (with_affinity(apart=(("main", "main"),)), "spec.affinity.apart[0]"),
+        (with_affinity(apart=(("main",),) * 33), "spec.affinity"),
         (with_term("k", "Gt"), "spec.pod_sets[0].node_affinity[0].labels[0].values"),
         (with_term("k", "Exists", ("v",)), "spec.pod_sets[0].node_affinity[0].labels[0].values"),
     ],
@@ -235,61 +284,6 @@ def test_invalid_submission(invalid, field):
     with pytest.raises(InvalidInputError) as raised:
         validate_submission(invalid)
     assert [line.split(": ")[0] for line in str(raised.value).splitlines()] == [field]
-
-
-names = st.sampled_from(["a", "b-1", "7"])
-optional_names = st.just("") | names
-labels = st.dictionaries(st.sampled_from(["k", "example.com/k"]), optional_names)
-seconds = st.none() | st.integers(1, 2**31 - 1)
-requirements = st.sampled_from(
-    [Requirement("k", "In", ("a", "")), Requirement("k", "Exists"), Requirement("k", "Lt", ("-3",))]
-)
-terms = st.builds(
-    NodeTerm,
-    st.lists(requirements, max_size=2).map(tuple),
-    st.sampled_from([(), (Requirement("metadata.name", "In", ("n",)),)]),
-)
-tolerations = st.sampled_from(
-    [Toleration(exists=True), Toleration("k", value="v"), Toleration("k", True, "", "NoExecute", 0)]
-)
-tiers = names | st.integers(0, 9) | st.just("example.com/" + "x" * 60)
-topologies = (
-    st.none()
-    | st.builds(TopologyRequest, tree=optional_names)
-    | st.builds(TopologyRequest, tiers, st.booleans(), optional_names)
-)
-
-
-@st.composite
-def submissions(draw):
-    pod_sets = tuple(
-        PodSet(
-            name=name,
-            count=draw(st.integers(0 if index else 2, 1000)),
-            requests=draw(
-                st.dictionaries(st.sampled_from(["cpu", "memory", GPU]), st.integers(0, 2**50))
-            ),
-            min_count=None if index else draw(st.sampled_from([None, 1, 2])),
-            node_selector=draw(labels),
-            node_affinity=tuple(draw(st.lists(terms, max_size=2))),
-            tolerations=tuple(draw(st.lists(tolerations, max_size=2))),
-            topology=draw(topologies),
-            rank_label=draw(optional_names),
-        )
-        for index, name in enumerate(draw(st.lists(names, min_size=1, max_size=3, unique=True)))
-    )
-    priority = draw(st.integers(-(2**31), 2**31 - 1))
-    spec = WorkloadSpec(
-        queue=draw(names),
-        pod_sets=pod_sets,
-        priority=priority,
-        priority_class=draw(optional_names),
-        active=draw(st.booleans()),
-        max_run_seconds=draw(seconds),
-        lease_seconds=draw(seconds),
-        unsupported=tuple(draw(st.lists(st.text(max_size=5), max_size=2))),
-    )
-    return Submission(draw(names), draw(names), spec, draw(labels), priority, draw(optional_names))
 
 
 LIMITS = {"limits": [{"type": "Container", "max": {"cpu": 1}}]}
@@ -305,6 +299,12 @@ def test_a_submission_survives_as_a_workload(original):
     validate_object(body)
     assert translate_object(body, MEDDLING) == original
     assert translate_object(convert(body, V1BETA1), MEDDLING) == original
+    sent = encode_workload(Workload("uid", "a", "a", original.spec))
+    received = decode_submission(SubmitWorkloadRequest(spec=sent.spec)).spec
+    assert (received.pod_sets, received.affinity) == (
+        original.spec.pod_sets,
+        original.spec.affinity,
+    )
 
 
 def test_a_resolved_priority_is_written_as_explicit():

@@ -1,6 +1,7 @@
 """What `get` fetches and shows for each kind."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gangyard.admission.v1 import admission_pb2 as pb
@@ -11,6 +12,7 @@ from gangyard_cli import terminal
 from gangyard_cli.views import workloads
 from gangyard_cli.views.data import as_data, print_data
 
+_WORKLOAD_KINDS = ("Workload", "Job")
 _STATUS_HEADER = ("STATUS", "WAITING", "ADMITTED", "RESERVED/NOMINAL")
 
 
@@ -24,7 +26,8 @@ def show(client: Client, kind: Kind, name: str, namespace: str, output: str | No
     """An empty `namespace` is all of them, and an empty `name` all objects."""
     namespace = namespace if kind.namespaced else ""
     header, items = _fetch(client, kind, name, namespace, with_data=output is not None)
-    items = [item for item in items if name in ("", item.row[0])]
+    if kind.kind not in _WORKLOAD_KINDS:
+        items = [item for item in items if name in ("", item.row[0])]
     where = f" in namespace {namespace}" if namespace else ""
     if name and not items:
         raise NotFoundError(f"there is no {kind.kind} {name!r}{where}")
@@ -43,10 +46,14 @@ def show(client: Client, kind: Kind, name: str, namespace: str, output: str | No
 def _fetch(
     client: Client, kind: Kind, name: str, namespace: str, with_data: bool
 ) -> tuple[Sequence[str], list[_Item]]:
-    if kind.kind in ("Workload", "Job"):
+    if kind.kind in _WORKLOAD_KINDS:
+        found = client.list(namespace=namespace, name=name)
+        if name and namespace and not found:
+            with suppress(NotFoundError):  # Unlike a list, this takes a job's name too.
+                found = [client.get(name, namespace=namespace)]
         return workloads.HEADER, [
             _Item(each.namespace, workloads.row(each), as_data(each) if with_data else {})
-            for each in client.list(namespace=namespace, name=name)
+            for each in found
         ]
     manifests = {
         (body["metadata"].get("namespace", ""), body["metadata"]["name"]): body

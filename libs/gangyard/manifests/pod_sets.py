@@ -5,11 +5,13 @@ from collections import Counter
 import msgspec
 
 from gangyard.manifests.defaults import Defaults
+from gangyard.manifests.devices import check_anatomy, read_anatomy
 from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.limits import refusals, with_defaults
 from gangyard.manifests.metadata import PINNED_ANNOTATION, SYNTHETIC_ANNOTATION, truth
 from gangyard.manifests.pod_rules import read_pod_rules
 from gangyard.manifests.pods import read_demand
+from gangyard.manifests.recorded_anatomy import ANATOMY_ANNOTATION, read_recorded_anatomy
 from gangyard.manifests.selectors import read_requirements, read_tolerations
 from gangyard.manifests.shapes import Count, Positive, Shape
 from gangyard.manifests.templates import REQUIRED, Template, TemplateSpec
@@ -75,10 +77,10 @@ def read_pod_set(
             f"RuntimeClass {quoted(spec.runtime_class_name)} is unknown: no overhead is counted",
         )
 
-    pinned = truth(
-        annotations, PINNED_ANNOTATION, f"{field}.template.metadata.annotations", findings
-    )
-    if SYNTHETIC_ANNOTATION in annotations and len(demand.containers) == 1:
+    marks = f"{field}.template.metadata.annotations"
+    pinned = truth(annotations, PINNED_ANNOTATION, marks, findings)
+    synthetic = SYNTHETIC_ANNOTATION in annotations and len(demand.containers) == 1
+    if synthetic:
         requests = demand.containers[0].requests
     else:
         ranges = defaults.limit_ranges(namespace)
@@ -86,6 +88,11 @@ def read_pod_set(
         gaps += (Gap(HARD, cause, where) for where, cause in refusals(demand, ranges, path))
         requests = demand.requests()
         pinned = pinned or any(name.startswith(DEVICE_CLASS_PREFIX) for name in requests)
+    if recorded := synthetic and ANATOMY_ANNOTATION in annotations:
+        anatomy = read_recorded_anatomy(annotations, marks, findings)
+    else:
+        anatomy, unmet = read_anatomy(demand, annotations, f"{field}.template", findings)
+        gaps += (Gap(HARD, phrase, where) for phrase, where in unmet)
     if spec.resource_claims:
         devices, beyond = _read_claims(spec, namespace, defaults, path)
         requests, pinned = dict(Counter(requests) + Counter(devices)), True
@@ -104,8 +111,11 @@ def read_pod_set(
         ranking=read_ranking(shape.topology_request, annotations, field, findings),
         labels=template.metadata.labels,
         rules=read_pod_rules(template, f"{field}.template", findings),
+        anatomy=anatomy,
         pinned=bool(pinned),
     )
+    if recorded:
+        check_anatomy(pod_set, f"{marks}[{ANATOMY_ANNOTATION}]", findings)
     return pod_set, gaps
 
 

@@ -1,11 +1,13 @@
 """The rules for a workload in the model's own terms, however it arrived."""
 
+from gangyard.manifests.devices import check_anatomy
 from gangyard.manifests.findings import Findings, Rigour, quoted
 from gangyard.manifests.names import KEY, NAME, SHORT_NAME, check_labels
 from gangyard.manifests.pod_rules import check_pod_rules
 from gangyard.manifests.relations import check_affinity, check_groups, check_ranking, check_topology
 from gangyard.manifests.selectors import check_requirement, check_tolerations
 from gangyard.manifests.shapes import INT32_MAX, INT32_MIN
+from gangyard.model.devices import CARD_RESOURCES
 from gangyard.model.resources import MAX_AMOUNT, PODS
 from gangyard.model.selectors import NODE_NAME_FIELD, NodeTerm
 from gangyard.model.workloads import PodSet, Submission, WorkloadSpec
@@ -28,7 +30,10 @@ def validate_submission(submission: Submission) -> None:
     check_spec(spec, findings)
     # A template's readers make these checks themselves, with its own field names.
     for index, pod_set in enumerate(spec.pod_sets[:MAX_POD_SETS]):
-        check_pod_rules(pod_set.rules, f"spec.pod_sets[{index}].rules", findings)
+        field = f"spec.pod_sets[{index}]"
+        check_pod_rules(pod_set.rules, f"{field}.rules", findings)
+        if pod_set.anatomy or not CARD_RESOURCES.isdisjoint(pod_set.requests):
+            check_anatomy(pod_set, field, findings)
     # Kueue takes a Job that is scaled to nothing. Here it is a count that was left out.
     if spec.pod_sets and not any(pod_set.count for pod_set in spec.pod_sets):
         findings.error("spec.pod_sets[0].count", "the workload needs at least one pod")

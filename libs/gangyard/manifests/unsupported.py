@@ -12,6 +12,7 @@ from gangyard.manifests.templates import Template, TemplateSpec
 HARD, SOFT = True, False
 
 _KUEUE = "kueue.x-k8s.io"
+_TPU_SLICE = "cloud.google.com/gke-tpu-slice-topology"
 _TASK_ORDER = "volcano.sh/task-topology-task-order"
 _REPLACED_SCHEDULERS = ("", "default-scheduler", "gangyard", "volcano")
 # Volumes that tie a pod to a zone, or count against a node's attachments.
@@ -40,11 +41,6 @@ def _spec_gaps(spec: TemplateSpec) -> Iterator[tuple[bool, str, str]]:
         yield SOFT, "another scheduler's name", "schedulerName"
 
 
-# Annotations of a pod template. All are hard.
-_TEMPLATE_ANNOTATIONS = {
-    "cloud.google.com/gke-tpu-slice-topology": "a TPU slice",
-    "volcano.sh/numa-topology-policy": "a NUMA policy",
-}
 # Annotations of a Workload, or of the job that it is made from. All are hard.
 WORKLOAD_ANNOTATIONS = {
     f"{_KUEUE}/admission-gated-by": "an admission gate",
@@ -57,10 +53,8 @@ WORKLOAD_ANNOTATIONS = {
 def pod_set_gaps(template: Template, field: str) -> Iterator[Gap]:
     for hard, phrase, path in _spec_gaps(template.spec):
         yield Gap(hard, phrase, f"{field}.template.spec.{path}")
-    annotations = template.metadata.annotations
-    for key, phrase in _TEMPLATE_ANNOTATIONS.items():
-        if annotations.get(key, "none") != "none":
-            yield Gap(HARD, phrase, f"{field}.template.metadata.annotations[{key}]")
+    if template.metadata.annotations.get(_TPU_SLICE, "none") != "none":
+        yield Gap(HARD, "a TPU slice", f"{field}.template.metadata.annotations[{_TPU_SLICE}]")
 
 
 def workload_gaps(annotations: Mapping[str, str], preemption_gates: object) -> Iterator[Gap]:

@@ -14,6 +14,7 @@ from gangyard.manifests.metadata import (
     UNSUPPORTED_ANNOTATION,
 )
 from gangyard.manifests.pod_rules import write_pod_rules
+from gangyard.manifests.recorded_anatomy import ANATOMY_ANNOTATION, write_recorded_anatomy
 from gangyard.manifests.templates import REQUIRED
 from gangyard.manifests.topology_requests import write_topology
 from gangyard.manifests.versions import class_ref
@@ -78,6 +79,8 @@ def _pod_set(pod_set: PodSet, priority_class: str) -> Json:
     request, annotations = write_topology(pod_set)
     # The requests are final: no LimitRange may add to them when they are read back.
     annotations[SYNTHETIC_ANNOTATION] = "true"
+    if pod_set.anatomy:
+        annotations[ANATOMY_ANNOTATION] = write_recorded_anatomy(pod_set.anatomy)
     if pod_set.pinned:
         annotations[PINNED_ANNOTATION] = "true"
     terms = [_node_term(term) for term in pod_set.node_affinity]

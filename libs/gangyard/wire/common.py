@@ -83,7 +83,7 @@ def _decode_pod_set(message: pb.PodSet) -> PodSet:
         labels=dict(message.labels),
         pinned=message.pinned,
         rules=decode_pod_rules(message.rules) if message.HasField("rules") else None,
-        anatomy=decode_anatomy(message.anatomy) if message.HasField("anatomy") else None,
+        anatomy=decode_anatomy(message.anatomy) if message.anatomy.ByteSize() else None,
     )
 
 

@@ -44,6 +44,18 @@ def node(name, gpus=8):
     return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}
 
 
+def zones(name):
+    """The report of a node whose kubelet keeps each container in one of two zones of 4 GPUs."""
+    resources = [{"name": GPU, "capacity": "4", "allocatable": "4", "available": "4"}]
+    return {
+        "apiVersion": "topology.node.k8s.io/v1alpha2",
+        "kind": "NodeResourceTopology",
+        "metadata": {"name": name},
+        "attributes": [{"name": "topologyManagerPolicy", "value": "single-numa-node"}],
+        "zones": [{"name": f"node-{n}", "type": "Node", "resources": resources} for n in (0, 1)],
+    }
+
+
 def cluster_queue(name="main", gpus=16, **spec):
     flavor = {"name": "gpu", "resources": [{"name": GPU, "nominalQuota": gpus}]}
     spec = {

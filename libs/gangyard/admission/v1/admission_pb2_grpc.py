@@ -31,7 +31,7 @@ class AdmissionServiceStub:
     A call that changes something returns once the change is durable. After UNAVAILABLE or
     DEADLINE_EXCEEDED, any call may be repeated. INVALID_ARGUMENT names the field and the cause, and
     means that nothing changed. An empty namespace is "default", except in lists and watches, where
-    it means all namespaces.
+    it means all namespaces. Outside lists and watches, a job's name stands for its workload's.
     """
 
     def __init__(self, channel):
@@ -133,7 +133,7 @@ class AdmissionServiceServicer:
     A call that changes something returns once the change is durable. After UNAVAILABLE or
     DEADLINE_EXCEEDED, any call may be repeated. INVALID_ARGUMENT names the field and the cause, and
     means that nothing changed. An empty namespace is "default", except in lists and watches, where
-    it means all namespaces.
+    it means all namespaces. Outside lists and watches, a job's name stands for its workload's.
     """
 
     def SubmitWorkload(self, request, context):
@@ -365,7 +365,7 @@ class AdmissionService:
     A call that changes something returns once the change is durable. After UNAVAILABLE or
     DEADLINE_EXCEEDED, any call may be repeated. INVALID_ARGUMENT names the field and the cause, and
     means that nothing changed. An empty namespace is "default", except in lists and watches, where
-    it means all namespaces.
+    it means all namespaces. Outside lists and watches, a job's name stands for its workload's.
     """
 
     @staticmethod

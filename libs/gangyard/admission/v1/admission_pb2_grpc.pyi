@@ -32,7 +32,7 @@ class AdmissionServiceStub:
     A call that changes something returns once the change is durable. After UNAVAILABLE or
     DEADLINE_EXCEEDED, any call may be repeated. INVALID_ARGUMENT names the field and the cause, and
     means that nothing changed. An empty namespace is "default", except in lists and watches, where
-    it means all namespaces.
+    it means all namespaces. Outside lists and watches, a job's name stands for its workload's.
     """
 
     @_typing.overload
@@ -96,7 +96,7 @@ class AdmissionServiceAsyncStub(AdmissionServiceStub):
     A call that changes something returns once the change is durable. After UNAVAILABLE or
     DEADLINE_EXCEEDED, any call may be repeated. INVALID_ARGUMENT names the field and the cause, and
     means that nothing changed. An empty namespace is "default", except in lists and watches, where
-    it means all namespaces.
+    it means all namespaces. Outside lists and watches, a job's name stands for its workload's.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -156,7 +156,7 @@ class AdmissionServiceServicer(metaclass=_abc_1.ABCMeta):
     A call that changes something returns once the change is durable. After UNAVAILABLE or
     DEADLINE_EXCEEDED, any call may be repeated. INVALID_ARGUMENT names the field and the cause, and
     means that nothing changed. An empty namespace is "default", except in lists and watches, where
-    it means all namespaces.
+    it means all namespaces. Outside lists and watches, a job's name stands for its workload's.
     """
 
     @_abc_1.abstractmethod

@@ -6,7 +6,8 @@ from typing import Protocol
 
 from gangyard.common.v1.common_pb2 import AppliedObject
 from gangyard.manifests import Json, ManifestFile, ObjectRef
-from gangyard.model.workloads import Check, Outcome, Submission, Workload
+from gangyard.model.workloads import Check, Outcome, State, Submission, Workload
+from gangyard_admission.core.admission import AdmissionCore
 
 
 class Backend(Protocol):
@@ -53,3 +54,9 @@ class Backend(Protocol):
 
     def workload_of_job(self, namespace: str, name: str) -> str | None:
         """The name of the workload that stands for the job with this name."""
+
+
+def is_still(core: AdmissionCore, seen: Workload, *states: State) -> bool:
+    """Whether the attempt that a client saw is the current one, and in one of these states."""
+    now = core.get(seen.uid)
+    return bool(now and now.status.attempt == seen.status.attempt and now.status.state in states)

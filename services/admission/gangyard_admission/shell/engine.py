@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 
 import structlog
+from msgspec.structs import replace
 
 from gangyard.errors import GangyardError, UnavailableError
 from gangyard.model.placement import (
@@ -16,17 +17,25 @@ from gangyard.model.placement import (
     Sync,
     WhatIf,
 )
+from gangyard.model.reasons import Blocked, NoRoom, Obstacle
 from gangyard.model.reports import Explanation
 from gangyard.model.workloads import Workload
 from gangyard.ports import PlacementPort
 from gangyard.runtime.clock import new_epoch, now_ms
 from gangyard_admission.core.admission import AdmissionCore
-from gangyard_admission.core.dialogue import Conclusion, Dialogue
+from gangyard_admission.core.dialogue import Conclusion, Dialogue, conduct
 
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 0.2
 _NO_PLACEMENT = "the placement service can't be reached"
+
+
+def _no_answer(call: PlacementCall) -> NoRoom:
+    """A refusal that no eviction could lift, so that the dialogue ends with what quota says."""
+    assert isinstance(call, WhatIf)
+    first = call.gang.pod_sets[0]
+    return NoRoom(first.name, first.requests, 1, 0, 0, 0, 0, problem=_NO_PLACEMENT)
 
 
 class Engine:
@@ -69,7 +78,14 @@ class Engine:
 
     async def explain(self, uid: str) -> Explanation | None:
         async with self.turn() as core:
-            return await self._conduct(core.explain(uid)) if core.get(uid) else None
+            if not core.get(uid):
+                return None
+            with suppress(UnavailableError):
+                return await self._conduct(core.explain(uid))
+            partly = conduct(core.explain(uid), _no_answer)
+        known = [reason for reason in partly.reasons if not isinstance(reason, NoRoom)]
+        message = f"Whether there is room is unknown: {_NO_PLACEMENT}."
+        return replace(partly, reasons=(*known, Blocked(Obstacle.NOT_EVALUATED, message)))
 
     async def run(self, persist: Callable[[list[Workload]], None]) -> None:
         """After each pass, `persist` gets the changed records, perhaps none, inside the turn.

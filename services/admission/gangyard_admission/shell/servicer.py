@@ -207,12 +207,9 @@ class AdmissionServicer(AdmissionServiceServicer):
     async def ExplainWorkload(
         self, request: pb.ExplainWorkloadRequest, context: Any
     ) -> pb.ExplainWorkloadResponse:
-        namespace, name = request.namespace or wire.DEFAULT_NAME, request.name
-        if not self._look_up(namespace, name):
-            name = self._backend.workload_of_job(namespace, name) or name
-        uid = self._find(namespace, name).uid
-        explanation = await self._engine.explain(uid)
-        workload = self._find(namespace, name, uid)
+        found = self._find(request.namespace, request.name)
+        explanation = await self._engine.explain(found.uid)
+        workload = self._find(found.namespace, found.name, found.uid)
         if explanation is None:
             grant = workload.status.grant
             return pb.ExplainWorkloadResponse(
@@ -227,7 +224,10 @@ class AdmissionServicer(AdmissionServiceServicer):
     def _look_up(self, namespace: str, name: str, uid: str = "") -> Workload | None:
         if not name:
             raise InvalidInputError("name: is required")
-        workload = self._published.get(namespace or wire.DEFAULT_NAME, name)
+        namespace = namespace or wire.DEFAULT_NAME
+        workload = self._published.get(namespace, name)
+        if not workload and (of_job := self._backend.workload_of_job(namespace, name)):
+            workload = self._published.get(namespace, of_job)
         return workload if workload and uid in ("", workload.uid) else None
 
     def _find(self, namespace: str, name: str, uid: str = "") -> Workload:

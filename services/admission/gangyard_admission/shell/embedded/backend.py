@@ -17,6 +17,7 @@ from gangyard.manifests.objects import SUBMITTED_KINDS
 from gangyard.model.workloads import Check, Outcome, State, Submission, Workload, WorkloadSpec
 from gangyard.ports import TopologyPort
 from gangyard_admission.core.admission import AdmissionCore
+from gangyard_admission.shell.backend import is_still
 from gangyard_admission.shell.embedded.applying import (
     Applier,
     Manifest,
@@ -94,7 +95,7 @@ class EmbeddedBackend:
 
     async def release(self, workload: Workload) -> None:
         async with self._change() as core:
-            if _is_still(core, workload, State.EVICTING):
+            if is_still(core, workload, State.EVICTING):
                 core.released(workload.uid, workload.status.attempt)
 
     async def confirm_shed(self, workload: Workload, revision: int) -> None:
@@ -103,7 +104,7 @@ class EmbeddedBackend:
 
     async def set_check(self, workload: Workload, check: Check) -> None:
         async with self._change() as core:
-            if _is_still(core, workload, State.RESERVED, State.ADMITTED):
+            if is_still(core, workload, State.RESERVED, State.ADMITTED):
                 # The core stamps a new answer, and so sees that a repeated one is no change.
                 core.set_check(workload.uid, replace(check, changed_at=0))
 
@@ -243,12 +244,6 @@ class EmbeddedBackend:
 
 def _is_topology(manifest: Manifest) -> bool:
     return manifest.entry.ref.kind in TOPOLOGY_KINDS
-
-
-def _is_still(core: AdmissionCore, seen: Workload, *states: State) -> bool:
-    """Whether the attempt that a client saw is the current one, and in one of these states."""
-    now = core.get(seen.uid)
-    return bool(now and now.status.attempt == seen.status.attempt and now.status.state in states)
 
 
 def _tell_recorded(core: AdmissionCore, workloads: list[Workload]) -> None:

@@ -18,6 +18,8 @@ JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
+# The API server also records it as the manager of the fields that we create.
+USER_AGENT = "gangyard"
 
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=30)
 _MAX_CALLS_IN_FLIGHT = 64
@@ -139,6 +141,6 @@ async def connect(kubeconfig: Path, qps: float) -> AsyncIterator[Kube]:
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(ssl=tls, limit=0),
         read_bufsize=_MAX_EVENT_BYTES,
-        headers={"User-Agent": "gangyard", "Accept": JSON},
+        headers={"User-Agent": USER_AGENT, "Accept": JSON},
     ) as session:
         yield Kube(configuration, session, qps)

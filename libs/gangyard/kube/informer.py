@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -49,6 +50,11 @@ class _Cached(NamedTuple, Generic[Object]):
     value: Object
 
 
+class _Withheld(NamedTuple):
+    metadata: _Metadata
+    raw: bytes
+
+
 _decode_head = msgspec.json.Decoder(_Head).decode
 _decode_event = msgspec.json.Decoder(_Event).decode
 
@@ -84,6 +90,8 @@ class Informer(Generic[Object]):
         self._on_served = on_served
         self._cache: dict[tuple[str, str], _Cached[Object]] = {}
         self._version = 0
+        self._withheld: dict[tuple[str, str], _Withheld | None] = {}
+        self._discarded: set[str] = set()
 
     def get(self, namespace: str, name: str) -> Object | None:
         cached = self._cache.get((namespace, name))
@@ -98,6 +106,26 @@ class Informer(Generic[Object]):
         # If the watch is past this version, it may already have reported a deletion.
         if int(metadata.resource_version) > self._version:
             self._store(metadata, reply)
+
+    @contextmanager
+    def withholding(self, key: tuple[str, str]) -> Iterator[None]:
+        """A new object with this key is neither cached nor reported until the block ends."""
+        assert key not in self._withheld
+        self._withheld[key] = None
+        try:
+            yield
+        finally:
+            if withheld := self._withheld.pop(key):
+                self._store(*withheld)
+
+    def is_withheld(self, key: tuple[str, str]) -> bool:
+        return self._withheld.get(key) is not None
+
+    def discard(self, key: tuple[str, str], uid: str) -> None:
+        """A withheld object was deleted: it is never reported, however far behind the watch is."""
+        if (withheld := self._withheld.get(key)) and withheld.metadata.uid == uid:
+            self._withheld[key] = None
+            self._discarded.add(uid)
 
     async def run(self) -> None:
         listed = False
@@ -140,6 +168,8 @@ class Informer(Generic[Object]):
                 break
             params["continue"] = page.metadata.next_page
         self._version = int(page.metadata.resource_version)
+        for key in self._withheld.keys() - present:
+            self._drop_withheld(key)
         absent = [key for key in self._cache if key not in present]
         self._forget([key for key in absent if self._cache[key].version <= self._version])
 
@@ -161,6 +191,8 @@ class Informer(Generic[Object]):
             self._version = int(head.metadata.resource_version)
             key = (head.metadata.namespace, head.metadata.name)
             if event.type == "DELETED":
+                self._discarded.discard(head.metadata.uid)
+                self._drop_withheld(key)
                 if key in self._cache and self._cache[key].version <= self._version:
                     self._forget([key])
             elif event.type != "BOOKMARK":
@@ -169,7 +201,12 @@ class Informer(Generic[Object]):
     def _store(self, metadata: _Metadata, raw: bytes | msgspec.Raw) -> None:
         key, version = (metadata.namespace, metadata.name), int(metadata.resource_version)
         old = self._cache.get(key)
-        if old and old.version >= version:
+        if (old and old.version >= version) or metadata.uid in self._discarded:
+            return
+        if key in self._withheld and not (old and old.uid == metadata.uid):
+            earlier = self._withheld[key]
+            if not earlier or int(earlier.metadata.resource_version) < version:
+                self._withheld[key] = _Withheld(metadata, bytes(raw))
             return
         try:
             value = self._decode(raw)
@@ -181,6 +218,11 @@ class Informer(Generic[Object]):
             old = None
         self._cache[key] = _Cached(metadata.uid, version, value)
         self._on_change(old.value if old else None, value)
+
+    def _drop_withheld(self, key: tuple[str, str]) -> None:
+        withheld = self._withheld.get(key)
+        if withheld and int(withheld.metadata.resource_version) <= self._version:
+            self._withheld[key] = None
 
     def _forget(self, keys: list[tuple[str, str]]) -> None:
         for key in keys:

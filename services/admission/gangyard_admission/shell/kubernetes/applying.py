@@ -1,18 +1,20 @@
 """Applies users' manifests to the cluster."""
 
 import asyncio
+import secrets
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from gangyard.common.v1 import common_pb2 as pb
+from gangyard.errors import GangyardError, PreconditionError, UnavailableError
 from gangyard.kube.client import APPLY_PATCH, ApiError, Kube
 from gangyard.kube.objects import find
 from gangyard.manifests import (
     KINDS,
-    Defaults,
     Entry,
     Json,
     ManifestError,
@@ -21,106 +23,185 @@ from gangyard.manifests import (
     parse,
     translate,
 )
+from gangyard.manifests.kinds import DEFAULT_NAMESPACE, TOPOLOGY_KINDS
 from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard.model.workloads import Submission
-from gangyard_admission.shell.kubernetes.collection import Collection, path_of
-from gangyard_admission.shell.kubernetes.refusals import refusal
+from gangyard_admission.shell.embedded.applying import missing_queue
+from gangyard_admission.shell.kubernetes.collection import Collection, key_of, path_of
+from gangyard_admission.shell.kubernetes.creation import Creator, NewObject
+from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
+from gangyard_admission.shell.kubernetes.refusals import UNFIT, refusal
 from gangyard_admission.shell.kubernetes.submissions import for_client
 
 _WRITTEN_BY_USERS = ("name", "generateName", "namespace", "labels", "annotations")
+_DRY_RUN = {"dryRun": "All"}
+_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+_MAX_PREFIX = 58
+
+# Embedded mode takes these from files. A cluster's own agents write them.
+CLUSTERS_OWN_KINDS = frozenset(TOPOLOGY_KINDS) - {"Topology"}
+
+
+class _Step(NamedTuple):
+    entry: Entry
+    body: Json
+    before: Json | None
+
+    @property
+    def is_work(self) -> bool:
+        return isinstance(self.entry.value, Submission)
 
 
 class Applier:
     """`collections` are those, by kind, that must know of an object once it is applied."""
 
     def __init__(
-        self, kube: Kube, defaults: Defaults, collections: Mapping[str, Collection[Any]]
+        self,
+        kube: Kube,
+        catalog: Catalog,
+        creator: Creator,
+        collections: Mapping[str, Collection[Any]],
     ) -> None:
         self._kube = kube
-        self._defaults = defaults
+        self._catalog = catalog
+        self._creator = creator
         self._collections = collections
 
     async def apply(
         self, files: Sequence[ManifestFile]
     ) -> tuple[list[pb.AppliedObject], list[str]]:
         documents = await asyncio.to_thread(parse, files)
-        bundle = await asyncio.to_thread(translate, documents, self._defaults.copy())
-        entries = [entry for entry in bundle.entries if entry.ref.kind != "Node"]
-        warnings = list(bundle.warnings)
-        if nodes := len(bundle.entries) - len(entries):
-            warnings.append(f"skipped {nodes} of kind Node: nodes come from the cluster")
+        bundle = await asyncio.to_thread(translate, documents, self._catalog.defaults.copy())
+        skipped = Counter(e.ref.kind for e in bundle.entries if e.ref.kind in CLUSTERS_OWN_KINDS)
+        warnings = bundle.warnings + [
+            f"skipped {count} of kind {kind}: these come from the cluster"
+            for kind, count in skipped.items()
+        ]
+        entries = [entry for entry in bundle.entries if entry.ref.kind not in skipped]
         entries.sort(key=lambda entry: entry.ref.kind != "Namespace")
-        present = [await self._find(entry) for entry in entries]
-        await self._rehearse(entries, present, warnings)
-        applied = []
-        for entry, before in zip(entries, present, strict=True):
-            try:
-                applied.append(await self._apply(entry, before, warnings))
-            except ApiError as error:
-                raise refusal(error, entry.where()) from error
-        return applied, warnings
+        bodies = [_body(entry) for entry in entries]
+        async with self._creator.reserving(map(key_of, bodies)):
+            steps = []
+            for entry, body in zip(entries, bodies, strict=True):
+                before = await find(self._kube, path_of(KINDS[entry.ref.kind], key_of(body)))
+                steps.append(_Step(entry, body, before))
+            if errors := await self._missing_queues(steps) or await self._rehearse(steps):
+                raise ManifestError(errors, warnings)
+            return await self._carry_out(steps, warnings), warnings
 
-    async def _find(self, entry: Entry) -> Json | None:
-        ref = entry.ref
-        path = path_of(KINDS[ref.kind], (ref.namespace, ref.name))
-        return None if entry.generate_name else await find(self._kube, path)
-
-    async def _rehearse(
-        self, entries: list[Entry], present: list[Json | None], warnings: list[str]
-    ) -> None:
-        """A dry run, so that if the API server would refuse one object, none is applied."""
-        pairs = list(zip(entries, present, strict=True))
-        coming = {e.ref.name for e, before in pairs if e.ref.kind == "Namespace" and not before}
+    async def _missing_queues(self, steps: list[_Step]) -> list[str]:
+        known = {key_of(step.body) for step in steps if step.entry.ref.kind == "LocalQueue"}
         errors = []
-        for entry, before in pairs:
+        for entry, _, before in steps:
+            if before or not isinstance(entry.value, Submission):
+                continue
+            queue = entry.ref.namespace, entry.value.spec.queue
+            if queue not in known and not await self._catalog.has_queue(*queue):
+                is_job = entry.ref.kind != "Workload"
+                field = f"metadata.labels[{QUEUE_LABEL}]" if is_job else "spec.queueName"
+                errors.append(f"{entry.where(field)}: {missing_queue(*queue)}")
+        return errors
+
+    async def _rehearse(self, steps: list[_Step]) -> list[str]:
+        """A dry run, so that if the API server would refuse one object, none is applied."""
+        coming = {e.ref.name for e, _, before in steps if e.ref.kind == "Namespace" and not before}
+        errors = []
+        for step in steps:
+            entry = step.entry
             try:
-                await self._send(entry, before, {"dryRun": "All"})
+                try:
+                    if not step.is_work:
+                        await self._patch(step, _DRY_RUN)
+                    elif not step.before:
+                        await self._rehearse_creation(step, entry.ref.namespace)
+                except ApiError as error:
+                    if error.status != HTTPStatus.NOT_FOUND or entry.ref.namespace not in coming:
+                        raise
+                    await self._rehearse_elsewhere(step)
             except ApiError as error:
-                if not (error.status == HTTPStatus.NOT_FOUND and entry.ref.namespace in coming):
-                    errors.append(str(refusal(error, entry.where())))
-        if errors:
-            raise ManifestError(errors, warnings)
+                errors.append(str(refusal(error, entry.where())))
+        return errors
 
-    async def _apply(
-        self, entry: Entry, before: Json | None, warnings: list[str]
-    ) -> pb.AppliedObject:
-        ref, after = entry.ref, before
-        if reply := await self._send(entry, before, {}):
-            after = msgspec.json.decode(reply)
-            if collection := self._collections.get(ref.kind):
-                collection.observe(reply)
-        else:
-            warnings.append(f"{entry.where()}: exists, and is left as it is; edit it with kubectl")
-        assert after is not None
-        action = pb.APPLY_ACTION_CREATED
-        if before:
-            same = _content(before) == _content(after)
-            action = pb.APPLY_ACTION_UNCHANGED if same else pb.APPLY_ACTION_CONFIGURED
-        name = after["metadata"]["name"]
-        reference = pb.ObjectReference(kind=ref.kind, namespace=ref.namespace, name=name)
-        return pb.AppliedObject(object=reference, action=action)
+    async def _rehearse_elsewhere(self, step: _Step) -> None:
+        """The API server checks nothing in a namespace that does not exist, so `default` stands in.
 
-    async def _send(self, entry: Entry, before: Json | None, params: Json) -> bytes | None:
+        Its names and quotas have no bearing on the object.
+        """
+        try:
+            await self._rehearse_creation(step, DEFAULT_NAMESPACE)
+        except ApiError as error:
+            if error.status in UNFIT:
+                raise
+
+    async def _rehearse_creation(self, step: _Step, namespace: str) -> None:
+        body = step.body | {"metadata": step.body["metadata"] | {"namespace": namespace}}
+        path = path_of(KINDS[step.entry.ref.kind], (namespace, ""))
+        await self._kube.call("POST", path, body, params=_DRY_RUN)
+
+    async def _carry_out(self, steps: list[_Step], warnings: list[str]) -> list[pb.AppliedObject]:
         """Work is only ever created: applying a running job again would undo its start."""
-        ref, kind = entry.ref, KINDS[entry.ref.kind]
-        body = _content(convert(entry.body, kind.api_version))
-        if not isinstance(entry.value, Submission):
-            return await self._kube.call(
-                "PATCH",
-                path_of(kind, (ref.namespace, ref.name)),
-                body,
-                params=params | {"fieldManager": "gangyard", "force": "true"},
-                content_type=APPLY_PATCH,
-            )
-        if before:
-            return None
-        if ref.kind == "Workload":
-            body = for_client(body)
-        else:
-            labels = body["metadata"].get("labels", {})
-            body["metadata"]["labels"] = labels | {QUEUE_LABEL: entry.value.spec.queue}
-        path = path_of(kind, (ref.namespace, ""))
-        return await self._kube.call("POST", path, body, params=params)
+        applied, work, changed = [], [], 0
+        try:
+            for step in steps:
+                entry, body, before = step
+                action = pb.APPLY_ACTION_UNCHANGED if before else pb.APPLY_ACTION_CREATED
+                if not step.is_work:
+                    after = await self._put(step)
+                    if before and _content(before) != _content(after):
+                        action = pb.APPLY_ACTION_CONFIGURED
+                    changed += action != pb.APPLY_ACTION_UNCHANGED
+                elif before:
+                    warnings.append(
+                        f"{entry.where()}: exists, and is left as it is; edit it with kubectl"
+                    )
+                else:
+                    work.append(NewObject(self._collections[entry.ref.kind], body, entry.where()))
+                namespace, name = key_of(body)
+                reference = pb.ObjectReference(kind=entry.ref.kind, namespace=namespace, name=name)
+                applied.append(pb.AppliedObject(object=reference, action=action))
+            await self._creator.create(work)
+        except GangyardError as error:
+            if not changed:
+                raise
+            # Not INVALID_ARGUMENT, which promises that nothing has changed.
+            kind = UnavailableError if isinstance(error, UnavailableError) else PreconditionError
+            raise kind(
+                f"{error}\nNo Job or Workload was created, but {changed} of the other objects "
+                "had been applied: apply the files again once this is put right"
+            ) from error
+        return applied
+
+    async def _put(self, step: _Step) -> Json:
+        try:
+            reply = await self._patch(step, {})
+        except ApiError as error:
+            raise refusal(error, step.entry.where()) from error
+        if collection := self._collections.get(step.entry.ref.kind):
+            collection.observe(reply)
+        return msgspec.json.decode(reply, type=Json)
+
+    async def _patch(self, step: _Step, params: dict[str, str]) -> bytes:
+        return await self._kube.call(
+            "PATCH",
+            path_of(KINDS[step.entry.ref.kind], key_of(step.body)),
+            step.body,
+            params=params | {"fieldManager": "gangyard", "force": "true"},
+            content_type=APPLY_PATCH,
+        )
+
+
+def _body(entry: Entry) -> Json:
+    body = _content(convert(entry.body, KINDS[entry.ref.kind].api_version))
+    metadata = body["metadata"]
+    if entry.generate_name:
+        # As the API server would, but a name must be known in advance to be withheld.
+        suffix = "".join(secrets.choice(_NAME_LETTERS) for _ in range(5))
+        metadata["name"] = entry.ref.name[:_MAX_PREFIX] + suffix
+    if entry.ref.kind == "Workload":
+        return for_client(body)
+    if isinstance(entry.value, Submission):
+        metadata["labels"] = metadata.get("labels", {}) | {QUEUE_LABEL: entry.value.spec.queue}
+    return body
 
 
 def _content(body: Json) -> Json:

@@ -12,18 +12,21 @@ from gangyard.common.v1.common_pb2 import AppliedObject
 from gangyard.errors import NotFoundError, PreconditionError
 from gangyard.kube.client import ApiError, Kube
 from gangyard.kube.crds import refuse_live_peers
+from gangyard.kube.lease import hold_lease
 from gangyard.kube.objects import find
 from gangyard.manifests import KINDS, Json, ManifestFile, ObjectRef
 from gangyard.model.workloads import Check, Outcome, State, Submission, Workload
 from gangyard_admission.core.admission import AdmissionCore
+from gangyard_admission.shell.backend import is_still
 from gangyard_admission.shell.engine import Engine
-from gangyard_admission.shell.kubernetes.applying import Applier
+from gangyard_admission.shell.kubernetes.applying import CLUSTERS_OWN_KINDS, Applier
 from gangyard_admission.shell.kubernetes.collection import (
     Collection,
     delete_object,
     key_of,
     path_of,
 )
+from gangyard_admission.shell.kubernetes.creation import Creator
 from gangyard_admission.shell.kubernetes.events import Events
 from gangyard_admission.shell.kubernetes.jobs import JOB_CONTROLS
 from gangyard_admission.shell.kubernetes.jobs.controller import JobController
@@ -80,15 +83,18 @@ class KubernetesBackend:
             **{each.jobs.kind.kind: each.jobs for each in self._job_controllers},
             "Workload": tracker.collection,
         }
-        self._submitter = Submitter(tracker, catalog)
-        self._applier = Applier(kube, catalog.defaults, self._collections)
+        self._creator = creator = Creator(kube)
+        self._submitter = Submitter(tracker, catalog, creator)
+        self._applier = Applier(kube, catalog, creator, self._collections)
 
     async def run(self) -> None:
         kube, settings = self._kube, self._engine.core.settings
         await refuse_live_peers(kube)
         has_default_queue = self._catalog.has_default_queue
         async with (
+            hold_lease(kube, "admission"),
             run_webhook(kube, self._webhook, settings, self._install, has_default_queue),
+            self._creator.running(),
             asyncio.TaskGroup() as group,
         ):
             await self._load(group)
@@ -133,7 +139,9 @@ class KubernetesBackend:
     async def submit(
         self, submissions: Sequence[Submission], traceparent: str
     ) -> list[tuple[Workload, bool]]:
-        results = await self._submitter.submit(submissions, traceparent)
+        results = await self._creator.to_the_end(
+            partial(self._submitter.submit, submissions, traceparent)
+        )
         await self._settled([tracked.durable for tracked, _ in results])
         return [(tracked.durable, created) for tracked, created in results]
 
@@ -143,29 +151,29 @@ class KubernetesBackend:
                 core.finish(workload.uid, outcome)
 
     async def release(self, workload: Workload) -> None:
-        if (tracked := self._tracker.get(workload.uid)) and tracked.job:
-            raise PreconditionError(
-                f"workload {workload.key} is released when the pods of its "
-                f"{tracked.job.kind} have gone"
-            )
+        self._refuse_jobs(workload)
         async with self._change([workload]) as core:
-            if _is_still(core, workload, State.EVICTING):
+            if is_still(core, workload, State.EVICTING):
                 core.released(workload.uid, workload.status.attempt)
+
+    async def confirm_shed(self, workload: Workload, revision: int) -> None:
+        self._refuse_jobs(workload)
+        async with self._change([workload]) as core:
+            core.shed_stopped(workload.uid, workload.status.attempt, revision)
 
     async def set_check(self, workload: Workload, check: Check) -> None:
         async with self._change([workload]) as core:
-            if _is_still(core, workload, State.RESERVED, State.ADMITTED):
+            if is_still(core, workload, State.RESERVED, State.ADMITTED):
                 core.set_check(workload.uid, check)
 
     async def apply(self, files: Sequence[ManifestFile]) -> tuple[list[AppliedObject], list[str]]:
-        # A caller that hangs up must not leave half of its objects applied.
-        answer = await asyncio.shield(self._applier.apply(files))
+        answer = await self._creator.to_the_end(partial(self._applier.apply, files))
         await self._engine.decided()
         return answer
 
     async def delete(self, ref: ObjectRef) -> None:
         key = ref.namespace, ref.name
-        if ref.kind in ("Node", "Namespace"):
+        if ref.kind in (*CLUSTERS_OWN_KINDS, "Namespace"):
             raise PreconditionError(f"{ref} belongs to the Kubernetes cluster: use kubectl")
         if ref.kind in GUARDED_KINDS and (holders := await holders_of(self._engine, ref)):
             raise PreconditionError(f"{ref} is in use: workload {holders[0].key} holds quota in it")
@@ -182,6 +190,8 @@ class KubernetesBackend:
         await self._engine.decided()
 
     async def objects(self, kind: str) -> list[Json]:
+        if kind == "ConfigMap":  # They may hold anything, and our callers are not authenticated.
+            raise PreconditionError("ConfigMaps belong to the Kubernetes cluster: use kubectl")
         listing = await find(self._kube, path_of(KINDS[kind], ("", "")))
         bodies = listing["items"] if listing else []
         for body in bodies:
@@ -191,6 +201,13 @@ class KubernetesBackend:
     def workload_of_job(self, namespace: str, name: str) -> str | None:
         found = (each.workload_of((namespace, name)) for each in self._job_controllers)
         return next((tracked.durable.name for tracked in found if tracked), None)
+
+    def _refuse_jobs(self, workload: Workload) -> None:
+        if (tracked := self._tracker.get(workload.uid)) and tracked.job:
+            raise PreconditionError(
+                f"workload {workload.key} is released when the pods of its "
+                f"{tracked.job.kind} have gone"
+            )
 
     @asynccontextmanager
     async def _change(self, workloads: Sequence[Workload]) -> AsyncIterator[AdmissionCore]:
@@ -204,8 +221,3 @@ class KubernetesBackend:
         for workload in workloads:
             if tracked := self._tracker.get(workload.uid):
                 await tracked.written()
-
-
-def _is_still(core: AdmissionCore, seen: Workload, *states: State) -> bool:
-    now = core.get(seen.uid)
-    return bool(now and now.status.attempt == seen.status.attempt and now.status.state in states)

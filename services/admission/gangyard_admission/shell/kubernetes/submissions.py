@@ -1,19 +1,17 @@
 """Turns gRPC submissions into Workload objects."""
 
 from collections.abc import Sequence
-from http import HTTPStatus
 
 from msgspec.structs import replace
 
-from gangyard.errors import AlreadyExistsError, InvalidInputError
-from gangyard.kube.client import ApiError
+from gangyard.errors import AlreadyExistsError, InvalidInputError, PreconditionError
 from gangyard.kube.labels import OWNER_ANNOTATION, OWNER_CLIENT, TRACE_ANNOTATION
 from gangyard.manifests import Json, workload_body
-from gangyard.manifests.findings import quoted
 from gangyard.model.workloads import Owner, Submission
 from gangyard.runtime.telemetry import begin_trace
+from gangyard_admission.shell.embedded.applying import missing_queue
+from gangyard_admission.shell.kubernetes.creation import Creator, NameTakenError, NewObject
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
-from gangyard_admission.shell.kubernetes.refusals import refusal
 from gangyard_admission.shell.kubernetes.workloads.reading import read_spec
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
@@ -25,25 +23,37 @@ def for_client(body: Json) -> Json:
 
 
 class Submitter:
-    def __init__(self, tracker: Tracker, catalog: Catalog) -> None:
+    def __init__(self, tracker: Tracker, catalog: Catalog, creator: Creator) -> None:
+        self._creator = creator
         self._tracker = tracker
         self._catalog = catalog
 
     async def submit(
         self, submissions: Sequence[Submission], traceparent: str
     ) -> list[tuple[Tracked, bool]]:
-        """One by one, which is their order in line. A refusal takes back the earlier ones."""
-        bodies = [None if self._repeated(each) else await self._body(each) for each in submissions]
-        results: list[tuple[Tracked, bool]] = []
-        try:
-            for submission, body in zip(submissions, bodies, strict=True):
-                results.append(await self._create(submission, body, traceparent))
-        except (ApiError, AlreadyExistsError) as error:
-            for tracked in (tracked for tracked, created in results if created):
-                await self._tracker.collection.delete(tracked.stored.key, tracked.uid)
-            if isinstance(error, ApiError):
-                raise refusal(error, _title(submission)) from error
-            raise
+        """Each workload, and whether it is new. If one is refused, none is created."""
+        keys = [(each.namespace, each.name) for each in submissions]
+        async with self._creator.reserving(keys):
+            while True:
+                earlier = [self._repeated(each) for each in submissions]
+                fresh = [each for each, old in zip(submissions, earlier, strict=True) if not old]
+                objects = [await self._object(each, traceparent) for each in fresh]
+                try:
+                    if len(objects) > 1:
+                        await self._creator.rehearse(objects)
+                    await self._creator.create(objects)
+                    break
+                except NameTakenError as taken:
+                    # The watch is behind. The next round compares it with what was submitted.
+                    await self._tracker.collection.reread(taken.key)
+                    if self._tracker.named(taken.key) is None:
+                        raise
+        created = {new.key for new in objects}
+        results = []
+        for key, before in zip(keys, earlier, strict=True):
+            if (tracked := self._tracker.named(key) or before) is None:
+                raise PreconditionError(f"workload {'/'.join(key)} was deleted at the same moment")
+            results.append((tracked, key in created))
         return results
 
     def _repeated(self, submission: Submission) -> Tracked | None:
@@ -68,37 +78,18 @@ class Submitter:
             )
         return tracked
 
-    async def _body(self, submission: Submission) -> Json:
+    async def _object(self, submission: Submission, traceparent: str) -> NewObject:
         try:
             spec = self._catalog.defaults.resolve(submission)
         except InvalidInputError as error:
             raise InvalidInputError(f"{_title(submission)}: spec.priority_class: {error}") from None
-        queues, key = self._catalog.collections["LocalQueue"], (submission.namespace, spec.queue)
-        if queues.get(*key) is None and not await queues.reread(key):
-            raise InvalidInputError(
-                f"{_title(submission)}: spec.queue: LocalQueue {quoted(spec.queue)} does not exist "
-                f"in namespace {quoted(submission.namespace)}"
-            )
-        return for_client(workload_body(replace(submission, spec=spec)))
-
-    async def _create(
-        self, submission: Submission, body: Json | None, traceparent: str
-    ) -> tuple[Tracked, bool]:
-        key, workloads = (submission.namespace, submission.name), self._tracker.collection
-        if body is not None:
-            if trace := begin_trace("/".join(key), traceparent):
-                body["metadata"]["annotations"][TRACE_ANNOTATION] = trace
-            try:
-                await workloads.create(body)
-            except ApiError as error:
-                if error.status != HTTPStatus.CONFLICT:
-                    raise
-                await workloads.reread(key)
-                body = None
-        tracked = self._repeated(submission) if body is None else self._tracker.named(key)
-        if tracked is None:
-            raise ApiError(HTTPStatus.CONFLICT, "it was deleted at the same moment")
-        return tracked, body is not None
+        queue = submission.namespace, spec.queue
+        if not await self._catalog.has_queue(*queue):
+            raise InvalidInputError(f"{_title(submission)}: spec.queue: {missing_queue(*queue)}")
+        body = for_client(workload_body(replace(submission, spec=spec)))
+        if trace := begin_trace(f"{submission.namespace}/{submission.name}", traceparent):
+            body["metadata"]["annotations"][TRACE_ANNOTATION] = trace
+        return NewObject(self._tracker.collection, body, _title(submission))
 
 
 def _title(submission: Submission) -> str:

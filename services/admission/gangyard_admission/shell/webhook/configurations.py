@@ -7,7 +7,7 @@ while Gangyard is down.
 from collections.abc import Collection
 
 from gangyard.kube.crds import WebhookAddress
-from gangyard.kube.labels import ROUTE_BIND, ROUTE_LABEL
+from gangyard.kube.labels import ROUTE_BIND, ROUTE_LABEL, ROUTE_PIN
 from gangyard.manifests.kinds import KINDS, KUEUE_GROUP, Json
 from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard.model.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
@@ -56,7 +56,7 @@ def mutating_webhooks(address: WebhookAddress, settings: Settings) -> list[Json]
         _webhook(address, DEFAULT_QUEUE_JOBS, _JOB_RULE, unlabelled)
         | removed
         | {"namespaceSelector": default_queue_selector(settings, ())},
-        _webhook(address, PODS, _POD_RULE, Requirement(ROUTE_LABEL, "In", (ROUTE_BIND,)))
+        _webhook(address, PODS, _POD_RULE, Requirement(ROUTE_LABEL, "In", (ROUTE_BIND, ROUTE_PIN)))
         | {"reinvocationPolicy": "IfNeeded"},
     ]
 
@@ -78,16 +78,16 @@ def default_queue_selector(settings: Settings, namespaces: Collection[str]) -> J
     if not namespaces:  # `In` needs a value. Every namespace has this label, so none matches.
         return _label_selector((Requirement(NAMESPACE_NAME_LABEL, "DoesNotExist"),))
     listed = Requirement(NAMESPACE_NAME_LABEL, "In", tuple(sorted(namespaces)))
-    return _label_selector((listed, *_manageable(settings)))
+    return _label_selector((listed, *manageable_namespaces(settings)))
 
 
 def _opted_in(settings: Settings) -> Selector:
     if settings.manage_unlabelled_jobs:
-        return _manageable(settings)
-    return (Requirement(MANAGED_LABEL, "In", ("true",)), *_manageable(settings))
+        return manageable_namespaces(settings)
+    return (Requirement(MANAGED_LABEL, "In", ("true",)), *manageable_namespaces(settings))
 
 
-def _manageable(settings: Settings) -> Selector:
+def manageable_namespaces(settings: Settings) -> Selector:
     if settings.managed_namespaces is None:
         return (Requirement(NAMESPACE_NAME_LABEL, "NotIn", _SYSTEM_NAMESPACES),)
     return settings.managed_namespaces

@@ -9,7 +9,7 @@ import structlog
 from msgspec.structs import replace
 
 from gangyard.errors import InvalidInputError, UnavailableError
-from gangyard.kube.client import Kube
+from gangyard.kube.client import ApiError, Kube
 from gangyard.manifests import KINDS, Defaults, DefaultsSource, Json, ObjectRef, translate_object
 from gangyard.manifests.metadata import DEFAULT_QUEUE
 from gangyard.manifests.provisioning import PROVISIONING_CONFIG
@@ -17,10 +17,15 @@ from gangyard.model.queues import ClusterQueue, Flavor, Namespace, Policy, StopP
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.collection import JsonCollection, key_of
 from gangyard_admission.shell.kubernetes.events import Events, Subject
+from gangyard_admission.shell.kubernetes.refusals import refusal
 
 log = structlog.get_logger()
 
-DEFAULTS_KINDS = ("WorkloadPriorityClass", "PriorityClass", "LimitRange", "RuntimeClass")
+_CLAIM_TEMPLATE = "ResourceClaimTemplate"  # Not served before Kubernetes 1.34.
+DEFAULTS_KINDS = (
+    *("WorkloadPriorityClass", "PriorityClass"),
+    *("LimitRange", "RuntimeClass", _CLAIM_TEMPLATE),
+)
 _POLICY_KINDS = (
     *("ResourceFlavor", "ClusterQueue", "Cohort"),
     *("LocalQueue", "AdmissionCheck", "Namespace"),
@@ -35,7 +40,9 @@ class Catalog:
         self.defaults_revision = 0
         self.faults: dict[ObjectRef, str] = {}
         self.collections = {
-            kind: JsonCollection(kube, KINDS[kind], self._on_change)
+            kind: JsonCollection(
+                kube, KINDS[kind], self._on_change, optional=kind == _CLAIM_TEMPLATE
+            )
             for kind in (*_POLICY_KINDS, *DEFAULTS_KINDS, PROVISIONING_CONFIG)
         }
         self._engine = engine
@@ -66,6 +73,16 @@ class Catalog:
     def namespace_labels(self, name: str) -> dict[str, str] | None:
         value = self._values.get(ObjectRef("Namespace", "", name))
         return value.labels if isinstance(value, Namespace) else None
+
+    async def has_queue(self, namespace: str, name: str) -> bool:
+        """Asks the API server before saying no: the watch may be behind."""
+        queues = self.collections["LocalQueue"]
+        if not name:
+            return False
+        try:
+            return queues.get(namespace, name) is not None or await queues.reread((namespace, name))
+        except ApiError as error:
+            raise refusal(error, f"LocalQueue {namespace}/{name}") from error
 
     def has_default_queue(self, namespace: str) -> bool:
         queues = self.collections["LocalQueue"]

@@ -42,6 +42,19 @@ class World:
             self.record[name] = self.confirmed[name] = answer["main"]
             self.yard.commit(name)
 
+    def preempt(self):
+        """Neither the victim nor anybody else is damaged by the overlap."""
+        victim, name = self.pick(self.sets), f"g{next(self.serial)}"
+        answer = victim and self.yard.reserve(name, pods(1), replacing=[victim])
+        if isinstance(answer, dict):
+            before = self.yard.damage()
+            self.yard.see(*self.pods.values())
+            assert self.yard.damage() == before
+            self.sets[name] = pods(1)
+            self.record[name] = self.confirmed[name] = answer["main"]
+            self.end(victim)
+            self.yard.commit(name)
+
     def end(self, name=None):
         if name := name or self.pick(self.sets):
             del self.sets[name], self.record[name]
@@ -205,17 +218,8 @@ def test_gangs_stay_within_their_record_and_whole_ones_get_all_their_pods(binds_
     seen = Counter()
     for seed in range(30):
         world = World(seed, binds_pods)
-        steps = ["submit"] * 3 + [
-            "end",
-            "grow",
-            "grow",
-            "grow",
-            "shed",
-            "shed",
-            "confirm",
-            "trouble",
-            "resync",
-        ]
+        steps = ["submit", "grow"] * 3 + ["shed"] * 2
+        steps += ["end", "preempt", "confirm", "trouble", "resync"]
         if binds_pods:
             steps += ["create_pods", "create_pods", "intrude", "kill_pod", "reap", "reap", "tick"]
         for _ in range(60):

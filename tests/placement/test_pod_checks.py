@@ -1,6 +1,7 @@
 """Pod rules and NUMA zones are charged once, and tested again when a pod is to be bound."""
 
 from gangyard.model.devices import SINGLE_NUMA_NODE, Numa, Zone
+from gangyard.model.inventory import class_resource
 from gangyard.model.placement import Reservation, Reserve
 from gangyard.model.pod_rules import HostPort, PodRules, PodTerm
 from gangyard.model.resources import GPU
@@ -76,3 +77,13 @@ def test_a_zone_report_is_news_only_if_it_shows_more_room():
     assert yard.news() is None
     yard.set_nodes(zoned("a", 4, 4))
     assert yard.news().largest_free[GPU] == 8
+
+
+def test_devices_that_pass_to_another_class_are_not_promised_again():
+    old, new = class_resource("old"), class_resource("new")
+    yard = Yard(node("a", resources={old: 2}))
+    yard.start("job", pods(1, 0, requests={old: 2}))
+    yard.set_nodes(node("a", resources={new: 2}))
+    assert yard.reserve("next", pods(1, 0, requests={new: 1})).fitting == 0
+    assert yard.release("job").largest_free[new] == 2
+    assert yard.reserve("next", pods(1, 0, requests={new: 1})) == {"main": ("a",)}

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from gangyard.errors import InvariantError
+from gangyard.model.inventory import DEVICE_CLASS_PREFIX
 from gangyard.model.placement import ReservationId
 from gangyard_placement.core.allocations import Allocations
 from gangyard_placement.core.cluster import Cluster
@@ -40,9 +41,18 @@ def check_invariants(
         raise InvariantError(f"the ledger and a recount differ in {sorted(difference)[:6]}")
     if cluster.table.names != sorted(cluster.nodes):
         raise InvariantError("the node table is out of date")
+    overdrawn = {
+        name
+        for (name, resource), amount in recount.items()
+        if resource.startswith(DEVICE_CLASS_PREFIX)
+        and name in cluster.nodes
+        and amount > cluster.nodes[name].allocatable.get(resource, 0)
+    }
     for resource, column in ledger.room(cluster.table).items():
         for name, free in zip(cluster.table.names, column.tolist(), strict=True):
             left = cluster.nodes[name].allocatable.get(resource, 0) - recount[name, resource]
+            if resource.startswith(DEVICE_CLASS_PREFIX) and name in overdrawn:
+                left = 0
             if free != max(0, left):
                 raise InvariantError(f"{name} shows {free} {resource} free, but has {left}")
     if stale := {*news.doomed, *news.repairs, *repairs.queue} - holds.keys():

@@ -1,10 +1,11 @@
 """What is charged to each node."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
+from gangyard.model.inventory import DEVICE_CLASS_PREFIX
 from gangyard.model.resources import Resources
 from gangyard_placement.core.inside import Interiors
 from gangyard_placement.core.nodes import NodeTable, Room
@@ -40,6 +41,8 @@ class Ledger:
                 if free is not None and (row := row_of.get(node)) is not None:
                     left = capacity[row] - total
                     free[row] = left if left > 0 else 0
+            if resource.startswith(DEVICE_CLASS_PREFIX):
+                self._mirror_devices(pods_on)
 
     def room(self, table: NodeTable) -> Room:
         """Follows later charges. Callers must not change it."""
@@ -51,6 +54,8 @@ class Ledger:
                 )
                 for resource in table.capacity
             }
+            classes = [r for r in self.used if r.startswith(DEVICE_CLASS_PREFIX)]
+            self._mirror_devices({node for resource in classes for node in self.used[resource]})
         return self._room
 
     def balances(self, table: NodeTable, resource: str) -> list[int]:
@@ -73,3 +78,17 @@ class Ledger:
             for node, amount in before.items()
             if self.used[resource].get(node, 0) < amount
         }
+
+    def _mirror_devices(self, nodes: Iterable[str]) -> None:
+        """The devices of an overdrawn class may have passed to another, so none count as free."""
+        table = self._table
+        classes = {r for r in (*self.used, *table.capacity) if r.startswith(DEVICE_CLASS_PREFIX)}
+        for node in nodes:
+            if (row := table.row_of.get(node)) is not None:
+                left = {
+                    r: int(table.idle.get(r, table.nothing)[row])
+                    - self.used.get(r, {}).get(node, 0)
+                    for r in classes
+                }
+                for resource in classes & self._room.keys():
+                    self._room[resource][row] = left[resource] if min(left.values()) >= 0 else 0

@@ -11,6 +11,7 @@ from gangyard.model.devices import (
     VGPU_NUMBER,
     Anatomy,
     Card,
+    Container,
     Numa,
     Zone,
 )
@@ -54,8 +55,12 @@ def carded(name: str) -> Node:
     return Node(name, {PODS: 110, VGPU_NUMBER: 80, VGPU_MEMORY: 8 * 81920}, cards=cards)
 
 
-def milliseconds(core: PlacementCore, count: int, requests: Resources) -> float:
-    pod_set = PodSet("main", count, requests, anatomy=Anatomy(guaranteed="cpu" in requests))
+def milliseconds(
+    core: PlacementCore, count: int, requests: Resources, halved: bool = False
+) -> float:
+    half = Container({resource: amount // 2 for resource, amount in requests.items()})
+    anatomy = Anatomy((half, half) if halved else (), guaranteed="cpu" in requests)
+    pod_set = PodSet("main", count, requests, anatomy=anatomy)
     gang = Gang(ReservationId(str(rng.random()), 1), "default", (pod_set,))
     start = time.process_time()
     answer = core.handle(Reserve((gang,)))
@@ -79,12 +84,12 @@ def measure(make: Callable[[str], Node], requests: Resources) -> None:
             [milliseconds(core, 1, requests | {size: requests[size] + n}) for n in range(1, 12)],
         )
     )
-    print(
-        f"{make.__name__:7} 1 pod {one:.2f} ms, 1,024 pods {gang:.1f} ms, new size {novel:.1f} ms"
-    )
+    halves = milliseconds(core, 1, requests, halved=True)
+    print(f"{make.__name__:8}{one:8.2f}{gang:12.1f}{novel:10.1f}{halves:24.1f}")
 
 
 if __name__ == "__main__":
+    print("ms         1 pod  1,024 pods  new size  new, of two containers")
     for make in (plain, zoned, unique):
         measure(make, {GPU: 4, "cpu": 32_000, "memory": 128 * GIB})
-    measure(carded, {VGPU_NUMBER: 1, VGPU_MEMORY: 20480})
+    measure(carded, {VGPU_NUMBER: 2, VGPU_MEMORY: 20480})

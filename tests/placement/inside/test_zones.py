@@ -2,6 +2,7 @@ import pytest
 
 from gangyard.model.devices import BEST_EFFORT, RESTRICTED, SINGLE_NUMA_NODE, Seat
 from gangyard.model.resources import GPU
+from gangyard_placement.core.inside import interiors
 from tests.placement.inside.machines import NIC, Hall, gpus, init, made_of, stranger, zoned
 from tests.placement.support import ids, node, pods
 
@@ -253,3 +254,12 @@ def test_many_different_nodes_are_counted_together():
     for memory in (30, 70):
         pod_set = made_of({GPU: 1, "cpu": 1, "memory": memory}, guaranteed=True)
         assert hall.room_for(pod_set) == sum(min(n // memory, 4) + 1 for n in sizes)
+
+
+def test_forgetting_old_states_changes_no_answer(monkeypatch):
+    monkeypatch.setattr(interiors, "_FEWEST_STATES", 0)
+    monkeypatch.setattr(interiors, "_STATES_PER_NODE", 0)
+    hall = Hall(zoned("a", free=[3, 3]), zoned("b"))
+    assert hall.zones("x", gpus(4, name="p"), gpus(4, name="q")) == [("b", 0), ("b", 1)]
+    refusal = hall.place("y", gpus(4))
+    assert (refusal.fitting, refusal.fitting_if_idle) == (0, 4)

@@ -32,7 +32,7 @@ class Sheet:
                         self._free[resource], self._size[resource] = np.zeros((2, *shape), np.int64)
                     self._free[resource][row, :count] = zones.free[index]
                     self._size[resource][row, :count] = zones.machine.size[resource]
-        self._aligns = {resource: size.any(axis=1) for resource, size in self._size.items()}
+        self._aligns = {resource: size.max(axis=1) > 0 for resource, size in self._size.items()}
 
     def __len__(self) -> int:
         return len(self._policies)
@@ -57,7 +57,7 @@ class Sheet:
                 holds = holds_memory = holds_memory & holds
             narrow &= holds.any(axis=1)
         per_zone[self._grouped & with_memory[:, None]] = 0
-        aligned = per_zone.sum(axis=1)
+        aligned = per_zone.sum(axis=1).clip(max=MOST_PODS)
         lenient = self._policies == BEST_EFFORT
         settled = (narrow | (self._policies == SINGLE_NUMA_NODE)) & ~(lenient & with_memory)
         if need.policy:

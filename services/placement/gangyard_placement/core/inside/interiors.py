@@ -24,7 +24,7 @@ from gangyard_placement.core.inside.view import Catalogue, View
 from gangyard_placement.core.nodes import NodeTable
 
 # States that no node has any more are forgotten once there are this many for each node.
-_STATES_PER_NODE = 8
+_STATES_PER_NODE = 4
 _FEWEST_STATES = 4096
 
 
@@ -149,7 +149,7 @@ class Interiors:
     def view(self, table: NodeTable, idle: bool = False) -> View:
         """Valid until anything here changes."""
         if len(self._catalogue.states) > _FEWEST_STATES + _STATES_PER_NODE * len(self._nodes):
-            self._catalogue = Catalogue()
+            self._catalogue, self._table = Catalogue(), None
             self._stale.update(self._nodes)
         code, moved = self._catalogue.code, self._stale
         for name in self._stale:

@@ -9,8 +9,8 @@ from gangyard_placement.core.inside.needs import Amounts, Need, Step, is_memory
 from gangyard_placement.core.inside.zones import Load, Machine, Zones, members, within
 from gangyard_placement.core.shapes import MOST_PODS
 
-# More pods of one kind than any kubelet runs.
-_MOST_COUNTED = 1024
+# Pods of one kind are counted one by one up to here. A kubelet runs 110 by default.
+_MOST_COUNTED = 256
 _MOST_ORDERS = 2000
 
 

@@ -13,7 +13,7 @@ from gangyard_placement.core.inside.needs import Need
 from gangyard_placement.core.nodes import Ints, Mask, NodeTable
 from gangyard_placement.core.shapes import MOST_PODS
 
-_CACHED_NEEDS = 256
+_CACHED_NEEDS = 128
 # Up to this many new states are counted one by one.
 _FEW_STATES = 64
 _NO_SEAT = Seat()
@@ -44,7 +44,7 @@ class _Counts:
     """By a state's code, the pods that fit and those that align; -1 until asked for."""
 
     def __init__(self, _: Need) -> None:
-        self.fitting = self.aligned = np.zeros(0, np.int64)
+        self.fitting = self.aligned = np.zeros(0, np.int32)
         self.swept = 0
 
 
@@ -66,7 +66,7 @@ class Catalogue:
     def count(self, need: Need, codes: Ints) -> tuple[Ints, Ints]:
         counts = self._counts(need)
         if len(counts.fitting) < len(self.states):
-            unknown = np.full(2 * len(self.states) - len(counts.fitting), -1)
+            unknown = np.full(2 * len(self.states) - len(counts.fitting), -1, np.int32)
             counts.fitting = np.concatenate([counts.fitting, unknown])
             counts.aligned = np.concatenate([counts.aligned, unknown])
         fitting = counts.fitting[codes]
@@ -78,7 +78,7 @@ class Catalogue:
             for code in np.unique(codes[fitting < 0]).tolist():
                 counts.fitting[code], counts.aligned[code] = _count(self.states[code], need)
             fitting = counts.fitting[codes]
-        return fitting, counts.aligned
+        return fitting.astype(np.int64), counts.aligned[codes].astype(np.int64)
 
     def _count_in_bulk(self, need: Need, counts: _Counts) -> None:
         if len(self.states) - (listed := sum(map(len, self._sheets))) > _FEW_STATES:
@@ -109,8 +109,7 @@ class View:
 
     def aligned(self, need: Need) -> Ints | None:
         """How many pods align, if that is fewer on some node."""
-        cap, by_code = self._catalogue.count(need, self._codes)
-        aligned = by_code[self._codes]
+        cap, aligned = self._catalogue.count(need, self._codes)
         return None if np.array_equal(aligned, cap) else np.minimum(aligned, self.cap(need))
 
     def excluded(self, need: Need) -> list[tuple[Mask, str]]:

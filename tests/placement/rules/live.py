@@ -3,11 +3,12 @@
 from contextlib import asynccontextmanager
 
 from gangyard.kube.client import connect
+from gangyard.manifests import Defaults, translate_object
 from gangyard.model.placement import Sync
 from gangyard.runtime.server import serving
 from gangyard_placement.shell.service import PlacementService
 from gangyard_topology.shell.service import TopologyService
-from tests.manifests.samples import value_of, workload
+from tests.manifests.samples import workload
 from tests.placement.caller import Caller
 from tests.topology.support import ANY_PORT
 
@@ -25,6 +26,6 @@ async def running(cluster):
 
 
 def pod_set_of(template, count=1):
-    spec = value_of(workload({"template": template, "count": count})).spec
+    spec = translate_object(workload({"template": template, "count": count}), Defaults()).spec
     assert not spec.unsupported
     return spec.pod_sets[0]

@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from gangyard.common.v1.pod_rules_pb2 import PodRules as RulesMessage
+from gangyard.manifests import validate_object
 from gangyard.manifests.findings import Findings, Rigour
 from gangyard.manifests.pod_rules import check_pod_rules, write_pod_rules
 from gangyard.model.pod_rules import HostPort, PodRules, PodTerm, SpreadRule, Volume
@@ -45,6 +46,8 @@ def test_rules_survive_the_wire_and_a_template():
         assert decode_pod_rules(encode_pod_rules(rules) or RulesMessage()) == rules
         write_pod_rules(rules, written)
         assert pod_set_of(written).rules == rules
+        for each in read, written:
+            validate_object(workload({"template": each}))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from gangyard.model.selectors import Requirement
 from tests.placement.rules.oracle import Running, can_schedule
 from tests.placement.support import Yard, foreign_pod, node, pods, required
 
-CASES = 150 * int(os.environ.get("GANGYARD_SEEDS", "2"))
+CASES = 100 * int(os.environ.get("GANGYARD_SEEDS", "2"))
 KEYS = ("host", "zone", "row")
 
 

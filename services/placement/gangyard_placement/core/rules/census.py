@@ -54,6 +54,7 @@ class Census:
         self._marked: dict[Mark, Tally] = {}
         self._influences: LabelIndex[Influence] = LabelIndex()
         self._answers: dict[Query, Tally] = {}
+        self._answered: LabelIndex[Query] = LabelIndex()
         self._by_label: dict[str, dict[str, dict[Group, None]]] = {}
         # What the gangs that were refused by rules wait for. None while there are none.
         self._watched: LabelIndex[Query] | None = None
@@ -173,6 +174,7 @@ class Census:
         tally = self._answers.pop(query, None)
         if tally is None:
             tally = Tally()
+            self._answered.add(query, [query.requirements])
             for group in self._candidates(query):
                 if self._counts(query, group):
                     tally.join(group)
@@ -254,9 +256,10 @@ class Census:
         self._groups[group] = None
         for key, value in self._indexed_labels(group):
             self._by_label[key].setdefault(value, {})[group] = None
-        for query, tally in self._answers.items():
-            if self._counts(query, group):
-                tally.join(group)
+        if self._answers:
+            for query in self._answered.candidates(group.resident.labels):
+                if self._counts(query, group):
+                    self._answers[query].join(group)
         for mark in group.marks:
             if mark not in self._marked:
                 self._marked[mark] = Tally()
@@ -293,6 +296,7 @@ class Census:
 
     def _forget(self, query: Query) -> None:
         tally = self._answers.pop(query)
+        self._answered.remove(query, [query.requirements])
         for group in tally.members:
             group.tallies.remove(tally)
 

@@ -81,6 +81,8 @@ class Chooser:
 
     def _among(self, rows: Ints, fit: Ints, count: int, hard_only: bool) -> Ints:
         scores = Scores() if hard_only or not self.scores.leans else self.scores
+        if len(rows) > count:
+            rows = _shortlist(rows, count, self.limits, scores)
 
         def start(limits: Sequence[Quota | Skew] = self.limits) -> _Cells:
             return _Cells(rows, fit, limits, scores, self.deals)
@@ -94,6 +96,20 @@ class Chooser:
             if len(picks) < most <= MAX_BACKTRACKED:
                 picks = max(picks, start().backtrack(most), key=len)
         return cells.rows_of(picks)
+
+
+def _shortlist(rows: Ints, count: int, limits: Sequence[Quota | Skew], scores: Scores) -> Ints:
+    """Of nodes that start out alike, even if each is its own domain, only `count` can be used."""
+    columns = scores.columns()
+    for limit in limits:
+        codes = limit.domains.codes
+        by_node = limit.domains.are_nodes
+        columns.append(limit.pods[codes] if by_node and isinstance(limit, Skew) else codes)
+    for lean in scores.leans:
+        columns.append(lean.domains.present if lean.domains.are_nodes else lean.domains.codes)
+    order, starts = group_alike([each[rows] for each in columns], len(rows))
+    place_in_run = np.arange(len(rows)) - starts.repeat(np.diff(starts, append=len(rows)))
+    return rows[np.sort(order[place_in_run < count])]
 
 
 class _Counter:
@@ -126,9 +142,8 @@ class _Cells:
     def __init__(
         self, rows: Ints, fit: Ints, limits: Sequence[Quota | Skew], scores: Scores, deals: bool
     ) -> None:
-        columns = [each.domains.codes for each in limits] + [e.domains.codes for e in scores.leans]
-        scored = (scores.fixed, scores.attraction, scores.crowding)
-        columns += [values for values in scored if values is not None]  # type: ignore[misc]
+        columns = scores.columns() + [limit.domains.codes for limit in limits]
+        columns += [lean.domains.codes for lean in scores.leans]
         self._order, self._starts = group_alike([each[rows] for each in columns], len(rows))
         self._ends = np.append(self._starts[1:], len(rows))
         self._rows, self._fit, self._deals = rows, fit[rows], deals

@@ -13,7 +13,7 @@ from gangyard_placement.core.rules.chooser import UNLIMITED, Chooser
 from gangyard_placement.core.rules.domains import Domains
 from gangyard_placement.core.rules.limits import Limits
 from gangyard_placement.core.rules.pod_limits import Surroundings, limit_by_pods
-from gangyard_placement.core.rules.preferences import has_soft_taints, score
+from gangyard_placement.core.rules.preferences import score, soft_taints
 from gangyard_placement.core.rules.queries import (
     Influence,
     Query,
@@ -58,7 +58,7 @@ class GangRules:
         applies = (
             any(pod_set.rules for pod_set in gang.pod_sets)
             or (gang.affinity and gang.affinity.avoid)
-            or has_soft_taints(cluster.traits)
+            or soft_taints(cluster.traits.taints) is not None
             or (census.has_influences and rules._influences())
         )
         return rules if applies else None
@@ -88,6 +88,12 @@ class GangRules:
         """Allows all that `for_set` could, wherever the gang's other sets go."""
         others = [s for s in self._gang.pod_sets if s.name != pod_set.name and s.count]
         return self._apply(pod_set, eligible, [pod_of(self._gang, each) for each in others])
+
+    def problem(self, pod_set: PodSet, eligible: Eligible) -> str:
+        """That of `alone`, without its cost where there can be none."""
+        avoids = self._gang.affinity and self._gang.affinity.avoid
+        may_have_one = avoids or (pod_set.rules and pod_set.rules.volumes)
+        return self.alone(pod_set, eligible).problem if may_have_one else ""
 
     def refused(self) -> bool:
         """Whether required rules may be behind a refusal. If so, the census watches for changes."""

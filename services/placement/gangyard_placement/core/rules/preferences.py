@@ -1,40 +1,37 @@
 """The raw scores of kube-scheduler's plugins for taints, affinity and spread."""
 
 import math
-from weakref import WeakKeyDictionary
+from functools import lru_cache
 
 import numpy as np
 
-from gangyard.model.selectors import Taint
+from gangyard.model.selectors import Taint, Toleration
 from gangyard_placement.core.eligibility import meeting_term
-from gangyard_placement.core.nodes import Column, Mask, NodeTraits
+from gangyard_placement.core.nodes import Column, Ints, Mask
 from gangyard_placement.core.rules.pod_limits import Surroundings
 from gangyard_placement.core.rules.queries import spread_query, term_query
 from gangyard_placement.core.rules.scores import Lean, Scores
 
-_SOFT = "PreferNoSchedule"
-_HAS_SOFT: WeakKeyDictionary[Column[tuple[Taint, ...]], bool] = WeakKeyDictionary()
+_CACHED_TOLERATIONS = 16
 
 
-def has_soft_taints(traits: NodeTraits) -> bool:
-    column = traits.taints
-    if (known := _HAS_SOFT.get(column)) is None:
-        tainted = column.where(lambda taints: any(taint.effect == _SOFT for taint in taints))
-        known = _HAS_SOFT[column] = bool(tainted.any())
-    return known
+@lru_cache(_CACHED_TOLERATIONS)
+def soft_taints(
+    taints: Column[tuple[Taint, ...]], tolerations: tuple[Toleration, ...] = ()
+) -> Ints | None:
+    """By row, the PreferNoSchedule taints that are not tolerated. None if no node has any."""
+
+    def deters(taint: Taint) -> bool:
+        soft = taint.effect == "PreferNoSchedule"
+        return soft and not any(toleration.tolerates(taint) for toleration in tolerations)
+
+    counts = np.array([sum(map(deters, each)) for each in taints.code_of], np.int64)[taints.codes]
+    return counts if counts.any() else None
 
 
 def score(around: Surroundings, eligible: Mask, scores: Scores) -> None:
-    if has_soft_taints(around.traits):
-        column, tolerations = around.traits.taints, around.pod_set.tolerations
-        untolerated = [
-            sum(
-                t.effect == _SOFT and not any(each.tolerates(t) for each in tolerations) for t in ts
-            )
-            for ts in column.code_of
-        ]
-        if any(untolerated):
-            scores.add_taints(np.array(untolerated, np.int64)[column.codes], eligible)
+    if (taints := soft_taints(around.traits.taints, around.pod_set.tolerations)) is not None:
+        scores.add_taints(taints, eligible)
     if preferences := around.rules.preferred_nodes:
         weights = [each.weight * meeting_term(around.traits, each.term) for each in preferences]
         scores.add_node_affinity(np.sum(weights, axis=0), eligible)

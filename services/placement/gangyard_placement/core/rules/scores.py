@@ -1,7 +1,7 @@
 """Preferences, weighed as kube-scheduler's default profile weighs its plugins."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +50,9 @@ class Scores:
     def _add(self, penalty: Ints) -> None:
         self.fixed = penalty if self.fixed is None else self.fixed + penalty
 
+    def columns(self) -> list[NDArray[Any]]:
+        return [each for each in (self.fixed, self.attraction, self.crowding) if each is not None]
+
     def at(self, rows: Ints) -> "Scores":
         return Scores(
             None if self.fixed is None else self.fixed[rows],
@@ -73,4 +76,4 @@ class Scores:
 
 
 def _of_highest(values: Ints, eligible: Mask) -> Ints:
-    return _TOP * values // max(1, int((values * eligible).max(initial=0)))
+    return _TOP * values // int(values.max(initial=1, where=eligible))

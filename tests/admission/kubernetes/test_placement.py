@@ -46,7 +46,8 @@ def test_a_drained_gang_gets_its_node_back_before_a_newcomer(cluster, team):
     path = team.add_job("train", pods=2, gpus=8, completionMode="Indexed")
     lost, kept = by_rank(team.running("train", 2))
     drained, other = hosts([lost, kept])
-    cluster.kubectl("drain", drained, "--skip-wait-for-delete-timeout=1", "--timeout=60s")
+    team.until(path, PodsReady="True Started")
+    cluster.kubectl("drain", drained, "--timeout=60s")
     damaged = team.until(path, lambda body: nodes_of(body) == (other,), Admitted="True Admitted")
     assert granted(damaged) == (2, "16")
     assert drained in team.event("Damaged")["message"]
@@ -122,7 +123,7 @@ def test_a_waiting_job_becomes_elastic(cluster, team, client):
     team.running("train", 2, pending=1)
     assert client.get("train", namespace=team.name).uid == cluster.get(path)["metadata"]["uid"]
     with pytest.raises(PreconditionError, match="Job"):
-        client.release("train", attempt=1, revision=1, namespace=team.name)
+        client.release("train", attempt=1, shed_revision=1, namespace=team.name)
 
 
 def test_a_client_confirms_that_it_has_shed(cluster, team, client):
@@ -138,7 +139,7 @@ def test_a_client_confirms_that_it_has_shed(cluster, team, client):
 
     revision = wait_until(shedding).revision
     assert granted(cluster.get(path)) == (2, "8")
-    answer = client.release("elastic", attempt=1, revision=revision, namespace=team.name)
+    answer = client.release("elastic", attempt=1, shed_revision=revision, namespace=team.name)
     assert answer.state == WorkloadState.WORKLOAD_STATE_ADMITTED
     assert granted(cluster.get(path)) == (1, "4")
     team.admitted(peer)

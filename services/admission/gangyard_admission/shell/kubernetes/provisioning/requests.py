@@ -132,7 +132,7 @@ def verdict(
 
 def _template(given: Json, grant: PodSetGrant, find_flavor: Callable[[str], Flavor | None]) -> Json:
     values = injection.updated_values(given, injection.flavor_updates(grant, find_flavor))
-    values |= injection.routing_values(grant, "")
+    values |= injection.routing_values(grant, "", pinned=False)
     # The API server copies limits to requests only in a real pod.
     for group in ("containers", "initContainers"):
         for index, container in enumerate(given.get("spec", {}).get(group) or ()):

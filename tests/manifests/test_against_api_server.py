@@ -1,16 +1,21 @@
 """Translation, checked against what the real API server and kubectl make of the same objects."""
 
+import asyncio
 import random
 import re
 
 import pytest
+from hypothesis import given, settings
+from msgspec.structs import replace
 
-from gangyard.kube.client import ApiError
-from gangyard.manifests import pod_requests
+from gangyard.kube.client import ApiError, connect
+from gangyard.kube.crds import install_crds
+from gangyard.manifests import Defaults, pod_requests, translate_object, workload_body
 from gangyard.model.resources import parse_amount
 from gangyard.model.selectors import HOSTNAME_LABEL, Taint
 from gangyard.model.topology import Node
 from tests.manifests.samples import GPU, bundle_of, container, job, manifest, template, value_of
+from tests.manifests.strategies import submissions
 from tests.manifests.test_pods import cpu
 
 
@@ -145,3 +150,23 @@ def test_nodes_as_kubectl_prints_them(cluster, output):
             unschedulable=True,
         )
     ]
+
+
+async def install(cluster):
+    async with connect(cluster.kubeconfig, qps=0) as kube:
+        await install_crds(kube, None)
+
+
+def test_submissions_survive_the_workload_schema(cluster):
+    asyncio.run(install(cluster))
+    cluster.add_namespace("schema")
+    path = "/apis/kueue.x-k8s.io/v1beta2/namespaces/schema/workloads?dryRun=All"
+
+    @settings(max_examples=25)
+    @given(submissions())
+    def survives(drawn):
+        original = replace(drawn, namespace="schema")
+        stored = cluster.create(path, workload_body(original))
+        assert translate_object(stored, Defaults()) == original
+
+    survives()

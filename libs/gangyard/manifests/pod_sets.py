@@ -52,7 +52,7 @@ def read_pod_set(
     annotations = template.metadata.annotations
     gaps = list(pod_set_gaps(template, field))
     if not spec.containers:
-        findings.broken_rule(f"{path}.containers", "needs at least one container")
+        findings.error(f"{path}.containers", "needs at least one container")
     demand = read_demand(spec, path, findings)
     if findings.strict and not findings.errors:
         _check_whole_devices(spec, path, findings)

@@ -29,6 +29,7 @@ from tests.admission.embedded.support import (
 from tests.support.waiting import eventually
 
 FORMAT_1 = Path(__file__).with_name("format-1.sql").read_text()
+FORMAT_2 = FORMAT_1 + Path(__file__).with_name("format-2.sql").read_text()
 
 
 def run_sql(data_dir, script="", query="SELECT 1"):
@@ -37,9 +38,10 @@ def run_sql(data_dir, script="", query="SELECT 1"):
         return database.execute(query).fetchall()
 
 
-async def test_format_1_is_read_whole(tmp_path):
+@pytest.mark.parametrize("script", [FORMAT_1, FORMAT_2], ids=["1", "2"])
+async def test_each_format_is_read_whole(tmp_path, script):
     """A field that was renamed, or whose default changed to the stored value, would get lost."""
-    texts = run_sql(tmp_path, FORMAT_1, "SELECT json FROM workloads")
+    texts = run_sql(tmp_path, script, "SELECT json FROM workloads")
     (history,) = run_sql(tmp_path, query="SELECT json FROM histories")
     store = Store(tmp_path / "admission.db")
     stored = await store.open()
@@ -48,6 +50,7 @@ async def test_format_1_is_read_whole(tmp_path):
     assert json.loads(msgspec.json.encode(records)) == [json.loads(text) for (text,) in texts]
     assert {record.status.state for record in records} >= set(State)
     assert msgspec.to_builtins(stored.histories["team", "default"]) == json.loads(history[0])
+    assert run_sql(tmp_path, query="PRAGMA user_version") == [(2,)]
 
 
 async def test_format_1_is_served(tmp_path):
@@ -90,7 +93,7 @@ async def test_nothing_is_seen_or_acted_on_before_it_is_durable(tmp_path):
     async with running(tmp_path, basics()) as yard:
         low = await yard.start("low", pods=2)
         token, disk = await yard.token(), threading.Event()
-        yard.service.backend._store._in_thread(disk.wait)
+        yard.service.backend._store._database._in_thread(disk.wait)
         try:
             calls = [asyncio.create_task(yard.submit("high", priority=1)) for _ in range(2)]
             await eventually(
@@ -109,7 +112,7 @@ async def test_nothing_is_seen_or_acted_on_before_it_is_durable(tmp_path):
 async def test_a_failed_write_is_not_acknowledged_and_is_repeated(tmp_path):
     async def set_read_only(value):
         statement = f"PRAGMA query_only = {value}"
-        await yard.service.backend._store._transact(lambda database: database.execute(statement))
+        await yard.service.backend._store._database.transact(lambda db: db.execute(statement))
 
     async with running(tmp_path, basics()) as yard:
         await yard.start("before")

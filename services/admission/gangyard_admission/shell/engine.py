@@ -44,11 +44,12 @@ class Engine:
     `core.get` and `core.reasons` are safe at any time.
     """
 
-    def __init__(self, core: AdmissionCore, placement: PlacementPort) -> None:
+    def __init__(self, core: AdmissionCore, placement: PlacementPort, has_pods: bool) -> None:
         self.core = core
         self.epoch = new_epoch()
         self.synced = asyncio.Event()
         self._placement = placement
+        self._has_pods = has_pods
         self._placement_up = False
         self._placement_failed = asyncio.Event()
         self._complaint = ""
@@ -157,6 +158,7 @@ class Engine:
         if isinstance(call, WhatIf):
             return await self._placement.what_if(call)
         if isinstance(call, Sync):
+            call = replace(call, has_pods=self._has_pods)
             placement_epoch, change = await self._placement.sync(self.epoch, call)
             self._fence = Fence(self.epoch, placement_epoch, 0)
             return change

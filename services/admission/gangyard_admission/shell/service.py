@@ -44,7 +44,7 @@ class AdmissionService:
         files: Sequence[ManifestFile] = (),
     ) -> Self:
         """Applies `files` at the start, and passes their Nodes and Topologies to `topology`."""
-        engine = Engine(AdmissionCore(settings), placement)
+        engine = Engine(AdmissionCore(settings), placement, has_pods=False)
         published = Published(str(engine.epoch))
         return cls(engine, published, EmbeddedBackend(engine, published, topology, data_dir, files))
 
@@ -61,7 +61,7 @@ class AdmissionService:
         # Imported late: the webhook's cryptography would slow the start of embedded mode.
         from gangyard_admission.shell.kubernetes import KubernetesBackend
 
-        engine = Engine(AdmissionCore(settings), placement)
+        engine = Engine(AdmissionCore(settings), placement, has_pods=True)
         published = Published(str(engine.epoch))
         backend = KubernetesBackend(
             engine, published, kube, files=files, install=install, webhook=webhook

@@ -1,24 +1,20 @@
 """The SQLite file. docs/embedded.md describes its format."""
 
-import asyncio
 import sqlite3
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
-from gangyard.errors import PreconditionError, UnavailableError
+from gangyard.errors import PreconditionError
 from gangyard.manifests import Json, ObjectRef
 from gangyard.model.reports import UsageHistory
 from gangyard.model.workloads import Workload
-from gangyard.runtime.database import open_database
+from gangyard.runtime.database import Database
 from gangyard_admission.core.entry import LocalKey
-
-Result = TypeVar("Result")
 
 MIGRATIONS = (
     """
@@ -101,55 +97,30 @@ class Contents(NamedTuple):
 
 
 class Store:
-    """One thread does all the work in order, so closing waits for a write that is under way."""
-
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="admission-store")
-        self._database: sqlite3.Connection | None = None
+        self._database = Database(path, MIGRATIONS, "admission")
 
     async def open(self) -> Contents:
-        def work() -> Contents:
-            self._database = open_database(self.path, MIGRATIONS)
+        def read(connection: sqlite3.Connection) -> Contents:
             try:
-                with self._database:
-                    return _read(self._database)
+                return _read(connection)
             except (sqlite3.Error, msgspec.DecodeError) as error:
-                raise PreconditionError(f"can't read {self.path}: {error}") from error
+                raise PreconditionError(f"can't read {self._database.path}: {error}") from error
 
-        return await self._in_thread(work)
+        await self._database.open()
+        return await self._database.transact(read)
 
     async def close(self) -> None:
-        def work() -> None:
-            if self._database:
-                self._database.close()
-                self._database = None
-
-        await asyncio.shield(self._in_thread(work))
+        await self._database.close()
 
     async def write(self, batch: Batch, revision: int) -> None:
         """One transaction, which may be repeated. `revision` is that of watches after it."""
-        await self._transact(lambda database: _write(database, batch, revision))
+        await self._database.transact(lambda database: _write(database, batch, revision))
 
     async def objects(self, kind: str) -> list[Json]:
         query = "SELECT json_group_array(json(json)) FROM objects WHERE kind = ?"
-        (text,) = await self._transact(lambda database: database.execute(query, (kind,)).fetchone())
+        (text,) = await self._database.transact(lambda db: db.execute(query, (kind,)).fetchone())
         return msgspec.json.decode(text, type=list[Json])
-
-    async def _transact(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
-        def transaction() -> Result:
-            if self._database is None:
-                raise UnavailableError("the admission service has stopped")
-            try:
-                with self._database:
-                    return work(self._database)
-            except sqlite3.Error as error:
-                raise UnavailableError(f"can't use {self.path}: {error}") from error
-
-        return await self._in_thread(transaction)
-
-    def _in_thread(self, work: Callable[[], Result]) -> asyncio.Future[Result]:
-        return asyncio.wrap_future(self._thread.submit(work))
 
 
 def _read(database: sqlite3.Connection) -> Contents:

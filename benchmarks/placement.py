@@ -1,53 +1,153 @@
-"""The placement core's speed, without gRPC: on a small cluster and on a very large one."""
+"""The placement core's CPU time, without gRPC. Exits with an error if it misses a target."""
 
 import statistics
 import time
 from collections import deque
 from collections.abc import Callable
-from itertools import count
+from itertools import count, pairwise
 from random import Random
 
-from gangyard.model.placement import Commit, Fits, Gang, Release, ReservationId, Reserve, WhatIf
+from msgspec.structs import replace
+
+from gangyard.model.placement import (
+    Commit,
+    Fits,
+    Gang,
+    Release,
+    Reservation,
+    ReservationId,
+    Reserve,
+    Sync,
+    WhatIf,
+)
 from gangyard.model.reasons import NoRoom
 from gangyard.model.resources import GPU, PODS
 from gangyard.model.topology import Node, Supernode, Tier, TopologyUpdate, Tree
-from gangyard.model.workloads import PodSet, TopologyRequest
+from gangyard.model.workloads import PodSet, Slice, TopologyRequest
 from gangyard_placement.core.placement import PlacementCore
 
-RACK, BLOCK = Tier(1, "rack"), Tier(2, "block")
-NODES_PER_RACK, RACKS_PER_BLOCK = 16, 40
+RACK, BLOCK, SPINE = Tier(1, "rack"), Tier(2, "block"), Tier(3, "spine")
+NODES_PER_RACK, RACKS_PER_BLOCK, BLOCKS_PER_SPINE = 16, 40, 10
 IN_A_RACK, IN_A_BLOCK = (TopologyRequest(tier.name, True, "network") for tier in (RACK, BLOCK))
+NEAR = TopologyRequest(RACK.name, False, "network")
+IN_A_SPINE = TopologyRequest(SPINE.name, True, "network")
 SECONDS = 1.0
+
+SIZE, FULL = 12_500, 0.7
+GANG_MS, POD_MS, MOST_GROWTH = 20, 0.5, 10
 
 serials = count()
 
 
+def node(index: int) -> Node:
+    allocatable = {GPU: 8, "cpu": 96_000, "memory": 2**40, PODS: 110}
+    return Node(f"n{index:06}", allocatable, {"pool": "gpu"})
+
+
 def cluster(size: int) -> PlacementCore:
-    names = [f"n{index:05}" for index in range(size)]
-    nodes = tuple(Node(n, {GPU: 8, "cpu": 96_000, "memory": 2**40, PODS: 110}) for n in names)
-    racks = [
-        Supernode("network", f"r{start:05}", RACK, tuple(names[start : start + NODES_PER_RACK]))
-        for start in range(0, size, NODES_PER_RACK)
-    ]
-    rack_names = tuple(rack.name for rack in racks)
-    blocks = [
-        Supernode("network", f"b{start:05}", BLOCK, (), rack_names[start : start + RACKS_PER_BLOCK])
-        for start in range(0, len(racks), RACKS_PER_BLOCK)
-    ]
+    nodes = tuple(map(node, range(size)))
+    names, supernodes = [each.name for each in nodes], []
+    for tier, width in (RACK, NODES_PER_RACK), (BLOCK, RACKS_PER_BLOCK), (SPINE, BLOCKS_PER_SPINE):
+        runs = [tuple(names[start : start + width]) for start in range(0, len(names), width)]
+        names = [f"{tier.name}{index:05}" for index in range(len(runs))]
+        for name, members in zip(names, runs, strict=True):
+            below = (members, ()) if tier is RACK else ((), members)
+            supernodes.append(Supernode("network", name, tier, *below))
     core = PlacementCore()
-    tree = Tree("network", (RACK, BLOCK))
-    core.update_topology(TopologyUpdate(1, 1, True, nodes, (tree,), (*racks, *blocks)))
+    tree = Tree("network", (RACK, BLOCK, SPINE))
+    core.update_topology(TopologyUpdate(1, 1, True, nodes, (tree,), tuple(supernodes)))
+    return core
+
+
+def fragmented(size: int) -> PlacementCore:
+    """At random, a node is idle (15%), full (55%), or has 1 to 7 of its GPUs taken."""
+    core, dice = cluster(size), Random(1)
+    taken = dice.choices(range(9), [15, *[30 / 7] * 7, 55], k=size)
+    if abs(sum(taken) / (8 * size) - FULL) > 0.02:
+        raise SystemExit(f"the cluster is {sum(taken) / (8 * size):.0%} full")
+    running = [
+        Reservation(gang(1, gpus), {"main": (node(index).name,)}, True)
+        for index, gpus in enumerate(taken)
+        if gpus
+    ]
+    core.sync(Sync(tuple(running)))
     return core
 
 
 def gang(pods: int, gpus: int, topology: TopologyRequest | None = None) -> Gang:
     requests = {GPU: gpus, "cpu": 8000 * gpus, "memory": 2**36 * gpus}
-    pod_set = PodSet("main", pods, requests, topology=topology)
+    pod_set = PodSet("main", pods, requests, node_selector={"pool": "gpu"}, topology=topology)
     return Gang(ReservationId(str(next(serials)), 1), "default", (pod_set,))
 
 
 def reserve(core: PlacementCore, wanted: Gang) -> bool:
     return not isinstance(core.reserve(Reserve((wanted,)))[0], NoRoom)
+
+
+def with_leader(workers: int, gpus: int) -> Gang:
+    wanted = gang(workers, gpus, replace(IN_A_SPINE, group="all"))
+    (main,) = wanted.pod_sets
+    return replace(wanted, pod_sets=(replace(main, name="leader", count=1), main))
+
+
+def medians_ms(
+    cores: list[PlacementCore], wanted: Gang, before: Callable[[PlacementCore], None]
+) -> list[float]:
+    """Of Reserve on each core. They take turns, so that a slow spell of the machine hits all."""
+    times: list[list[float]] = [[] for _ in cores]
+    for _ in range(5):
+        for core, its_times in zip(cores, times, strict=True):
+            for _ in range(21):
+                start = time.process_time()
+                before(core)
+                if not reserve(core, wanted):
+                    raise SystemExit(f"no room for {wanted}")
+                its_times.append(time.process_time() - start)
+                core.release(Release((wanted.id,)))
+    return [statistics.median(each) * 1000 for each in times]
+
+
+def relabel(core: PlacementCore) -> None:
+    serial = next(serials)
+    changed = replace(node(0), labels={"pool": f"other{serial}"}, ready=bool(serial % 2))
+    core.update_topology(TopologyUpdate(1, serial, nodes=(changed,)))
+
+
+def targets() -> list[str]:
+    """Prints the medians on fragmented clusters of three sizes, and returns the misses."""
+    sizes = SIZE // 10, SIZE, SIZE * 10
+    cores, misses = [fragmented(size) for size in sizes], []
+    slices = (Slice(BLOCK.name, 32), Slice(RACK.name, 2))
+    cases = {
+        "1 pod of 1 GPU": gang(1, 1),
+        "1 pod of 8 GPUs": gang(1, 8),
+        "1 pod of 1 GPU, preferring a rack": gang(1, 1, NEAR),
+        "1,024 pods of 1 GPU": gang(1024, 1),
+        "1,024 pods of 1 GPU, preferring a rack": gang(1024, 1, NEAR),
+        "1,024 pods of 8 GPUs": gang(1024, 8),
+        "1,024 pods of 8 GPUs, preferring a rack": gang(1024, 8, NEAR),
+        "1,024 pods of 4 GPUs inside a spine": gang(1024, 4, IN_A_SPINE),
+        "1,024 pods of 8 GPUs, 32 to a block, 2 to a rack": gang(
+            1024, 8, replace(NEAR, slices=slices)
+        ),
+        "a leader and 1,023 pods of 4 GPUs inside a spine": with_leader(1023, 4),
+    }
+    print(*(f"{size:>9,}" for size in sizes), " nodes, 70% full: median ms to place")
+    for name, wanted in cases.items():
+        gpus = sum(each.count * each.requests[GPU] for each in wanted.pod_sets)
+        # The smallest cluster has no room for the largest gangs.
+        times = medians_ms(cores[gpus > 1024 :], wanted, lambda _: None)
+        print(
+            *["        -"] * (len(sizes) - len(times)), *(f"{t:>9.3f}" for t in times), f" {name}"
+        )
+        limit = POD_MS if gpus <= 8 else GANG_MS
+        if times[-2] >= limit:
+            misses.append(f"{name}: {times[-2]:.3f} ms is not under {limit}")
+        if (growth := max(large / small for small, large in pairwise(times))) > MOST_GROWTH:
+            misses.append(f"{name}: ten times the nodes cost {growth:.1f} times as much")
+    times = medians_ms(cores, gang(1, 1), relabel)
+    print(*(f"{t:>9.3f}" for t in times), " a node's label and readiness change, then 1 pod")
+    return misses
 
 
 def per_second(step: Callable[[], None]) -> float:
@@ -117,6 +217,7 @@ def preemption(size: int, reservations: int, pods: int) -> tuple[float, int]:
 
 
 def main() -> None:
+    misses = targets()
     for size in (72, 12_500):
         rates = {
             "1 pod of 1 to 8 GPUs, placed and released": churn(size, 1, [1, 1, 2, 4, 8]),
@@ -131,6 +232,8 @@ def main() -> None:
         f"12,500 nodes: {milliseconds:>7.1f} ms       WhatIf for 512 pods inside one block, "
         f"{victims} victims of 5,000 reservations"
     )
+    if misses:
+        raise SystemExit("\n".join(["Missed:", *misses]))
 
 
 if __name__ == "__main__":

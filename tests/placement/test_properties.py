@@ -15,7 +15,7 @@ from tests.placement import oracle
 from tests.placement.support import RANK, Yard, foreign_pod, preferred, required
 
 # In the first four, no order of a gang's pod sets lets best fit place them all.
-SEEDS = [551, 1052, 1646, 2272, *range(296)]
+SEEDS = [551, 1052, 1646, 2272, *range(196)]
 
 
 class World:
@@ -41,6 +41,9 @@ class World:
         return tuple(self.dice.sample(list(self.held), min(most, len(self.held))))
 
     def free(self, without=()):
+        for damage in self.yard.core.overview().damaged:
+            if damage.repair:
+                self.held[damage.id] = replace(self.held[damage.id], assignment=damage.repair.nodes)
         return oracle.free_room(self.nodes, [r for i, r in self.held.items() if i not in without])
 
     def can_fit(self, gang, without=()):

@@ -1,14 +1,27 @@
 """Where gangs go, and what a refusal says."""
 
 import pytest
+from msgspec.structs import replace
 
-from gangyard.model.placement import Damage, Fits, Reserve
+from gangyard.model.placement import Fits, Reserve
 from gangyard.model.reasons import NoRoom
 from gangyard.model.resources import GPU, MAX_AMOUNT, PODS
 from gangyard.model.selectors import NodeTerm, Requirement, Taint, Toleration
 from gangyard.model.topology import TopologyUpdate
 from gangyard.model.workloads import PodSet, TopologyRequest
-from tests.placement.support import Yard, gang, held, ids, node, pods, preferred, required
+from gangyard_placement.core.cluster import Cluster
+from gangyard_placement.core.nodes import Column
+from tests.placement.support import (
+    Yard,
+    gang,
+    held,
+    ids,
+    node,
+    pods,
+    preferred,
+    required,
+    snapshot,
+)
 
 
 def racks():
@@ -91,7 +104,7 @@ CONSTRAINTS = {
     "empty term": (affinity(), ""),
     "toleration": ({"tolerations": (Toleration("spot", value="yes"),)}, "plain soft spot"),
     "wrong value": ({"tolerations": (Toleration("spot", value="no"),)}, "plain soft"),
-    "any taint": ({"tolerations": (Toleration(exists=True),)}, "plain soft spot"),
+    "any taint": ({"tolerations": (Toleration(exists=True),)}, "cordoned plain soft spot"),
 }
 
 
@@ -204,17 +217,35 @@ def test_victims_are_the_most_expendable_that_help():
     assert yard.what_if(wanted, candidates=order[:3]).fitting == 1
 
 
-def test_a_lost_node_damages_its_gangs_once():
-    yard = Yard(node("a"), node("b"), node("c"))
-    yard.start("wide", pods(2))
-    yard.start("safe", pods(1))
-    yard.core.update_topology(TopologyUpdate(1, 2, removed_nodes=("b",)))
-    assert yard.news().damaged == (Damage(*ids("wide"), "lost node b"),)
-    yard.set_nodes(node("a"), node("b"), node("c"))
-    assert yard.news().damaged == ()
-    assert (list(yard.damage()), yard.free_gpus()) == (["wide"], {})
-    yard.release("wide")
-    assert (yard.damage(), yard.free_gpus()) == ({}, {"a": 8, "b": 8})
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"labels": {"pool": "b"}},
+        {"ready": False},
+        {"unschedulable": True},
+        {"taints": (Taint("spot", "NoSchedule"),)},
+        {"allocatable": {"tpu": 1, PODS: 1}},
+    ],
+)
+def test_a_changed_node_is_patched_into_the_indexes(change):
+    first, second = (node(name, rack="b1/r1", labels={"pool": "a"}) for name in "ab")
+    cluster, wanted = Cluster(), pods(1, node_selector={"pool": "a"}, topology=required("rack"))
+    cluster.apply(snapshot([first, second]))
+    before = cluster.shape_of(wanted), cluster.traits.label("rack")
+    for each, fit in [(replace(first, **change), [0, 1]), (first, [1, 1])] * 3:
+        cluster.apply(TopologyUpdate(1, 2, nodes=(each,)))
+        shape = cluster.shape_of(wanted)
+        assert shape.fit(cluster.table.idle).tolist() == fit
+        assert shape.layout is before[0].layout
+        assert "labels" in change or cluster.traits.label("rack") is before[1]
+
+
+def test_label_values_that_no_node_has_do_not_pile_up():
+    column = Column(["a", "b"])
+    for value in range(20):
+        column = column.updated({0: value})
+        assert column.among([value, "a"]).tolist() == [True, False]
+    assert len(column.code_of) <= 5
 
 
 def test_a_repeated_snapshot_is_no_news():
@@ -228,9 +259,8 @@ def test_a_repeated_snapshot_is_no_news():
 def test_a_sync_replaces_everything_whether_or_not_it_fits():
     yard = Yard(node("a"), node("b"))
     yard.start("forgotten", pods(2))
-    change = yard.sync(held("one", 6, "a"), held("two", 6, "a"), held("lost", 8, "gone"))
+    change = yard.sync(held("one", 6, "a"), held("two", 6, "a"))
     assert (change.reshaped, change.trees) == (True, ("network",))
-    assert change.damaged == (Damage(*ids("lost"), "lost node gone"),)
     assert yard.free_gpus() == {"b": 8}
     yard.release("one")
     assert yard.free_gpus() == {"a": 2, "b": 8}

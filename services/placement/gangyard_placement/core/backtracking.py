@@ -42,6 +42,8 @@ class Backtracking:
         if not others and not offer.chooser:
             packed = pack(offer, part.pod_set.count)
             return None if packed is None else trial.after(part, packed)
+        if offer.chooser and len(offer.chooser.limits) > 1:
+            self.exhaustive = False
         for other in others:
             fit = trial.offer(other, alone=other.follows_others).fit
             if other.shape.most(fit) < other.pod_set.count:

@@ -65,13 +65,20 @@ class Descent:
         if len(domains) == 1 or grain == self._grains[level - 1]:
             # The children of all chosen domains are pooled, so that fewer of them may do.
             return self._share(level - 1, self._children(level, domains), count)
-        shares = ranking.fill(sums[domains], count).tolist()
+        shares = ranking.fill(sums[domains], count)
+        # Domains that are used up leave nothing to choose, so they can be pooled after all.
+        used_up = shares == self._unrounded[level][domains]
+        lots = [(domains[i : i + 1], int(shares[i])) for i in (~used_up).nonzero()[0].tolist()]
+        if used_up.any():
+            lots.append((domains[used_up], int(shares[used_up].sum())))
         return np.concatenate(
-            [
-                self._share(level - 1, self._children(level, domains[i : i + 1]), share)
-                for i, share in enumerate(shares)
-            ]
+            [self._share(level - 1, self._children(level, lot), share) for lot, share in lots]
         )
+
+    @cached_property
+    def _unrounded(self) -> dict[int, Ints]:
+        levels = range(1, len(self.sums))
+        return {level: self._layout.totals(level, self.sums[level - 1]) for level in levels}
 
     def _children(self, level: int, domains: Ints) -> Ints:
         children = self._layout.children(level, domains)

@@ -112,11 +112,14 @@ def harmless_nodes(parts: Sequence[Part], trial: Trial) -> dict[str, Mask]:
 
 def _still_fits(leader: Part, offer: Offer, count: int) -> Mask:
     shape, layout = offer.shape, offer.shape.layout
+    most: Ints
     if layout is None:
-        return offer.fit.sum() - offer.fit + _fit_beside(leader, offer) >= count
+        most = offer.fit.sum() - offer.fit + _fit_beside(leader, offer)
+        return most >= count
     sums, left = layout.sums(offer.fit, shape.grains), _left(leader, offer, layout)
     if shape.bound is None:
-        return sums[-1].sum() - sums[-1][layout.domain_of[-1]] + left[-1] >= count
+        most = sums[-1].sum() - sums[-1][layout.domain_of[-1]] + left[-1]
+        return most >= count
     sufficient = sums[shape.bound] >= count
     elsewhere = np.count_nonzero(sufficient) > sufficient[shape.domain_of]
     fits: Mask = elsewhere | (left[shape.bound] >= count)

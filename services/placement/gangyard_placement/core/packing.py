@@ -44,13 +44,13 @@ def favoured(offer: Offer, count: int, level: int | None, grains: Grains = ()) -
 def _best_fit(offer: Offer, count: int) -> Ints | None:
     """Fills the fullest nodes first."""
     fit = favoured(offer, count, None) if offer.has_wishes else offer.fit
-    rows = fit.nonzero()[0]
+    rows = (fit > 0).nonzero()[0]
     if len(rows) < count and fit.sum() < count:
         return None
     criteria = node_criteria(offer, fit)
     if count == 1:
         return ranking.best(rows, criteria)
-    rows = ranking.ranked(rows, criteria)
+    rows = ranking.ranked(rows, criteria)[:count]
     rows = rows.repeat(deal(offer, fit[rows], count))
     return offer.shape.layout.in_tree_order(rows) if offer.shape.layout else np.sort(rows)
 

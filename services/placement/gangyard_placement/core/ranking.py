@@ -39,7 +39,8 @@ def from_both_ends(candidates: Ints, most: int) -> Iterator[int]:
 
 def fill(sizes: Ints, count: int) -> Ints:
     """Gives each in turn all that it has room for, until no pod is left."""
-    return np.maximum(np.minimum(sizes, count - sizes.cumsum() + sizes), 0)
+    shares: Ints = np.maximum(np.minimum(sizes, count - sizes.cumsum() + sizes), 0)
+    return shares
 
 
 def fill_evenly(sizes: Ints, count: int) -> Ints:
@@ -65,6 +66,8 @@ def fewest(candidates: Ints, sizes: Ints, count: int, ties: Criteria) -> Ints:
     if len(sufficient := candidates[sizes[candidates] >= count]):
         return best(sufficient, criteria)
     in_order = ranked(candidates, criteria)
+    if (size := int(sizes[in_order[0]])) == sizes[in_order[-1]]:
+        return in_order[: -(-count // size)]
     return in_order[_tightest_run(sizes[in_order], count)]
 
 

@@ -118,7 +118,7 @@ def _unanswerable(parts: Sequence[Part], trial: Trial) -> Miss | None:
     for part in parts:
         problem = part.shape.problem
         if trial.rules and not problem:
-            problem = trial.rules.alone(part.pod_set, part.shape.eligible).problem
+            problem = trial.rules.problem(part.pod_set, part.shape.eligible)
         if problem:
             return Miss(part, trial, problem=problem)
     for first, *others in units_of(parts):

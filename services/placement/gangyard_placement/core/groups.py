@@ -105,25 +105,23 @@ def harmless_nodes(parts: Sequence[Part], trial: Trial) -> dict[str, Mask]:
             mask = own.fit > 0
             for other, offer in zip(parts, offers, strict=True):
                 if other is not leader:
-                    mask &= _still_fits(leader, offer, other.pod_set.count)
+                    count = other.pod_set.count
+                    mask &= _most_beside(leader, offer, count) >= count
             limits[leader.pod_set.name] = mask
     return limits
 
 
-def _still_fits(leader: Part, offer: Offer, count: int) -> Mask:
+def _most_beside(leader: Part, offer: Offer, count: int) -> Ints:
+    """By row: how many of so many pods still fit, if the leader is on that node."""
     shape, layout = offer.shape, offer.shape.layout
-    most: Ints
     if layout is None:
-        most = offer.fit.sum() - offer.fit + _fit_beside(leader, offer)
-        return most >= count
+        return _fit_beside(leader, offer) - offer.fit + int(offer.fit.sum())
     sums, left = layout.sums(offer.fit, shape.grains), _left(leader, offer, layout)
     if shape.bound is None:
-        most = sums[-1].sum() - sums[-1][layout.domain_of[-1]] + left[-1]
-        return most >= count
+        return left[-1] - sums[-1][layout.domain_of[-1]] + int(sums[-1].sum())
     sufficient = sums[shape.bound] >= count
     elsewhere = np.count_nonzero(sufficient) > sufficient[shape.domain_of]
-    fits: Mask = elsewhere | (left[shape.bound] >= count)
-    return fits
+    return np.where(elsewhere, count, left[shape.bound])
 
 
 def _beside(

@@ -32,10 +32,14 @@ def favoured(offer: Offer, count: int, level: int | None, grains: Grains = ()) -
     if offer.apart:
         each = bisect_left(range(count), True, 1, key=lambda n: holds(np.minimum(fit, n)))
         fit = np.minimum(fit, each) if each < count else fit
-    if penalty is not None:
-        values = np.unique(penalty[fit > 0])
-        worst = bisect_left(values[:-1], True, key=lambda value: holds(fit * (penalty <= value)))
-        fit = fit * (penalty <= values[worst]) if len(values) else fit
+    if penalty is not None and len(values := penalty[fit > 0]):
+        worst = values.min()
+        if not holds(fit * (penalty == worst)):
+            values = np.unique(values)
+            worst = values[
+                bisect_left(values[:-1], True, key=lambda n: holds(fit * (penalty <= n)))
+            ]
+        fit = fit * (penalty <= worst)
     if offer.spread and shape.strands is not None and holds(less := fit * ~shape.strands):
         return less
     return fit
@@ -43,7 +47,9 @@ def favoured(offer: Offer, count: int, level: int | None, grains: Grains = ()) -
 
 def _best_fit(offer: Offer, count: int) -> Ints | None:
     """Fills the fullest nodes first."""
-    fit = favoured(offer, count, None) if offer.has_wishes else offer.fit
+    # The ranking alone sees to the penalty, unless pods are dealt to many nodes.
+    narrows = offer.soft_caps or offer.spread or offer.apart
+    fit = favoured(offer, count, None) if narrows else offer.fit
     rows = (fit > 0).nonzero()[0]
     if len(rows) < count and fit.sum() < count:
         return None

@@ -2,6 +2,8 @@
 
 import json
 import re
+import sys
+from pathlib import Path
 
 from gangyard.client import Client
 from gangyard.kube.client import ApiError
@@ -9,7 +11,7 @@ from gangyard.kube.lease import LEASES
 from gangyard.manifests import decode_nodes
 from gangyard.manifests.kinds import V1BETA2
 from tests.support.cluster_objects import apply_status, condition, create, job, kueue
-from tests.support.processes import up
+from tests.support.processes import GANGYARD, up
 from tests.support.waiting import wait_until
 
 GPU = "nvidia.com/gpu"
@@ -20,8 +22,10 @@ PREEMPTING = {"preemption": {"withinClusterQueue": "LowerPriority"}}
 ELASTIC = {"gangyard.dev/min-parallelism": "1"}
 DRA_CLASS, DRA_QUOTA = "gpu.example.com", "example.com/gpu"
 
+_HURRIED = (sys.executable, Path(__file__).with_name("hurried.py"))
 
-def start(cluster, *arguments, install=True, own=None, **configuration):
+
+def start(cluster, *arguments, install=True, own=None, hurried=True, **configuration):
     """`own` has Gangyard's settings, and the keywords are Kueue's."""
     versions = {"config.kueue.x-k8s.io/v1beta2": configuration, "gangyard.dev/v1": own}
     documents = [{"apiVersion": v, "kind": "Configuration"} | c for v, c in versions.items() if c]
@@ -31,7 +35,8 @@ def start(cluster, *arguments, install=True, own=None, **configuration):
         arguments += ("--config", file)
     forget_leases(cluster)
     flags = ["--install"] if install else []
-    return up("--kubeconfig", cluster.kubeconfig, "--kube-qps", 0, *flags, *arguments)
+    flags += ["--kubeconfig", cluster.kubeconfig, "--kube-qps", 0]
+    return up(*flags, *arguments, command=_HURRIED if hurried else GANGYARD)
 
 
 def forget_leases(cluster):

@@ -1,6 +1,7 @@
 """Real Jobs that are repaired, grow and shrink, or need more than a node's totals."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.admission.kubernetes.support import (
     DRA_QUOTA,
     ELASTIC,
     GPU,
+    Team,
     attempt,
     conditions,
     granted,
@@ -39,28 +41,30 @@ def hosts(pods):
     return [pod["spec"]["nodeName"] for pod in pods]
 
 
-def test_a_drained_gang_gets_its_node_back_before_a_newcomer(cluster, team):
-    team.set_up(gpus=24, nodes=0)
+@pytest.fixture(scope="module")
+def drained(cluster, server):
+    """A gang of 2 x 8 loses a node to a drain, an 8-GPU job arrives, and the node returns."""
+    team = Team(cluster, "drained").set_up(gpus=24, nodes=0)
     for _ in range(2):
         team.add_node(gpus=8)
     path = team.add_job("train", pods=2, gpus=8, completionMode="Indexed")
-    lost, kept = by_rank(team.running("train", 2))
-    drained, other = hosts([lost, kept])
-    team.until(path, PodsReady="True Started")
-    cluster.kubectl("drain", drained, "--timeout=60s")
-    damaged = team.until(path, lambda body: nodes_of(body) == (other,), Admitted="True Admitted")
-    assert granted(damaged) == (2, "16")
-    assert drained in team.event("Damaged")["message"]
-    team.waits(newcomer := team.add_job("newcomer", gpus=8), "TopologyPlacementFailed")
-
-    cluster.kubectl("uncordon", drained)
-    team.until(path, lambda body: nodes_of(body) == (drained, other))
-    assert "whole again" in team.event("Repaired")["message"]
-    # The Job controller takes ten seconds to replace an evicted pod.
     pods = by_rank(team.running("train", 2))
-    assert (hosts(pods), uids(pods[1:])) == ([drained, other], uids([kept]))
-    assert attempt(team.until(path, PodsReady="True Recovered")) == 1
-    assert shown(cluster.get(newcomer), "QuotaReserved") == "False TopologyPlacementFailed"
+    team.until(path, PodsReady="True Started")
+    lost, kept = hosts(pods)
+    cluster.kubectl("drain", lost, "--timeout=60s")
+    damaged = team.until(path, lambda body: nodes_of(body) == (kept,), Admitted="True Admitted")
+    team.waits(newcomer := team.add_job("newcomer", gpus=8), "TopologyPlacementFailed")
+    cluster.kubectl("uncordon", lost)
+    return SimpleNamespace(team=team, path=path, pods=pods, damaged=damaged, newcomer=newcomer)
+
+
+def test_a_drained_gang_gets_its_node_back_before_a_newcomer(cluster, drained):
+    team, nodes = drained.team, tuple(hosts(drained.pods))
+    assert granted(drained.damaged) == (2, "16")
+    assert nodes[0] in team.event("Damaged")["message"]
+    assert attempt(team.until(drained.path, lambda body: nodes_of(body) == nodes)) == 1
+    assert "whole again" in team.event("Repaired")["message"]
+    assert shown(cluster.get(drained.newcomer), "QuotaReserved") == "False TopologyPlacementFailed"
 
 
 def test_only_the_pods_of_lost_nodes_move(cluster, team):
@@ -250,3 +254,11 @@ def test_a_request_for_gpu_memory_gets_the_count_that_calls_the_plugin(team):
         {GPU: "1"},
         {f"{GPU}-memory": "8Gi", "volcano.sh/vgpu-number": "1"},
     ]
+
+
+def test_the_drained_pod_comes_back_beside_the_one_that_stayed(drained):
+    """Comes last, since the Job controller takes ten seconds to replace an evicted pod."""
+    pods = by_rank(drained.team.running("train", 2))
+    assert (hosts(pods), uids(pods[1:])) == (hosts(drained.pods), uids(drained.pods[1:]))
+    assert attempt(drained.team.until(drained.path, PodsReady="True Recovered")) == 1
+    assert not drained.team.pods("newcomer")

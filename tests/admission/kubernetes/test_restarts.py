@@ -120,7 +120,7 @@ def test_every_state_outlives_a_kill(cluster, tmp_path):
     apply_status(cluster, cluster.get(damaged), "vandal", conditions=broken)
 
     slow_decay = decay | {"usageHalfLifeTime": "1000h"}
-    with running(cluster, install=False, admissionFairSharing=slow_decay):
+    with running(cluster, install=False, hurried=False, admissionFairSharing=slow_decay):
         changes.until(ends, Finished="True Succeeded")
         changes.until(grows, Evicted="True SpecChanged")
         assert "can't be read" in changes.event("UnreadableRecord", "damaged")["message"]

@@ -1,0 +1,18 @@
+"""`gangyard`, with shorter pauses between the writes that spare a large cluster's API server."""
+
+from gangyard_admission.shell.kubernetes import events
+from gangyard_admission.shell.kubernetes.jobs import controller
+from gangyard_admission.shell.kubernetes.queues import status
+from gangyard_admission.shell.kubernetes.workloads import waiting
+from gangyard_cli.main import main
+
+for module, name, value in (
+    (status, "_PERIOD_SECONDS", 0.2),
+    (waiting, "_DELAY_SECONDS", 0.05),
+    (controller, "_POD_POLL_SECONDS", 0.1),
+    (events, "_PER_SECOND", 100),
+):
+    assert hasattr(module, name)
+    setattr(module, name, value)
+
+main()

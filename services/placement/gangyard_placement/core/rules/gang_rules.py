@@ -74,15 +74,22 @@ class GangRules:
         )
 
     def for_set(
-        self, pod_set: PodSet, eligible: Eligible, placed: Sequence[tuple[PodSet, Ints]] = ()
+        self,
+        pod_set: PodSet,
+        eligible: Eligible,
+        placed: Sequence[tuple[PodSet, Ints]] = (),
+        fit: Ints | None = None,
     ) -> SetRules:
-        """`placed` has the rows of the gang's pods that the census doesn't know of yet."""
+        """`placed` has the rows of the gang's pods that the census doesn't know of yet.
+
+        Scores are scaled to their range on the nodes with room, which `fit` tells.
+        """
         if not placed:
-            return self._apply(pod_set, eligible, [])
+            return self._apply(pod_set, eligible, [], fit)
         name_of = self._cluster.table.names.__getitem__
         pods = ((pod_of(self._gang, each), map(name_of, rows.tolist())) for each, rows in placed)
         with self._census.supposing(pods):
-            return self._apply(pod_set, eligible, [])
+            return self._apply(pod_set, eligible, [], fit)
 
     def alone(self, pod_set: PodSet, eligible: Eligible) -> SetRules:
         """Allows all that `for_set` could, wherever the gang's other sets go."""
@@ -128,7 +135,9 @@ class GangRules:
                     spread_query(gang.namespace, r) for r in rules.spread_rules if r.required
                 )
 
-    def _apply(self, pod_set: PodSet, eligible: Eligible, may_come: list[Resident]) -> SetRules:
+    def _apply(
+        self, pod_set: PodSet, eligible: Eligible, may_come: list[Resident], fit: Ints | None = None
+    ) -> SetRules:
         around = Surroundings(self._census, self._cluster, pod_set, pod_of(self._gang, pod_set))
         limits, scores = Limits(eligible, pod_set.count + pod_set.spare > 1), Scores()
         self._avoid(pod_set, limits, scores)
@@ -138,12 +147,13 @@ class GangRules:
             return SetRules(eligible, limits.problem, around.table.nothing)
         limit_by_pods(around, limits, may_come)
         mask = limits.eligible.mask
-        score(around, mask, scores)
+        rivals = mask if fit is None else mask & (fit > 0)
+        score(around, rivals, scores)
         cap = None
         if limits.per_node is not None or limits.eligible is not eligible:
             cap = mask * (UNLIMITED if limits.per_node is None else limits.per_node)
         chooser = Chooser(scores, around.rules.spread, limits.per_domain, limits.together)
-        penalty = scores.penalty(mask)
+        penalty = scores.penalty(rivals)
         return SetRules(
             limits.eligible,
             cap=cap,

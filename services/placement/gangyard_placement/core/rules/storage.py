@@ -95,7 +95,7 @@ class Standing(NamedTuple):
 class Storage:
     """Only Kubernetes mode has any: until its shell says that it `exists`, no claim can be met.
 
-    `plans` is for what is derived from it, and is emptied at each change.
+    `plans` is for what is derived from the volumes and classes, and is emptied when they change.
     """
 
     def __init__(self) -> None:
@@ -140,7 +140,8 @@ class Storage:
             else:
                 items[key] = new
             self.revision += 1
-            self.plans.clear()
+            if items is self.volumes or items is self.classes:
+                self.plans.clear()
 
     def class_name(self, wants: Volume) -> str:
         """The class that the API server will give a new claim: of several defaults, the newest."""

@@ -1,6 +1,7 @@
 """Where a pod set's volumes are, or can be had."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -117,11 +118,16 @@ def _spoken_for(
         for node, pods in tally.on.items():
             claims.setdefault(node, []).extend([wants] * pods)
     taken: set[str] = set()
+    keys = sorted(set[str]().union(*map(storage.deciding_keys, classes)))
+    untried: dict[Hashable, Iterator[PersistentVolume]] = {}
     for node in sorted(claims.keys() & around.table.row_of.keys()):
         labels = around.traits.nodes[around.table.row_of[node]].labels
         for wants in sorted(claims[node], key=lambda each: each.size):
             if storage.class_name(wants) in classes:
-                storage.match([wants], labels, taken)
+                alike = (wants, *map(labels.get, keys))
+                if alike not in untried:
+                    untried[alike] = iter(storage.free_volumes(wants, labels))
+                taken.update(islice((v.name for v in untried[alike] if v.name not in taken), 1))
     return taken
 
 

@@ -5,7 +5,7 @@ import random
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from msgspec.structs import replace
 
 from gangyard.kube.client import ApiError, connect
@@ -162,7 +162,7 @@ def test_submissions_survive_the_workload_schema(cluster):
     cluster.add_namespace("schema")
     path = "/apis/kueue.x-k8s.io/v1beta2/namespaces/schema/workloads?dryRun=All"
 
-    @settings(max_examples=25)
+    @settings(max_examples=25, suppress_health_check=[HealthCheck.too_slow])
     @given(submissions())
     def survives(drawn):
         original = replace(drawn, namespace="schema")

@@ -2,7 +2,7 @@ import hashlib
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from msgspec.structs import replace
 
 from gangyard.admission.v1.admission_pb2 import SubmitWorkloadRequest
@@ -292,7 +292,7 @@ MEDDLING = defaults_of(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=60, suppress_health_check=[HealthCheck.too_slow])
 @given(submissions())
 def test_a_submission_survives_as_a_workload(original):
     validate_submission(original)

@@ -1,6 +1,6 @@
 import sys
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gangyard_cli import addresses, terminal
 
@@ -30,9 +30,10 @@ def _await_start(address: str) -> None:
 
     deadline, to_announce = time.monotonic() + PATIENCE_SECONDS, sys.stderr.isatty()
     with grpc.insecure_channel(address, CHANNEL_OPTIONS) as channel:
+        health: Any = HealthStub(channel)
         while (left := deadline - time.monotonic()) > 0:
             try:
-                reply = HealthStub(channel).Check(HealthCheckRequest(), timeout=left)
+                reply = health.Check(HealthCheckRequest(), timeout=left)
                 if reply.status == HealthCheckResponse.SERVING:
                     return
             except grpc.RpcError as error:

@@ -222,3 +222,14 @@ async def test_only_the_latest_finished_workloads_are_kept(tmp_path, monkeypatch
         assert await yard.names() == ["a", "b", "d", "e"]
         await yard.finish("e")
         assert await yard.names() == ["b", "d", "e"]
+
+
+async def test_a_jobs_name_stands_for_its_workloads(tmp_path, monkeypatch):
+    """Only Kubernetes mode has jobs whose workloads are named otherwise, so that is put in."""
+    async with running(tmp_path, basics()) as yard:
+        names = {"train": "job-train-1"}
+        monkeypatch.setattr(yard.service.backend, "workload_of_job", lambda _, n: names.get(n))
+        await yard.submit("job-train-1")
+        assert (await yard.get("train")).name == "job-train-1"
+        assert (await yard.explain("train")).workload.name == "job-train-1"
+        assert (await yard.finish("train")).HasField("outcome")

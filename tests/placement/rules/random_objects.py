@@ -56,8 +56,8 @@ class Dice:
         cordoned, ready = self.chance(0.12), self.chance(0.92)
         taints += [{"key": CORDON, "effect": "NoSchedule"}] * (cordoned and self.chance(0.5))
         taints += [{"key": NOT_READY, "effect": "NoSchedule"}] * (not ready)
-        # A request for the node's own resource asks about that node alone.
-        amounts = {"cpu": "8", "pods": self.pick("3", "99", "99", "99"), f"example.com/{name}": "1"}
+        amounts = {"cpu": "8", "pods": self.pick("3", "99", "99", "99")}
+        amounts |= {f"example.com/not-{other}": "1" for other in NODES if other != name}
         return {
             "metadata": {"name": name, "labels": labels},
             "spec": {"taints": taints, "unschedulable": cordoned},
@@ -163,6 +163,28 @@ class Dice:
         spec["containers"][0]["volumeMounts"] = mounts
         return {"metadata": {"labels": labels}, "spec": spec}
 
+    def spreading_pod(self):
+        """Its one rule counts most pods, so that the lowest domain matters."""
+        pod = self.pod(0)
+        key = self.pick(ZONE, RACK, HOST)
+        rule = self.spread({}, key, "DoNotSchedule") | {"minDomains": self.pick(1, 3, 20)}
+        rule["labelSelector"] = {"matchExpressions": [{"key": "app", "operator": "Exists"}]}
+        rule.pop("matchLabelKeys", None)
+        nodes = {"matchExpressions": [self.requirement(_NODE_LABELS)]}
+        pod["spec"]["affinity"]["nodeAffinity"][REQUIRED] = {"nodeSelectorTerms": [nodes]}
+        pod["spec"]["topologySpreadConstraints"] = [rule]
+        return pod
+
+    def mounting_pod(self, source):
+        """Nothing but its one volume keeps it off a node."""
+        container = {"name": "main", "image": "none"}
+        spec = {
+            "containers": [container | {"volumeMounts": [{"name": "v", "mountPath": "/v"}]}],
+            "tolerations": [{"operator": "Exists"}],
+            "volumes": [{"name": "v"} | source],
+        }
+        return {"metadata": {}, "spec": spec}
+
     def volume_sources(self, chance):
         if self.chance(chance):
             for name in self.some([*self.claims, "absent"], self.pick(1, 1, 2)):
@@ -178,7 +200,7 @@ class Dice:
         }
         if self.chance(0.9):
             spec["storageClassName"] = self.pick(classes[0], *classes)
-        if self.chance(0.15):
+        if self.chance(0.3):
             spec["selector"] = {"matchLabels": {"speed": "fast"}}
         return spec
 

@@ -9,7 +9,6 @@ import os
 import random
 import re
 import threading
-from collections import Counter
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -19,13 +18,46 @@ from msgspec.structs import replace
 from gangyard.kube.client import api_path
 from gangyard.model.placement import Fits, Gang, ReservationId, WhatIf
 from tests.placement.rules.live import pod_set_of, running
-from tests.placement.rules.random_objects import NODES, ONE_POD, Dice
+from tests.placement.rules.random_objects import NODES, OLD_ZONE, ONE_POD, ZONE, Dice
 from tests.support.waiting import eventually
 
 SEEDS = range(int(os.environ.get("GANGYARD_SEEDS", "2")))
-PROBES, RANKED, RESIDENTS, FREE_VOLUMES = 240, 25, 36, 14
+PROBES, RANKED, RESIDENTS, FREE_VOLUMES = 200, 20, 36, 14
 VOLUMES = "/api/v1/persistentvolumes"
 CLASSES = "/apis/storage.k8s.io/v1/storageclasses"
+# The first two seeds must show each of these at work: fields, and kube-scheduler's reasons.
+FIELDS = [
+    "minDomains",
+    "nodeAffinityPolicy",
+    "nodeTaintsPolicy",
+    "matchLabelKeys",
+    "mismatchLabelKeys",
+    "namespaces",
+    "namespaceSelector",
+    "hostIP",
+    "protocol",
+    "hostNetwork",
+    "restartPolicy",
+    "podAffinity",
+    "podAntiAffinity",
+    "nodeAffinity",
+    "tolerations",
+    "selector",
+    "volumeMode",
+    "storageClassName",
+]
+REASONS = (
+    "existing pods anti-affinity",
+    "were unschedulable",
+    "Too many pods",
+    "no available volume zone",
+    "match PersistentVolume's node affinity",
+    "available persistent volumes to bind",
+    "unbound immediate",
+    "is being deleted",
+    "not found",
+    "ReadWriteOncePod",
+)
 SCORE = re.compile(r'final score for pod" pod="[^/]*/([^"]*)" node="([^"]*)" score=(\d+)')
 
 
@@ -118,6 +150,21 @@ class World:
         self.cluster.delete("/api/v1/nodes")
         self.cluster.delete(CLASSES)
 
+    def probes(self):
+        """By name, a namespace and a template. The claims are in the first namespace."""
+        dice = self.dice
+        sources = [{"persistentVolumeClaim": {"claimName": name}} for name in dice.claims]
+        for _ in range(12):
+            claim = {"spec": dice.claim_spec(dice.classes[:1])}
+            sources.append({"ephemeral": {"volumeClaimTemplate": claim}})
+        templates = [dice.mounting_pod(source) for source in sources]
+        templates += [dice.pod(0.03, volumes=0.7) for _ in range(30)]
+        templates += [dice.spreading_pod() for _ in range(30)]
+        probes = [(dice.namespaces[0], template) for template in templates]
+        while len(probes) < PROBES:
+            probes.append((dice.pick(*dice.namespaces), dice.pod(0.22, 0.1)))
+        return {f"probe-{number}": probe for number, probe in enumerate(probes)}
+
     def add_pod(self, namespace, name, template):
         """Also makes its ephemeral claims, as Kubernetes' controller would."""
         metadata = template["metadata"] | {"name": name}
@@ -140,7 +187,7 @@ class World:
         self.cluster.patch(path, {"status": {"phase": phase}})
 
     def _add_claim(self, name, position):
-        """Two are for one pod only, five more are bound, one is going, and one has its node."""
+        """Eight are bound, two of them for one pod only and one going. The next has its node."""
         dice, namespace = self.dice, self.dice.namespaces[0]
         spec, annotations = dice.claim_spec(dice.classes), {}
         if position < 2:
@@ -150,6 +197,9 @@ class World:
             annotations["pv.kubernetes.io/bind-completed"] = "yes"
             volume = dice.volume(spec["volumeName"])
             volume["spec"]["claimRef"] = {"namespace": namespace, "name": name}
+            if position < 4:
+                volume["spec"].pop("nodeAffinity", None)
+                volume["metadata"]["labels"] = {dice.pick(ZONE, OLD_ZONE): dice.pick("a", "b__c")}
             self._add_volume(volume, "Bound")
         if position == 8:
             annotations["volume.kubernetes.io/selected-node"] = dice.pick(*NODES)
@@ -177,39 +227,52 @@ def what_if(admission, namespace, pod_set):
 
 
 async def nodes_for(admission, namespace, pod_set):
+    """Asks again and again, each time with requests that rule out the nodes found so far."""
     nodes = set()
-    for node in NODES:
-        there = replace(pod_set, requests=pod_set.requests | {f"example.com/{node}": 1})
-        if isinstance(await what_if(admission, namespace, there), Fits):
-            nodes.add(node)
+    while isinstance(answer := await what_if(admission, namespace, pod_set), Fits):
+        (node,) = answer.assignment["main"]
+        nodes.add(node)
+        pod_set = replace(pod_set, requests=pod_set.requests | {f"example.com/not-{node}": 1})
     return nodes
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-async def test_the_same_nodes_pass_and_ours_has_the_top_score(cluster, seed):
-    with cluster.kubelet.holding_termination("leaving"), World(cluster, seed) as world:
-        dice, probes = world.dice, {}
-        for number in range(PROBES):
-            with_volumes = number % 3 == 0
-            namespace = dice.namespaces[0] if with_volumes else dice.pick(*dice.namespaces)
-            template = dice.pod(0.03, volumes=0.7) if with_volumes else dice.pod(0.22, 0.1)
-            probes[f"probe-{number}"] = namespace, template
-            world.add_pod(namespace, f"probe-{number}", template)
-        with kube_scheduler(cluster) as passed:
-            async with running(cluster) as (admission, placement):
-                ours = {
-                    name: await nodes_for(admission, namespace, pod_set_of(template))
-                    for name, (namespace, template) in probes.items()
-                }
-                await eventually(lambda: len(verdicts(cluster, "probe")) == PROBES, 120)
-                reasons = verdicts(cluster, "probe")
-                for name, nodes in ours.items():
-                    # The one difference: no toleration gets a gang onto a node that isn't ready.
-                    theirs = passed.get(name, set()) & world.ready
-                    assert nodes == theirs, f"{reasons[name]}\n{json.dumps(probes[name])}"
-                sizes = Counter(min(len(nodes), 2) for nodes in ours.values())
-                assert min(sizes[0], sizes[1], sizes[2]) >= PROBES // 30, sizes
-                assert await compare_rankings(world, admission, placement) >= RANKED // 3
+def without(field, body):
+    if isinstance(body, dict):
+        return {key: without(field, value) for key, value in body.items() if key != field}
+    return [without(field, each) for each in body] if isinstance(body, list) else body
+
+
+@pytest.mark.timeout(90 * len(SEEDS) + 180)
+async def test_the_same_nodes_pass_and_ours_has_the_top_score(cluster):
+    unshown, contested = {*FIELDS, *REASONS}, 0
+    for seed in SEEDS:
+        with cluster.kubelet.holding_termination("leaving"), World(cluster, seed) as world:
+            probes = world.probes()
+            for name, (namespace, template) in probes.items():
+                world.add_pod(namespace, name, template)
+            with kube_scheduler(cluster) as passed:
+                async with running(cluster) as (admission, placement):
+                    await compare_filters(world, admission, probes, passed, unshown)
+                    contested += await compare_rankings(world, admission, placement)
+    print(f"{len(SEEDS) * PROBES * len(NODES)} verdicts and {contested} rankings agree")
+    assert not unshown
+    assert contested >= len(SEEDS) * RANKED // 3
+
+
+async def compare_filters(world, admission, probes, passed, unshown):
+    ours = {}
+    for name, (namespace, template) in probes.items():
+        ours[name] = await nodes_for(admission, namespace, pod_set := pod_set_of(template))
+        for field in unshown.intersection(FIELDS):
+            other = pod_set_of(without(field, template))
+            if other != pod_set and await nodes_for(admission, namespace, other) != ours[name]:
+                unshown.remove(field)
+    await eventually(lambda: len(verdicts(world.cluster, "probe")) == PROBES, 120)
+    for name, reason in verdicts(world.cluster, "probe").items():
+        # The one difference: no toleration gets a gang onto a node that isn't ready.
+        theirs = passed.get(name, set()) & world.ready
+        assert ours[name] == theirs, f"{reason}\n{json.dumps(probes[name])}"
+        unshown -= {each for each in REASONS if each in reason}
 
 
 async def compare_rankings(world, admission, placement):

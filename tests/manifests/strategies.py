@@ -1,5 +1,7 @@
 """Random valid submissions, with everything that gRPC can say."""
 
+from collections import Counter
+
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -16,6 +18,7 @@ from gangyard.model.workloads import (
     TopologyRequest,
     WorkloadSpec,
 )
+from gangyard.wire.common import decode_pod_sets, encode_pod_set
 from tests.manifests.samples import GPU
 
 
@@ -122,7 +125,7 @@ def pod_sets(draw, name, first, shared):
     min_count = draw(st.sampled_from([None, 4])) if first else None
     rigid = min_count or not count or (topology and topology.slices)
     requests, anatomy = draw(insides())
-    return PodSet(
+    pod_set = PodSet(
         name=name,
         count=count,
         requests=requests,
@@ -138,6 +141,17 @@ def pod_sets(draw, name, first, shared):
         rules=draw(st.none() | pod_rules),
         anatomy=anatomy,
         pinned=draw(st.booleans()),
+    )
+    (received,) = decode_pod_sets([encode_pod_set(pod_set)])
+    # gRPC keeps everything but the order of required and preferred terms.
+    assert replace(received, rules=None) == replace(pod_set, rules=None)
+    assert _unordered(received.rules) == _unordered(pod_set.rules)
+    return received
+
+
+def _unordered(rules):
+    return rules and replace(
+        rules, affinity=Counter(rules.affinity), anti_affinity=Counter(rules.anti_affinity)
     )
 
 

@@ -292,7 +292,7 @@ MEDDLING = defaults_of(
 )
 
 
-@settings(max_examples=60, suppress_health_check=[HealthCheck.too_slow])
+@settings(suppress_health_check=[HealthCheck.too_slow])
 @given(submissions())
 def test_a_submission_survives_as_a_workload(original):
     validate_submission(original)

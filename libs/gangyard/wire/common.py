@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from gangyard.common.v1 import common_pb2 as pb
 from gangyard.errors import InvalidInputError
+from gangyard.model.pod_rules import PodRules, PodTerm
 from gangyard.model.reasons import NoRoom
 from gangyard.model.resources import format_resources, parse_amount
 from gangyard.model.selectors import Toleration
@@ -82,8 +85,21 @@ def _decode_pod_set(message: pb.PodSet) -> PodSet:
         spare=message.max_count - count if message.HasField("max_count") else 0,
         labels=dict(message.labels),
         pinned=message.pinned,
-        rules=decode_pod_rules(message.rules) if message.HasField("rules") else None,
+        rules=_required_first(decode_pod_rules(message.rules))
+        if message.HasField("rules")
+        else None,
         anatomy=decode_anatomy(message.anatomy) if message.anatomy.ByteSize() else None,
+    )
+
+
+def _required_first(rules: PodRules | None) -> PodRules | None:
+    """A pod template lists required and preferred terms apart, so only this order survives one."""
+
+    def ordered(terms: tuple[PodTerm, ...]) -> tuple[PodTerm, ...]:
+        return tuple(sorted(terms, key=lambda term: term.weight != 0))
+
+    return rules and replace(
+        rules, affinity=ordered(rules.affinity), anti_affinity=ordered(rules.anti_affinity)
     )
 
 

@@ -178,6 +178,7 @@ class Cluster:
             listen_client_urls=self._etcd,
             advertise_client_urls=self._etcd,
             listen_peer_urls=peers,
+            unsafe_no_fsync="true",
         )
         self._start_api_server()
         self._spawn(

@@ -4,7 +4,13 @@ import asyncio
 import inspect
 import time
 
-POLL_SECONDS = 0.02
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.2
+
+
+def _pause(started):
+    """Grows with the wait, since a check takes CPU from the processes that it waits for."""
+    tenth = (time.monotonic() - started) / 10
+    return min(max(tenth, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
 
 
 def _passed(result, deadline):
@@ -14,18 +20,18 @@ def _passed(result, deadline):
 
 
 def wait_until(check, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not _passed(result := check(), deadline):
-        time.sleep(POLL_SECONDS)
+    started = time.monotonic()
+    while not _passed(result := check(), started + seconds):
+        time.sleep(_pause(started))
     return result
 
 
 async def eventually(check, seconds=30):
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while True:
         result = check()
         if inspect.isawaitable(result):
             result = await result
-        if _passed(result, deadline):
+        if _passed(result, started + seconds):
             return result
-        await asyncio.sleep(POLL_SECONDS)
+        await asyncio.sleep(_pause(started))

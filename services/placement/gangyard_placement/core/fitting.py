@@ -96,7 +96,7 @@ class Trial:
             rules = (
                 self.rules.alone(pod_set, eligible)
                 if alone
-                else self.rules.for_set(pod_set, eligible, placed)
+                else self.rules.for_set(pod_set, eligible, placed, fit)
             )
             eligible, chooser, criteria = rules.eligible, rules.chooser, list(rules.criteria)
             fit = fit if rules.cap is None else np.minimum(fit, rules.cap)

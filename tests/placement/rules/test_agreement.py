@@ -51,7 +51,7 @@ REASONS = (
     "were unschedulable",
     "Too many pods",
     "no available volume zone",
-    "match PersistentVolume's node affinity",
+    "PersistentVolume's node affinity",
     "available persistent volumes to bind",
     "unbound immediate",
     "is being deleted",
@@ -154,8 +154,9 @@ class World:
         """By name, a namespace and a template. The claims are in the first namespace."""
         dice = self.dice
         sources = [{"persistentVolumeClaim": {"claimName": name}} for name in dice.claims]
-        for _ in range(12):
-            claim = {"spec": dice.claim_spec(dice.classes[:1])}
+        for speed in ("fast", "slow") * 6:
+            selector = {"selector": {"matchLabels": {"speed": speed}}}
+            claim = {"spec": dice.claim_spec(dice.classes[:1]) | selector}
             sources.append({"ephemeral": {"volumeClaimTemplate": claim}})
         templates = [dice.mounting_pod(source) for source in sources]
         templates += [dice.pod(0.03, volumes=0.7) for _ in range(30)]
@@ -187,7 +188,7 @@ class World:
         self.cluster.patch(path, {"status": {"phase": phase}})
 
     def _add_claim(self, name, position):
-        """Eight are bound, two of them for one pod only and one going. The next has its node."""
+        """Eight are bound, two of them for one pod only and one going. One has its node."""
         dice, namespace = self.dice, self.dice.namespaces[0]
         spec, annotations = dice.claim_spec(dice.classes), {}
         if position < 2:
@@ -203,6 +204,8 @@ class World:
             self._add_volume(volume, "Bound")
         if position == 8:
             annotations["volume.kubernetes.io/selected-node"] = dice.pick(*NODES)
+        if position == 9:
+            spec["storageClassName"] = dice.classes[-1]
         claims = api_path("v1", "persistentvolumeclaims", namespace)
         self.cluster.create(
             claims, {"metadata": {"name": name, "annotations": annotations}, "spec": spec}
@@ -244,6 +247,7 @@ def without(field, body):
 
 @pytest.mark.timeout(90 * len(SEEDS) + 180)
 async def test_the_same_nodes_pass_and_ours_has_the_top_score(cluster):
+    cluster._stop("kube-controller-manager")
     unshown, contested = {*FIELDS, *REASONS}, 0
     for seed in SEEDS:
         with cluster.kubelet.holding_termination("leaving"), World(cluster, seed) as world:

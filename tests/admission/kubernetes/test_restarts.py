@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import pytest
 
@@ -76,6 +76,9 @@ def test_it_does_not_start_beside_kueue(cluster):
 def test_every_state_outlives_a_kill(cluster, tmp_path):
     teams = [Team(cluster, name) for name in ("runs", "preempts", "checks", "changes")]
     runs, preempts, checks, changes = teams
+    holed, elastic = Team(cluster, "holed"), Team(cluster, "elastic")
+    lingering = ExitStack()
+    lingering.enter_context(cluster.kubelet.holding_termination("sheds"))
     manifest = tmp_path / "flavor.json"
     manifest.write_text(json.dumps(kueue("ResourceFlavor", "from-a-file")))
     decay = {"usageHalfLifeTime": "1s", "usageSamplingInterval": "1s"}
@@ -92,8 +95,12 @@ def test_every_state_outlives_a_kill(cluster, tmp_path):
         runs.set_up(active=False, **by_usage)
         preempts.set_up(gpus=4, active=False, **PREEMPTING)
         checks.set_up(active=False, **checks.add_check())
+        holed.set_up(active=False)
+        elastic.set_up(active=False)
         changes.set_up(gpus=12, nodes=3)
 
+        lacking = holed.add_job("train", pods=2)
+        grown = elastic.add_job("sheds", pods=2, annotations=ELASTIC)
         job = runs.add_job("train", pods=2)
         line = [runs.add_workload(name, pods=2) for name in ("z-first", "a-second")]
         preempts.admitted(victim := preempts.add_workload("victim"))
@@ -109,6 +116,13 @@ def test_every_state_outlives_a_kill(cluster, tmp_path):
         preempts.until(victim, Evicted="True Preempted")
         checks.until(reserved, QuotaReserved="True QuotaReserved")
         ending = changes.running("ends", 1)
+        holed.running("train", 2)
+        lost, kept = nodes_of(cluster.get(lacking))
+        cluster.delete(f"/api/v1/nodes/{lost}")
+        holed.until(lacking, lambda body: nodes_of(body) == (kept,))
+        elastic.running("sheds", 2)
+        peer = elastic.add_workload("peer")
+        elastic.event("Shedding")
         runs.until(runs.local_queue, lambda queue: consumed(queue) > 4000)
 
     untouched = {path: cluster.get(path) for path in (job, victim, reserved, *line)}
@@ -130,6 +144,14 @@ def test_every_state_outlives_a_kill(cluster, tmp_path):
         after = runs.until(runs.local_queue, lambda queue: history(queue) != history(before))
         assert abs(consumed(after) - consumed(before)) <= 1
 
+        spare = holed.add_node()
+        assert attempt(holed.until(lacking, lambda body: nodes_of(body) == (spare, kept))) == 1
+        elastic.waits(peer, "WaitingForPreemptedWorkloads")
+        assert granted(cluster.get(grown)) == (2, "8")
+        lingering.close()
+        elastic.admitted(peer)
+        assert (granted(cluster.get(grown)), attempt(cluster.get(grown))) == ((1, "4"), 1)
+
         preempts.waits(preemptor, "WaitingForPreemptedWorkloads")
         preempts.release(victim)
         assert attempt(preempts.admitted(preemptor)) == 1
@@ -140,38 +162,18 @@ def test_every_state_outlives_a_kill(cluster, tmp_path):
         assert shown(cluster.get(line[1]), "Admitted") == "False NoReservation"
 
 
-def test_damage_and_shedding_outlive_a_kill_and_a_repair_has_a_deadline(cluster):
-    mended, broken, elastic = (Team(cluster, name) for name in ("mended", "broken", "elastic"))
-    with cluster.kubelet.holding_termination("sheds"):
-        with running(cluster):
-            for team in (mended, broken, elastic):
-                team.set_up(gpus=12, active=False)
-            paths = [team.add_job("train", pods=2) for team in (mended, broken)]
-            grown = elastic.add_job("sheds", pods=2, annotations=ELASTIC)
-            for team, path in zip((mended, broken), paths, strict=True):
-                team.running("train", 2)
-                cluster.delete(f"/api/v1/nodes/{nodes_of(cluster.get(path))[0]}")
-                team.until(path, lambda body: len(nodes_of(body)) == 1)
-            [kept] = nodes_of(cluster.get(paths[0]))
-            elastic.running("sheds", 2)
-            peer = elastic.add_workload("peer")
-            elastic.event("Shedding")
-
-        spare = mended.add_node()
-        with running(cluster, install=False):
-            assert attempt(mended.until(paths[0], lambda b: nodes_of(b) == (spare, kept))) == 1
-            elastic.waits(peer, "WaitingForPreemptedWorkloads")
-            assert granted(cluster.get(grown)) == (2, "8")
-            broken.waits(newcomer := broken.add_workload("newcomer"), "TopologyPlacementFailed")
-
-    with running(cluster, install=False, own={"repairTimeout": "1s"}):
-        elastic.admitted(peer)
-        assert (granted(cluster.get(grown)), attempt(cluster.get(grown))) == ((1, "4"), 1)
-        broken.admitted(newcomer)
-        workload = broken.until(paths[1], Evicted="True NodeFailures", Requeued="True NodeFailures")
+def test_a_gang_that_is_not_repaired_in_time_is_requeued(cluster, team):
+    with running(cluster, own={"repairTimeout": "1s"}):
+        path = team.set_up(gpus=12).add_job("train", pods=2)
+        team.running("train", 2)
+        cluster.delete(f"/api/v1/nodes/{team.nodes[0]}")
+        team.admitted(newcomer := team.add_workload("newcomer"))
+        workload = team.until(path, Evicted="True NodeFailures", Requeued="True NodeFailures")
         assert evictions(workload) == {("NodeFailures", ""): 1}
-        assert not broken.pods("train")
-        mended.running("train", 2)
+        assert not team.pods("train")
+        team.report(newcomer, "Finished")
+        team.add_node()
+        team.running("train", 2)
 
 
 def test_pods_that_are_never_ready_back_off_and_give_up(cluster, team):
@@ -202,8 +204,9 @@ def test_pods_that_are_never_ready_back_off_and_give_up(cluster, team):
 
 
 def test_it_takes_over_what_kueue_left(cluster, team):
-    with running(cluster):
-        team.set_up(gpus=4)
+    if not cluster.find(KUEUE):
+        with running(cluster):
+            pass
     for kind in ("mutating", "validating"):
         cluster.delete(
             f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/gangyard"
@@ -217,6 +220,7 @@ def test_it_takes_over_what_kueue_left(cluster, team):
 
     huge = kueue("ClusterQueue", "huge", resourceGroups=support.quota(team.name, "1E30"))
     wait_until(lambda: unchecked(huge))
+    team.set_up(gpus=4, active=False)
     old = team.job("old", template=template(4, nodeSelector={"team": team.name}))
     body = job_workload_body(wait_until(lambda: unchecked(old)), Defaults(), Settings())
     del body["spec"]["podSets"][0]["template"]["spec"]["nodeSelector"]

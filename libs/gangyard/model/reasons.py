@@ -96,6 +96,7 @@ class NoRoom(Value, frozen=True):
     problem: str = ""
     flavors: tuple[str, ...] = ()  # Admission adds these.
     by_rules: bool = False
+    slices: str = ""  # In words. Only whole slices count as fitting.
 
     @property
     def kind(self) -> Obstacle:
@@ -106,17 +107,20 @@ class NoRoom(Value, frozen=True):
         if self.problem:
             return f"Pod set {self.pod_set} can't be placed{flavors}: {self.problem}."
         where = f" inside one {self.tier}" if self.tier else ""
+        where += f", in slices of {self.slices}," if self.slices else ""
         best = "the best one has" if self.tier else "there is"
         beside = " beside the gang's other pods" if self.crowded else ""
         scarce = f" ({self.scarce_resource} is short)" if self.scarce_resource else ""
         others = ", ".join(f"{count} {cause}" for cause, count in sorted(self.excluded.items()))
         if self.fitting_if_idle < self.needed:
             change = f"Even idle, they hold {self.fitting_if_idle}: add nodes or ask for less."
+        elif self.by_rules and not self.scarce_resource:
+            change = "The pods or volumes that its rules name must change, or the rules."
         else:
             change = f"Room for {self.needed - self.fitting} more must come free."
         return (
             f"Pod set {self.pod_set} needs room for {self.needed} x "
-            f"({describe_resources(self.requests)}){where}{flavors}; {best} room for "
+            f"({describe_resources(self.requests)}){(where + flavors).rstrip(',')}; {best} room for "
             f"{self.fitting}{beside}{scarce}. Matching nodes: {self.matching_nodes}"
             f"{f' (others: {others})' if others else ''}. {change}"
         )

@@ -215,6 +215,7 @@ def encode_no_room(reason: NoRoom) -> pb.RoomShortage:
         revision=reason.revision,
         flavors=reason.flavors,
         by_rules=reason.by_rules,
+        slices=reason.slices,
     )
 
 
@@ -234,4 +235,5 @@ def decode_no_room(message: pb.RoomShortage) -> NoRoom:
         revision=message.revision,
         flavors=tuple(message.flavors),
         by_rules=message.by_rules,
+        slices=message.slices,
     )

@@ -153,6 +153,15 @@ def test_partial_admission_takes_whole_slices():
     assert world.grant("job").count == 8
 
 
+def test_a_refusal_names_the_slices():
+    world = World(nodes=2)
+    world.queue("q", 64)
+    world.submit("job", "q", pods(4, 3, topology=TopologyRequest(slices=(Slice(0, 4),))))
+    assert "in slices of 4 to a domain of tier 0, on flavor f; there is room for 0" in world.why(
+        "job"
+    )
+
+
 def test_a_leader_and_its_workers_share_a_flavor():
     world = World(nodes=2)
     world.apply(Flavor("small"), Flavor("large"))

@@ -560,6 +560,7 @@ class RoomShortage(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     FLAVORS_FIELD_NUMBER: _builtins.int
     BY_RULES_FIELD_NUMBER: _builtins.int
+    SLICES_FIELD_NUMBER: _builtins.int
     pod_set: _builtins.str
     needed_pods: _builtins.int
     fitting_pods: _builtins.int
@@ -580,6 +581,8 @@ class RoomShortage(_message.Message):
     """Placement's revision when this was computed."""
     by_rules: _builtins.bool
     """Other pods or volumes ruled nodes out."""
+    slices: _builtins.str
+    """The required slices, in words for people. Only whole ones count as fitting."""
     @_builtins.property
     def requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """What one pod needs."""
@@ -609,10 +612,11 @@ class RoomShortage(_message.Message):
         revision: _builtins.int = ...,
         flavors: _abc.Iterable[_builtins.str] | None = ...,
         by_rules: _builtins.bool = ...,
+        slices: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_rules", b"by_rules", "crowded", b"crowded", "excluded_nodes", b"excluded_nodes", "fitting_pods", b"fitting_pods", "fitting_pods_if_idle", b"fitting_pods_if_idle", "flavors", b"flavors", "matching_nodes", b"matching_nodes", "needed_pods", b"needed_pods", "pod_set", b"pod_set", "problem", b"problem", "requests", b"requests", "revision", b"revision", "scarce_resource", b"scarce_resource", "tier_name", b"tier_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_rules", b"by_rules", "crowded", b"crowded", "excluded_nodes", b"excluded_nodes", "fitting_pods", b"fitting_pods", "fitting_pods_if_idle", b"fitting_pods_if_idle", "flavors", b"flavors", "matching_nodes", b"matching_nodes", "needed_pods", b"needed_pods", "pod_set", b"pod_set", "problem", b"problem", "requests", b"requests", "revision", b"revision", "scarce_resource", b"scarce_resource", "slices", b"slices", "tier_name", b"tier_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -22,14 +22,16 @@ class Outbox:
     def take(self) -> list[FencedCall]:
         """A call that fails is not repeated: the sync that follows stands in for it."""
         calls: list[FencedCall] = []
+        released = set(self.releases) if self.sheds else ()
         if self.releases:
             calls.append(Release(tuple(self.releases)))
         calls += [Shrink(reservation, counts) for reservation, counts in self.shrinks.items()]
         if self.commits:
             calls.append(Commit(tuple(self.commits)))
         calls += [Confirm(reservation, nodes) for reservation, nodes in self.confirms.items()]
-        if self.sheds:
-            calls.append(Shed(tuple(self.sheds)))
+        # A slot that was shed and has gone already must not be marked again.
+        if sheds := tuple(slot for slot in self.sheds if slot not in released):
+            calls.append(Shed(sheds))
         self._empty()
         return calls
 

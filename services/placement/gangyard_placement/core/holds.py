@@ -158,6 +158,7 @@ class Hold:
         self._write(spots)
         self.missing.difference_update(spots)
         self.unconfirmed.update(spots)
+        ledger.tenancies.note(self.id, (node for node, _ in spots.values()))
         for slot in spots:
             self._count(slot, 1)
             self.charge_ranks(ledger, slot.pod_set, (slot.rank,), 1)

@@ -47,7 +47,7 @@ class Inspector:
         """The youngest first, as it is they that give way on a node that has become too small."""
         return [
             hold
-            for hold in reversed(list(self._holds.values()))
+            for hold in map(self._holds.__getitem__, self._ledger.tenancies.on(names))
             if any(not pods_on.keys().isdisjoint(names) for _, pods_on in hold.load)
         ]
 

@@ -10,6 +10,7 @@ from gangyard.model.resources import Resources
 from gangyard_placement.core.inside import Interiors
 from gangyard_placement.core.nodes import NodeTable, Room
 from gangyard_placement.core.rules import Census
+from gangyard_placement.core.tenancies import Tenancies
 
 # Per resource, the amount on each node. No amount is zero.
 Usage = Mapping[str, Mapping[str, int]]
@@ -24,6 +25,7 @@ class Ledger:
         self.used: defaultdict[str, dict[str, int]] = defaultdict(dict)
         self.census = Census()
         self.interiors = Interiors()
+        self.tenancies = Tenancies()
         self._table = NodeTable({})
         self._room: Room = {}
 

@@ -183,7 +183,7 @@ class PlacementCore:
         changed, grown, trees_changed = self._cluster.apply(update)
         # Reports on zones come every few seconds, and help only where they show more room.
         if trees_changed or any(
-            _outside(former.get(n)) != _outside(nodes.get(n)) or n not in nodes for n in changed
+            _when_idle(former.get(n)) != _when_idle(nodes.get(n)) or n not in nodes for n in changed
         ):
             self._news.reshaped()
             self._repairs.worth_trying = True
@@ -331,11 +331,13 @@ class PlacementCore:
 
     def _begin(self, hold: Hold) -> None:
         self._holds[hold.id] = hold
+        self._ledger.tenancies.note(hold.id, hold.nodes())
         hold.charge(self._ledger)
         self._roster.reopen(hold)
 
     def _end(self, hold: Hold) -> None:
         del self._holds[hold.id]
+        self._ledger.tenancies.forget(hold.id)
         hold.charge(self._ledger, -1)
         self._news.forget(hold.id)
         self._repairs.forget(hold)
@@ -390,8 +392,12 @@ class PlacementCore:
                 queue[hold.id] = queue.pop(hold.id)
 
 
-def _outside(node: Node | None) -> Node | None:
-    return node and replace(node, numa=None, cards=())
+def _when_idle(node: Node | None) -> Node | None:
+    """Without what its zone report says of the pods there."""
+    if node is None or node.numa is None:
+        return node
+    zones = tuple(replace(zone, available={}) for zone in node.numa.zones)
+    return replace(node, numa=replace(node.numa, zones=zones, fingerprint=""))
 
 
 def _unbound(occupant: Occupant, message: str) -> str:

@@ -42,6 +42,13 @@ def refusal(miss: Miss, idle: Trial, revision: int) -> NoRoom:
         tier=_tier(part),
         crowded=miss.crowded,
         problem=miss.problem,
+        slices=", ".join(
+            f"{each.size} to a {each.tier}"
+            if isinstance(each.tier, str)
+            else f"{each.size} to a domain of tier {each.tier}"
+            for each in (pod_set.topology.slices if pod_set.topology else ())
+            if each.required
+        ),
         by_rules=bool(trial.rules and trial.rules.refused()),
     )
 

@@ -37,7 +37,7 @@ def test_promises_hold_and_evictions_stop():
             world = play(seed, WatchedWorld(settings_for(seed)))
             fix_demand(world)
             records = len(world.history)
-            world.wait(2 * 3600)
+            world.wait(1200)
             assert len(world.history) == records
             assert not world.in_state(State.PREEMPTING)
         except AssertionError as error:

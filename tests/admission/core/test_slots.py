@@ -7,8 +7,16 @@ from gangyard.model.pod_rules import PodRules, PodTerm
 from gangyard.model.queues import Flavor
 from gangyard.model.resources import GPU, PODS
 from gangyard.model.selectors import HOSTNAME_LABEL, Requirement
-from gangyard.model.topology import Node
-from gangyard.model.workloads import EvictionCause, PodSet, Slice, State, TopologyRequest
+from gangyard.model.topology import Node, Supernode, Tier, Tree
+from gangyard.model.workloads import (
+    Affinity,
+    Avoidance,
+    EvictionCause,
+    PodSet,
+    Slice,
+    State,
+    TopologyRequest,
+)
 from tests.admission.core.world import PREEMPTS, World, group, pods
 
 
@@ -160,6 +168,22 @@ def test_a_refusal_names_the_slices():
     assert "in slices of 4 to a domain of tier 0, on flavor f; there is room for 0" in world.why(
         "job"
     )
+
+
+def test_replicas_avoid_each_other_in_their_flavors_tree():
+    world = World(nodes=4)
+    rack = Tier(1, "rack")
+    racks = tuple(Supernode("net", f"r{i}", rack, (f"n{2 * i}", f"n{2 * i + 1}")) for i in (0, 1))
+    world.topology(trees=(Tree("net", (rack,)),), supernodes=racks)
+    world.apply(Flavor("f", tree="net"))
+    world.queue("q", 64)
+    apart = Affinity(avoid=(Avoidance((Requirement("model", "Exists"),), "rack"),))
+    for name in ("a", "b", "c"):
+        world.submit(name, "q", pods(1, 1), affinity=apart, labels={"model": "x"})
+    assert [world.grant(name).nodes for name in ("a", "b")] == [("n0",), ("n2",)]
+    assert world.state("c") is State.WAITING
+    world.finish("a")
+    assert world.grant("c").nodes == ("n0",)
 
 
 def test_a_leader_and_its_workers_share_a_flavor():

@@ -104,9 +104,11 @@ class World:
 
     # Events
 
-    def add(self, name, queue, *pod_sets, owner=Owner.CLIENT, **spec):
+    def add(self, name, queue, *pod_sets, owner=Owner.CLIENT, labels=None, **spec):
         spec = WorkloadSpec(queue, pod_sets, **spec)
-        record = Workload(name, "default", name, spec, self.now, len(self.history), owner=owner)
+        record = Workload(
+            name, "default", name, spec, self.now, len(self.history), labels or {}, owner
+        )
         self.stored[name] = record
         self.history.append(record)
         self.core.add(record)

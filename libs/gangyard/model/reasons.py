@@ -108,6 +108,7 @@ class NoRoom(Value, frozen=True):
             return f"Pod set {self.pod_set} can't be placed{flavors}: {self.problem}."
         where = f" inside one {self.tier}" if self.tier else ""
         where += f", in slices of {self.slices}," if self.slices else ""
+        where = (where + flavors).rstrip(",")
         best = "the best one has" if self.tier else "there is"
         beside = " beside the gang's other pods" if self.crowded else ""
         scarce = f" ({self.scarce_resource} is short)" if self.scarce_resource else ""
@@ -120,7 +121,7 @@ class NoRoom(Value, frozen=True):
             change = f"Room for {self.needed - self.fitting} more must come free."
         return (
             f"Pod set {self.pod_set} needs room for {self.needed} x "
-            f"({describe_resources(self.requests)}){(where + flavors).rstrip(',')}; {best} room for "
+            f"({describe_resources(self.requests)}){where}; {best} room for "
             f"{self.fitting}{beside}{scarce}. Matching nodes: {self.matching_nodes}"
             f"{f' (others: {others})' if others else ''}. {change}"
         )

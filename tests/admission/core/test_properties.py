@@ -36,9 +36,12 @@ def test_promises_hold_and_evictions_stop():
         try:
             world = play(seed, WatchedWorld(settings_for(seed)))
             fix_demand(world)
-            records = len(world.history)
-            world.wait(1200)
+            records, period = len(world.history), world.settings.watchdog_ms
+            world.wait(period / 1000 + 10)
             assert len(world.history) == records
+            # Until the watchdog's next round, nothing even polls.
+            world.come_to_rest()
+            assert world.core.next_deadline() == world.core._registry.watchdog.next_round
             assert not world.in_state(State.PREEMPTING)
         except AssertionError as error:
             error.add_note(f"seed {seed}")

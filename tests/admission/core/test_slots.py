@@ -73,6 +73,19 @@ def test_an_elastic_gang_grows_as_far_as_quota_and_room_allow(quota, nodes, coun
     assert world.core.cluster_queue_report("q").counts.admitted == 1
 
 
+def test_a_gang_grows_only_to_the_pods_that_it_still_needs():
+    world = World(nodes=1)
+    world.queue("q", 8)
+    world.submit("other", "q", pods(1, 6))
+    world.submit("elastic", "q", pods(2, 1, spare=6))
+    world.core.set_reclaimable("elastic", {"main": 3})
+    world.finish("other")
+    assert world.grant("elastic").count == 5
+    world.core.set_reclaimable("elastic", {"main": 7})
+    world.submit("next", "q", pods(1, 7))
+    assert world.running == {"elastic", "next"}
+
+
 def test_a_waiting_gang_goes_before_spare_pods():
     world = World(nodes=1)
     world.queue("q", 8)

@@ -24,7 +24,7 @@ from gangyard.model.workloads import (
 from gangyard_admission.core import explanations, invariants, reports
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.entry import LocalKey
-from gangyard_admission.core.grants import needed_counts
+from gangyard_admission.core.grants import shrunk_counts
 from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.link import Link
 from gangyard_admission.core.policy_changes import PolicyChanges
@@ -157,8 +157,8 @@ class AdmissionCore:
         if entry.state is State.PREEMPTING:
             self._life.drop_claim(entry)
         self._registry.set_status(entry, reclaimable=counts)
-        if entry.queue and (grant := entry.record.status.grant):
-            self._registry.outbox.shrinks[entry.reservation] = needed_counts(entry.record, grant)
+        if entry.queue:
+            self._registry.outbox.shrinks[entry.reservation] = shrunk_counts(entry.record)
 
     def renew_lease(self, uid: str) -> None:
         if entry := self._registry.entries.get(uid):

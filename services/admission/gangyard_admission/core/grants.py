@@ -17,16 +17,14 @@ from gangyard_admission.core.quota_tree import Usage
 NO_SEAT = Seat()
 
 
-def needed_counts(record: Workload, grant: Grant) -> dict[str, int]:
-    """The granted pods of each set that it has not given back."""
+def pods_wanted(record: Workload, pod_set: PodSet) -> int:
+    """The most that it can still use."""
+    return max(0, pod_set.count + pod_set.spare - record.status.reclaimable.get(pod_set.name, 0))
+
+
+def shrunk_counts(record: Workload) -> dict[str, int]:
     done = record.status.reclaimable
-    asked = {pod_set.name: pod_set.count + pod_set.spare for pod_set in record.spec.pod_sets}
-    return {
-        part.name: max(0, min(part.count, asked.get(part.name, part.count) - done[part.name]))
-        if part.name in done
-        else part.count
-        for part in grant.pod_sets
-    }
+    return {p.name: pods_wanted(record, p) for p in record.spec.pod_sets if done.get(p.name)}
 
 
 def spare_ranks(pod_set: PodSet, part: PodSetGrant) -> list[int]:
@@ -36,12 +34,13 @@ def spare_ranks(pod_set: PodSet, part: PodSetGrant) -> list[int]:
 
 def usage_of(record: Workload, grant: Grant, less: Iterable[tuple[str, int]] = ()) -> Usage:
     """`less` are spare pods, by pod set and rank, that are charged on their own."""
-    counts = needed_counts(record, grant) if record.status.reclaimable or less else {}
+    shrunk = shrunk_counts(record) if record.status.reclaimable else {}
+    counts = {p.name: min(p.count, shrunk.get(p.name, p.count)) for p in grant.pod_sets}
     for name, _ in less:
         counts[name] = max(0, counts[name] - 1)
     usage: Usage = {}
     for part in grant.pod_sets:
-        for pool, amount in pods_usage(part, counts.get(part.name, part.count)).items():
+        for pool, amount in pods_usage(part, counts[part.name]).items():
             usage[pool] = usage.get(pool, 0) + amount
     return usage
 

@@ -28,8 +28,9 @@ def grow(registry: Registry, slots: SlotChanges) -> Dialogue[None]:
             continue
         more = _affordable(entry, queue)
         if more and (where := (yield Grow(entry.reservation, more))):
+            before = entry.record
             slots.grown(entry, where, more)
-            if queue.family.reclaims or queue.family.has_choices:
+            if entry.record is not before and (queue.family.reclaims or queue.family.has_choices):
                 registry.wake_times.stir(queue, registry.now)
 
 
@@ -53,9 +54,9 @@ def _affordable(entry: Entry, queue: Queue) -> dict[str, int]:
     more = {}
     with ExitStack() as earlier_sets:
         for pod_set, part in grants.parts_of(record, grant):
-            if not part.nodes or record.status.reclaimable.get(part.name):
+            if not part.nodes or not pod_set.spare:
                 continue
-            wanted = pod_set.spare - len(grants.spare_ranks(pod_set, part))
+            wanted = grants.pods_wanted(record, pod_set) - part.count
             if count := _most(queue, part, wanted):
                 more[part.name] = count
                 earlier_sets.enter_context(books.assuming(queue, grants.pods_usage(part, count)))

@@ -135,9 +135,7 @@ class Link:
             grants.gang_in_place(entry.record, grant, self._registry.directory),
             grants.assignment_of(grant),
             committed=started and durable.attempt == entry.record.status.attempt,
-            counts=grants.needed_counts(entry.record, grant)
-            if entry.record.status.reclaimable
-            else {},
+            counts=grants.shrunk_counts(entry.record),
             seats={part.name: part.seats for part in grant.pod_sets if part.seats},
         )
 

@@ -281,8 +281,9 @@ def _spares_of(entry: Entry, grant: Grant) -> dict[tuple[str, int], tuple[Spare,
         for rank in grants.spare_ranks(pod_set, part):
             spare = entry.spares.get((part.name, rank)) or Spare(entry, part.name, rank)
             spare.record, spare.order, spare.reserved_at = record, entry.order, grant.reserved_at
-            # Once pods have finished for good, only placement knows which slots are still in use.
-            if spare.doomed_by or spare.shedding or not record.status.reclaimable.get(part.name):
+            # Once it has more slots than it needs, only placement knows which are still in use.
+            surplus = part.count > grants.pods_wanted(record, pod_set)
+            if spare.doomed_by or spare.shedding or not surplus:
                 spares[part.name, rank] = spare, grants.pods_usage(part, 1)
     return spares
 

@@ -1,6 +1,7 @@
 """Installs the Kubernetes control plane and the protobuf tools into a folder, without root."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -24,3 +25,5 @@ async def install(folder: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(Path(sys.argv[1]).resolve()))
+    # rattler's threads can crash the interpreter as it shuts down, after all is installed.
+    os._exit(0)

@@ -150,6 +150,12 @@ class Shed(Value, frozen=True):
     slots: tuple[ReservationId, ...]
 
 
+class Retire(Value, frozen=True):
+    """These gangs are being evicted: still charged, but not repaired. Answered by None."""
+
+    ids: tuple[ReservationId, ...]
+
+
 class Release(Value, frozen=True):
     """Ends reservations, with their spare slots, or single spare slots.
 
@@ -174,6 +180,7 @@ class WhatIf(Value, frozen=True):
     """Would the gang fit without `gone`, and which `candidates` would have to go as well?
 
     Candidates come in order of preference. Changes nothing. Answered by Fits or NoRoom.
+    For a gang that is reserved and damaged, the question is whether all its lost pods would fit.
     """
 
     gang: Gang
@@ -196,6 +203,6 @@ class Fence(Value, frozen=True):
     sequence: int
 
 
-FencedCall = Reserve | Commit | Release | Shrink | Confirm | Grow | Shed
+FencedCall = Reserve | Commit | Release | Shrink | Confirm | Grow | Shed | Retire
 PlacementCall = Sync | FencedCall | WhatIf
 PlacementAnswer = CapacityChange | list[Placed | NoRoom] | Placed | Fits | NoRoom | None

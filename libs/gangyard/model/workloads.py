@@ -157,6 +157,7 @@ class Grant(Value, frozen=True):
     revision: int = 0
     damaged_at: int | None = None
     shed_by: int | None = None
+    former_pod_sets: tuple[PodSet, ...] = ()  # What still runs, if the spec has changed since.
 
 
 class EvictionCause(StrEnum):

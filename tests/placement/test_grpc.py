@@ -21,6 +21,7 @@ from gangyard.model.placement import (
     Reservation,
     ReservationId,
     Reserve,
+    Retire,
     Shed,
     Shrink,
     Sync,
@@ -108,6 +109,8 @@ async def test_the_wire_changes_no_answer():
             WhatIf(gang("probe", pods(1)), (), (spare, *known)),
             Shed((spare,)),
             Release((spare,)),
+            Retire(ids("elastic", "unknown")),
+            Grow(*ids("elastic"), {"main": 2}),
             Grow(*ids("elastic"), {}),
             Confirm(*ids("unknown"), {"main": ("n0", "")}),
         ]

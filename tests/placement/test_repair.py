@@ -2,12 +2,32 @@
 
 import pytest
 
-from gangyard.model.placement import Confirm, Gang, Reservation, Reserve
+from gangyard.model.placement import (
+    Confirm,
+    Gang,
+    Release,
+    Reservation,
+    ReservationId,
+    Reserve,
+    Retire,
+    WhatIf,
+)
 from gangyard.model.resources import GPU
 from gangyard.model.selectors import Taint
 from gangyard_placement.core.eligibility import Constraint
 from gangyard_placement.core.repair import BARRED_TICKS
-from tests.placement.support import Yard, foreign_pod, held, ids, node, pod, pods, required
+from tests.placement.support import (
+    Yard,
+    foreign_pod,
+    gang,
+    held,
+    ids,
+    in_racks,
+    node,
+    pod,
+    pods,
+    required,
+)
 
 A, B, C, D = map(node, "abcd")
 PAIR = {"main": ("a", "b")}
@@ -228,3 +248,40 @@ def test_a_repeated_reserve_answers_with_the_present_nodes():
     yard.set_nodes(A, C)
     (placed,) = yard.call(Reserve((held("job", 8, "a", "b").gang,)))
     assert placed.nodes == {"main": ("a", "c")}
+
+
+def test_a_retired_gang_stays_charged_and_is_not_repaired_until_a_sync():
+    yard = Yard(A, B, C)
+    yard.sync(held("job", 8, "a", "b"))
+    yard.call(Retire(ids("job", "unknown")))
+    yard.set_nodes(A, C)
+    assert (repairs(yard.news()), yard.free_gpus()) == ({"job": "a-"}, {"c": 8})
+    assert repairs(yard.sync(held("job", 8, "a", ""))) == {"job": "ac"}
+
+
+def spare(name, rank):
+    return ReservationId(name, 1, "main", rank)
+
+
+def test_what_if_names_the_fewest_spare_slots_that_a_repair_needs_inside_its_rack():
+    yard = Yard(*in_racks({"a": 4, "b": 2}))
+    job = gang("job", pods(3, spare=1, topology=required("rack")))
+    other = gang("other", pods(1, 4, spare=4))
+    yard.sync(
+        Reservation(job, {"main": ("a1", "", "", "a2")}, True),
+        Reservation(other, {"main": ("b1", "b2", "a3", "a3", "a4")}, True),
+    )
+    far, half, other_half, last = (spare("other", rank) for rank in range(1, 5))
+    own, probe = spare("job", 3), gang("job")
+
+    def ask(*candidates, gone=()):
+        return yard.call(WhatIf(probe, gone, candidates))
+
+    refusal = ask(*ids("job"), far, half, own)
+    assert (refusal.needed, refusal.fitting) == (2, 1)
+    assert ask(far, half, own, last, other_half).victims == (own, last)
+    assert ask(far, half, other_half, last, gone=(own,)).victims == (half, other_half)
+    answer = ask(far, gone=(own, last))
+    assert (answer.victims, sorted(answer.assignment["main"])) == ((), ["", "a1", "a2", "a4"])
+    (damage,) = yard.call(Release((own, last))).damaged
+    assert (damage.repair.nodes, damage.missing) == (answer.assignment, 0)

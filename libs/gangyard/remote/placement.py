@@ -14,6 +14,7 @@ from gangyard.model.placement import (
     PlacementAnswer,
     Release,
     Reserve,
+    Retire,
     Shed,
     Shrink,
     Sync,
@@ -77,6 +78,10 @@ class RemotePlacement:
                 case Shed(slots):
                     shed = pb.ShedRequest(fence=stamp, slots=wire.encode_ids(slots))
                     await stub.Shed(shed, timeout=_deadline(len(slots)))
+                    return None
+                case Retire(ids):
+                    retire = pb.RetireRequest(fence=stamp, ids=wire.encode_ids(ids))
+                    await stub.Retire(retire, timeout=_deadline(len(ids)))
                     return None
                 case Release(ids):
                     release = pb.ReleaseRequest(fence=stamp, ids=wire.encode_ids(ids))

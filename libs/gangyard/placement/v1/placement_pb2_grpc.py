@@ -68,6 +68,11 @@ class PlacementServiceStub:
                 request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ShedRequest.SerializeToString,
                 response_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ShedResponse.FromString,
                 _registered_method=True)
+        self.Retire = channel.unary_unary(
+                '/gangyard.placement.v1.PlacementService/Retire',
+                request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.RetireRequest.SerializeToString,
+                response_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.RetireResponse.FromString,
+                _registered_method=True)
         self.Release = channel.unary_unary(
                 '/gangyard.placement.v1.PlacementService/Release',
                 request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ReleaseRequest.SerializeToString,
@@ -141,6 +146,13 @@ class PlacementServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Retire(self, request, context):
+        """Stops the repair of gangs that are being evicted. They stay charged. A Sync forgets this.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Release(self, request, context):
         """Ends reservations or single spare slots. Unknown ones are ignored. Pods that still exist keep
         their room.
@@ -158,6 +170,7 @@ class PlacementServiceServicer:
 
     def WhatIf(self, request, context):
         """Tells whether and where a gang would fit, and who would have to go. Changes nothing.
+        For a gang that is reserved, only its id counts, and the question is about its missing pods.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -202,6 +215,11 @@ def add_PlacementServiceServicer_to_server(servicer, server):
                     servicer.Shed,
                     request_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ShedRequest.FromString,
                     response_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.ShedResponse.SerializeToString,
+            ),
+            'Retire': grpc.unary_unary_rpc_method_handler(
+                    servicer.Retire,
+                    request_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.RetireRequest.FromString,
+                    response_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.RetireResponse.SerializeToString,
             ),
             'Release': grpc.unary_unary_rpc_method_handler(
                     servicer.Release,
@@ -390,6 +408,33 @@ class PlacementService:
             '/gangyard.placement.v1.PlacementService/Shed',
             gangyard_dot_placement_dot_v1_dot_placement__pb2.ShedRequest.SerializeToString,
             gangyard_dot_placement_dot_v1_dot_placement__pb2.ShedResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Retire(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gangyard.placement.v1.PlacementService/Retire',
+            gangyard_dot_placement_dot_v1_dot_placement__pb2.RetireRequest.SerializeToString,
+            gangyard_dot_placement_dot_v1_dot_placement__pb2.RetireResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -52,6 +52,8 @@ class PlacementServiceStub:
     """Adds as many spare slots as fit. They await Confirm."""
     Shed: _grpc.UnaryUnaryMultiCallable[_placement_pb2.ShedRequest, _placement_pb2.ShedResponse]
     """Has the pods in spare slots deleted. The slots stay charged until they are released."""
+    Retire: _grpc.UnaryUnaryMultiCallable[_placement_pb2.RetireRequest, _placement_pb2.RetireResponse]
+    """Stops the repair of gangs that are being evicted. They stay charged. A Sync forgets this."""
     Release: _grpc.UnaryUnaryMultiCallable[_placement_pb2.ReleaseRequest, _placement_pb2.ReleaseResponse]
     """Ends reservations or single spare slots. Unknown ones are ignored. Pods that still exist keep
     their room.
@@ -59,7 +61,9 @@ class PlacementServiceStub:
     Shrink: _grpc.UnaryUnaryMultiCallable[_placement_pb2.ShrinkRequest, _placement_pb2.ShrinkResponse]
     """Frees the slots of pods that a gang no longer needs. An unknown reservation is ignored."""
     WhatIf: _grpc.UnaryUnaryMultiCallable[_placement_pb2.WhatIfRequest, _placement_pb2.WhatIfResponse]
-    """Tells whether and where a gang would fit, and who would have to go. Changes nothing."""
+    """Tells whether and where a gang would fit, and who would have to go. Changes nothing.
+    For a gang that is reserved, only its id counts, and the question is about its missing pods.
+    """
     WatchCapacity: _grpc.UnaryStreamMultiCallable[_placement_pb2.WatchCapacityRequest, _placement_pb2.WatchCapacityResponse]
     """Reports changes that admission did not cause. The first message has `reshaped` set."""
 
@@ -87,6 +91,8 @@ class PlacementServiceAsyncStub(PlacementServiceStub):
     """Adds as many spare slots as fit. They await Confirm."""
     Shed: _aio.UnaryUnaryMultiCallable[_placement_pb2.ShedRequest, _placement_pb2.ShedResponse]  # type: ignore[assignment]
     """Has the pods in spare slots deleted. The slots stay charged until they are released."""
+    Retire: _aio.UnaryUnaryMultiCallable[_placement_pb2.RetireRequest, _placement_pb2.RetireResponse]  # type: ignore[assignment]
+    """Stops the repair of gangs that are being evicted. They stay charged. A Sync forgets this."""
     Release: _aio.UnaryUnaryMultiCallable[_placement_pb2.ReleaseRequest, _placement_pb2.ReleaseResponse]  # type: ignore[assignment]
     """Ends reservations or single spare slots. Unknown ones are ignored. Pods that still exist keep
     their room.
@@ -94,7 +100,9 @@ class PlacementServiceAsyncStub(PlacementServiceStub):
     Shrink: _aio.UnaryUnaryMultiCallable[_placement_pb2.ShrinkRequest, _placement_pb2.ShrinkResponse]  # type: ignore[assignment]
     """Frees the slots of pods that a gang no longer needs. An unknown reservation is ignored."""
     WhatIf: _aio.UnaryUnaryMultiCallable[_placement_pb2.WhatIfRequest, _placement_pb2.WhatIfResponse]  # type: ignore[assignment]
-    """Tells whether and where a gang would fit, and who would have to go. Changes nothing."""
+    """Tells whether and where a gang would fit, and who would have to go. Changes nothing.
+    For a gang that is reserved, only its id counts, and the question is about its missing pods.
+    """
     WatchCapacity: _aio.UnaryStreamMultiCallable[_placement_pb2.WatchCapacityRequest, _placement_pb2.WatchCapacityResponse]  # type: ignore[assignment]
     """Reports changes that admission did not cause. The first message has `reshaped` set."""
 
@@ -157,6 +165,14 @@ class PlacementServiceServicer(metaclass=_abc_1.ABCMeta):
         """Has the pods in spare slots deleted. The slots stay charged until they are released."""
 
     @_abc_1.abstractmethod
+    def Retire(
+        self,
+        request: _placement_pb2.RetireRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_placement_pb2.RetireResponse, _abc.Awaitable[_placement_pb2.RetireResponse]]:
+        """Stops the repair of gangs that are being evicted. They stay charged. A Sync forgets this."""
+
+    @_abc_1.abstractmethod
     def Release(
         self,
         request: _placement_pb2.ReleaseRequest,
@@ -180,7 +196,9 @@ class PlacementServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _placement_pb2.WhatIfRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_placement_pb2.WhatIfResponse, _abc.Awaitable[_placement_pb2.WhatIfResponse]]:
-        """Tells whether and where a gang would fit, and who would have to go. Changes nothing."""
+        """Tells whether and where a gang would fit, and who would have to go. Changes nothing.
+        For a gang that is reserved, only its id counts, and the question is about its missing pods.
+        """
 
     @_abc_1.abstractmethod
     def WatchCapacity(

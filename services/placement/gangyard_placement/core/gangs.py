@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from gangyard.model.devices import Seat
 from gangyard.model.placement import Assignment, Gang, Placed
@@ -98,6 +99,21 @@ class GangSearch:
             name: {rank: Spot(self.table.names[row], seat) for rank, (row, seat) in spots.items()}
             for name, spots in extend(trial, kept, wanted).items()
         }
+
+    def loosely(self, nodes: Assignment, ranks: Mapping[str, Sequence[int]]) -> list[Part]:
+        """Sets that must fit if `extend` is to fill all these ranks. Slices are left out."""
+        parts, row_of = [], self.table.row_of
+        for unit, (pod_set, shape) in ((u, p) for u in units_of(self._all_parts) for p in u):
+            if wanted := ranks.get(pod_set.name):
+                loose = replace(shape, runs=(), bound=None)
+                kept = nodes.get(pod_set.name, ())
+                # Spare slots may go, and then they tie the set to nothing.
+                if shape.layout and shape.bound is not None and any(kept[: pod_set.count]):
+                    fellows = [n for part in unit for n in nodes.get(part.pod_set.name, ())]
+                    domains = shape.domain_of[[row_of[n] for n in fellows if n in row_of]]
+                    loose = loose.only(np.isin(shape.domain_of, domains))
+                parts.append(Part(structs.replace(pod_set, count=len(wanted)), loose))
+        return parts
 
     def _part(self, pod_set: PodSet) -> Part:
         shape, affinity = self._cluster.shape_of(pod_set), self._gang.affinity

@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import NamedTuple, TypeVar
 
 from gangyard.model.devices import Seat
-from gangyard.model.placement import Gang, Placed, ReservationId
+from gangyard.model.placement import Assignment, Gang, Placed, ReservationId
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.shapes import demand_of
 
@@ -27,6 +27,7 @@ class Hold:
     `counts` has the pods that each shrunk pod set needs. The slots that it has `dropped` for that
     still show in the assignment, and cost nothing. `missing` are lost and await repair.
     `refusals` has the ticks for which a node stays barred, because it refused a slot's pod.
+    A `retired` gang is being evicted, and gets no more slots.
     """
 
     __slots__ = (
@@ -42,6 +43,7 @@ class Hold:
         "pod_sets",
         "refusals",
         "replaces",
+        "retired",
         "seats",
         "shedding",
         "unconfirmed",
@@ -58,6 +60,7 @@ class Hold:
         self.replaces = replaces
         self.has_pods = has_pods
         self.committed = False
+        self.retired = False
         self.counts: dict[str, int] = {}
         self.dropped: set[Slot] = set()
         self.missing: set[Slot] = set()
@@ -112,6 +115,19 @@ class Hold:
             for rank, node in enumerate(assigned)
             if node and node in nodes and (name, rank) not in self.dropped
         ]
+
+    def standing(self, without: Container[Slot] = ()) -> Assignment:
+        """The assignment, with holes for these slots and the dropped ones."""
+        return {
+            name: tuple(
+                "" if (name, rank) in self.dropped or (name, rank) in without else node
+                for rank, node in enumerate(nodes)
+            )
+            for name, nodes in self.assignment.items()
+        }
+
+    def barred(self) -> set[str]:
+        return {node for node, _ in self.refusals}
 
     def shrink(self, counts: Mapping[str, int]) -> None:
         for name, count in counts.items():
@@ -274,6 +290,13 @@ class LeavingOut:
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self.only(())
+
+
+def ranks_by_set(slots: Iterable[Slot]) -> dict[str, list[int]]:
+    ranks: dict[str, list[int]] = {}
+    for slot in slots:
+        ranks.setdefault(slot.pod_set, []).append(slot.rank)
+    return ranks
 
 
 def whole_id(name: ReservationId) -> ReservationId:

@@ -18,6 +18,7 @@ from gangyard.model.placement import (
     Reservation,
     ReservationId,
     Reserve,
+    Retire,
     Shed,
     Shrink,
     Sync,
@@ -40,7 +41,7 @@ from gangyard_placement.core.repair import Repairs
 from gangyard_placement.core.resizing import Resizer
 from gangyard_placement.core.roster import Roster
 from gangyard_placement.core.rules import Census
-from gangyard_placement.core.victims import find_victims
+from gangyard_placement.core.victims import find_repair_victims, find_victims
 
 
 class PlacementCore:
@@ -78,6 +79,8 @@ class PlacementCore:
                 return self.grow(call)
             case Shed():
                 self.shed(call)
+            case Retire():
+                self.retire(call)
             case Sync():
                 return self.sync(call)
         return None
@@ -127,6 +130,10 @@ class PlacementCore:
             self._resizer.shed(hold, slot)
         self._settle()
 
+    def retire(self, call: Retire) -> None:
+        for hold in self._known(call.ids):
+            hold.retired = True
+
     def release(self, call: Release) -> CapacityChange:
         for hold in self._known(call.ids):
             nodes = hold.nodes()
@@ -148,12 +155,21 @@ class PlacementCore:
 
     def what_if(self, call: WhatIf) -> Fits | NoRoom:
         if hold := self._holds.get(call.gang.id):
-            return Fits(hold.assignment)
+            return self._what_if_damaged(hold, call) if hold.missing else Fits(hold.assignment)
         gone = set(call.gone)
         candidates = self._portions(name for name in call.candidates if name not in gone)
         search = GangSearch(self._cluster, call.gang)
         with LeavingOut(self._ledger, self._portions(call.gone)):
             return find_victims(search, self._ledger, candidates, self._news.revision)
+
+    def _what_if_damaged(self, hold: Hold, call: WhatIf) -> Fits | NoRoom:
+        ignored = {hold.id, *call.gone}
+        gone = self._portions(name for name in call.gone if name != hold.id)
+        candidates = self._portions(name for name in call.candidates if name not in ignored)
+        search = GangSearch(self._cluster, hold.gang)
+        return find_repair_victims(
+            search, self._ledger, hold, gone, candidates, self._news.revision
+        )
 
     def sync(self, call: Sync) -> CapacityChange:
         former, damaged = dict(self._holds), list(self._repairs.queue)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from gangyard.model.placement import Assignment, ReservationId
 from gangyard_placement.core.cluster import Cluster
 from gangyard_placement.core.gangs import GangSearch
-from gangyard_placement.core.holds import Hold, Slot
+from gangyard_placement.core.holds import Hold, Slot, ranks_by_set
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.news import News
 from gangyard_placement.core.roster import Roster
@@ -85,15 +85,10 @@ class Repairs:
 
     def fill(self, hold: Hold, wanted: list[Slot]) -> bool:
         """Gives nodes to as many of these empty ranks as fit. Returns whether any did."""
-        ranks: dict[str, list[int]] = {}
-        for slot in wanted:
-            ranks.setdefault(slot.pod_set, []).append(slot.rank)
-        nodes = {
-            name: tuple("" if (name, rank) in hold.dropped else n for rank, n in enumerate(names))
-            for name, names in hold.assignment.items()
-        }
-        barred = {node for node, _ in hold.refusals}
-        found = GangSearch(self._cluster, hold.gang).extend(self._ledger, nodes, ranks, barred)
+        if hold.retired:
+            return False
+        search = GangSearch(self._cluster, hold.gang)
+        found = search.extend(self._ledger, hold.standing(), ranks_by_set(wanted), hold.barred())
         spots = {Slot(name, rank): spot for name in found for rank, spot in found[name].items()}
         if spots:
             hold.fill(spots, self._ledger)

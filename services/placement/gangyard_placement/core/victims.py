@@ -5,10 +5,10 @@ from itertools import combinations
 
 import numpy as np
 
-from gangyard.model.placement import Fits
+from gangyard.model.placement import Assignment, Fits
 from gangyard.model.reasons import NoRoom
 from gangyard_placement.core.gangs import GangSearch, Miss
-from gangyard_placement.core.holds import LeavingOut, Portion
+from gangyard_placement.core.holds import Hold, LeavingOut, Portion, Slot, ranks_by_set, whole_id
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.nodes import Mask
 from gangyard_placement.core.tallies import Tallies
@@ -54,6 +54,60 @@ def find_victims(
         if isinstance(found, Miss):
             return search.explain(found, revision)
         return Fits(found.nodes, tuple(hold.id for hold in victims or ()))
+
+
+def find_repair_victims(
+    search: GangSearch,
+    ledger: Ledger,
+    hold: Hold,
+    gone: Sequence[Portion],
+    candidates: Sequence[Portion],
+    revision: int,
+) -> Fits | NoRoom:
+    """For all the missing pods of a damaged gang. Its own spare slots may be among the victims."""
+    wanted = ranks_by_set(sorted(hold.missing))
+    parts = search.loosely(hold.standing(), wanted)
+
+    with LeavingOut(ledger) as out:
+
+        def repaired_without(victims: Sequence[Portion]) -> Assignment:
+            leaving = [*gone, *victims]
+            out.only(leaving)
+            own = {Slot(p.id.pod_set, p.id.rank) for p in leaving if whole_id(p.id) == hold.id}
+            nodes = hold.standing(own)
+            for name, spots in search.extend(ledger, nodes, wanted, hold.barred()).items():
+                nodes[name] = tuple(
+                    spots[rank].node if rank in spots else node
+                    for rank, node in enumerate(nodes[name])
+                )
+            return nodes
+
+        def fits_without(victims: Sequence[Portion]) -> bool:
+            nodes = repaired_without(victims)
+            return all(nodes[name][rank] for name, rank in hold.missing)
+
+        def tallies() -> Tallies:
+            out.only(gone)
+            return Tallies(parts, search.table, ledger)
+
+        victims = _by_counting(tallies(), candidates)
+        if victims is not None and not fits_without(victims):
+            victims = _by_searching(tallies(), candidates, fits_without)
+        nodes = repaired_without(candidates if victims is None else victims)
+        if victims is not None:
+            return Fits(nodes, tuple(victim.id for victim in victims))
+    fitting = {name: sum(bool(nodes[name][r]) for r in ranks) for name, ranks in wanted.items()}
+    short = min(wanted, key=lambda name: fitting[name] - len(wanted[name]))
+    part = next(part for part in parts if part.pod_set.name == short)
+    return NoRoom(
+        pod_set=short,
+        requests={r: amount for r, amount in part.pod_set.requests.items() if amount},
+        needed=len(wanted[short]),
+        fitting=fitting[short],
+        fitting_if_idle=len(wanted[short]),  # Not worked out, so it rules nothing out.
+        matching_nodes=part.shape.eligible.count,
+        revision=revision,
+    )
 
 
 def _choices(

@@ -3,7 +3,16 @@
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
-from gangyard.model.placement import CapacityChange, Commit, Placed, Release, Reserve, Shed, Sync
+from gangyard.model.placement import (
+    CapacityChange,
+    Commit,
+    Placed,
+    Release,
+    Reserve,
+    Retire,
+    Shed,
+    Sync,
+)
 from gangyard.model.reasons import NoRoom
 from gangyard.placement.v1 import placement_pb2 as pb
 from gangyard.placement.v1.placement_pb2_grpc import PlacementServiceServicer
@@ -56,6 +65,11 @@ class Servicer(PlacementServiceServicer):
         call = Shed(wire.decode_ids(request.slots))
         await self._placement.change(wire.decode_fence(request.fence), call)
         return pb.ShedResponse()
+
+    async def Retire(self, request: pb.RetireRequest, context: Any) -> pb.RetireResponse:
+        call = Retire(wire.decode_ids(request.ids))
+        await self._placement.change(wire.decode_fence(request.fence), call)
+        return pb.RetireResponse()
 
     async def Release(self, request: pb.ReleaseRequest, context: Any) -> pb.ReleaseResponse:
         call = Release(wire.decode_ids(request.ids))

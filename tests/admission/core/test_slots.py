@@ -63,6 +63,54 @@ def test_a_gang_that_is_not_repaired_in_time_is_requeued_in_its_place(damaged):
     assert damaged.explain("gang").position == 1
 
 
+def test_a_gang_that_can_be_repaired_is_not_evicted_for_the_time_that_admission_was_down(damaged):
+    damaged.now += 3_600_000
+    damaged.node("n1")
+    damaged.restart()
+    damaged.tick(1)
+    damaged.settle()
+    assert (damaged.running, damaged.evicted) == ({"gang"}, [])
+
+
+def test_a_requeued_gang_goes_before_one_that_waited_for_its_room(damaged):
+    damaged.slow.add("gang")
+    damaged.core.delete("newcomer")
+    damaged.wait(125)
+    damaged.submit("later", "q", pods(2, 8))
+    damaged.node("n1")
+    damaged.come_to_rest()
+    assert damaged.state("later") is State.PREEMPTING
+    damaged.release("gang")
+    assert damaged.running == {"gang"}
+
+
+@pytest.mark.parametrize("whose", ["own", "another's"])
+def test_a_repair_takes_a_spare_pods_room(whose):
+    world = World(nodes=4)
+    world.queue("q", 64)
+    world.submit("gang", "q", pods(2, 8, spare=2 if whose == "own" else 0), priority=9)
+    if whose != "own":
+        world.submit("elastic", "q", pods(1, 8, spare=1))
+    world.remove_node("n0")
+    world.wait(3600)
+    assert (world.grant("gang").nodes[:2], world.evicted) == (("n3", "n1"), [])
+
+
+def test_an_edited_gang_keeps_its_old_room_across_a_restart_until_it_has_stopped():
+    world = World(nodes=1)
+    world.queue("q", 64)
+    world.slow.add("job")
+    world.submit("job", "q", pods(1, 8))
+    spec = replace(world.stored["job"].spec, pod_sets=(pods(1, 1, "renamed"),))
+    world.core.update("job", spec, {})
+    world.settle()
+    world.restart()
+    world.submit("other", "q", pods(1, 7))
+    assert world.running == set()
+    world.release("job")
+    assert world.running == {"job", "other"}
+
+
 @pytest.mark.parametrize(("quota", "nodes", "count"), [(64, 8, 6), (10, 8, 5), (64, 1, 4)])
 def test_an_elastic_gang_grows_as_far_as_quota_and_room_allow(quota, nodes, count):
     world = World(nodes=nodes)
@@ -197,6 +245,14 @@ def test_replicas_avoid_each_other_in_their_flavors_tree():
     assert world.state("c") is State.WAITING
     world.finish("a")
     assert world.grant("c").nodes == ("n0",)
+
+    world.finish("b")
+    world.submit("plain", "q", pods(1, 1), labels={"model": "x"})
+    world.submit("d", "q", pods(1, 1), affinity=apart)
+    assert world.state("d") is State.WAITING
+    world.core.update("plain", world.stored["plain"].spec, {})
+    world.settle()
+    assert "d" in world.running
 
 
 def test_a_leader_and_its_workers_share_a_flavor():

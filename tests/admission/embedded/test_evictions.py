@@ -78,8 +78,8 @@ async def test_a_silent_victim_loses_its_nodes_at_the_deadline(tmp_path):
         assert high.admission.admit_time.ToMilliseconds() >= low.eviction.deadline.ToMilliseconds()
 
 
-async def test_deleting_a_node_evicts_its_gang(tmp_path):
-    async with running(tmp_path, basics()) as yard:
+async def test_deleting_a_node_evicts_a_gang_that_is_not_repaired_in_time(tmp_path):
+    async with running(tmp_path, basics(), settings=Settings(repair_timeout_ms=100)) as yard:
         await yard.start("w", pods=2)
         await yard.delete("Node", "a")
         assert (await yard.until("w", EVICTING)).eviction.cause == "NodeFailures"

@@ -99,8 +99,11 @@ class AdmissionCore:
         self._life.add(workload)
 
     def update(self, uid: str, spec: WorkloadSpec, labels: dict[str, str]) -> None:
-        """A workload that holds quota is evicted if its queue or its pod sets change."""
+        """A workload that holds quota is evicted if its queue, pod sets or affinity change."""
         if entry := self._registry.entries.get(uid):
+            # Other gangs avoid it by its labels, and only a sync tells placement of new ones.
+            if entry.queue and labels != entry.record.labels:
+                self._link.synced = False
             self._life.update(entry, spec, labels)
 
     def finish(self, uid: str, outcome: Outcome) -> None:

@@ -65,6 +65,7 @@ class Alarms:
     """An alarm may ring for nothing: the listener checks what is due, and sets the next."""
 
     def __init__(self, entries: dict[str, Entry], settings: Settings) -> None:
+        self.in_service = False
         self._entries = entries
         self._settings = settings
         self._heap: list[tuple[int, str]] = []
@@ -106,7 +107,7 @@ class Alarms:
         moments = (
             run_limit_at(record),
             readiness_limit_at(record, self._settings.readiness),
-            repair_limit_at(record, self._settings),
+            repair_limit_at(record, self._settings) if self.in_service else None,
             _shed_limit_at(entry, now),
             entry.lease_ends,
         )

@@ -81,7 +81,7 @@ def slot_in(where: Placed, pod_set: str, rank: int) -> tuple[str, Seat]:
 
 
 def parts_of(record: Workload, grant: Grant) -> Iterator[tuple[PodSet, PodSetGrant]]:
-    pod_sets = {pod_set.name: pod_set for pod_set in record.spec.pod_sets}
+    pod_sets = {pod_set.name: pod_set for pod_set in grant.former_pod_sets or record.spec.pod_sets}
     return ((pod_sets[part.name], part) for part in grant.pod_sets if part.name in pod_sets)
 
 

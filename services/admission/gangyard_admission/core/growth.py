@@ -1,4 +1,4 @@
-"""Gives elastic gangs spare pods, from the quota and room that no waiting gang can use."""
+"""Spare pods: given from the quota and room that no waiting gang can use, and taken for repairs."""
 
 from bisect import bisect_left
 from contextlib import ExitStack
@@ -7,9 +7,10 @@ from gangyard.model.placement import Grow
 from gangyard.model.workloads import PodSetGrant
 from gangyard_admission.core import books, grants
 from gangyard_admission.core.dialogue import Dialogue
-from gangyard_admission.core.entry import Entry, Tenure
+from gangyard_admission.core.entry import Entry, Spare, Tenure
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.registry import Registry
+from gangyard_admission.core.room_victims import pick
 from gangyard_admission.core.slots import SlotChanges
 
 
@@ -20,6 +21,8 @@ def may_grow(registry: Registry) -> bool:
 def grow(registry: Registry, slots: SlotChanges) -> Dialogue[None]:
     """By priority and age, each gang takes all that it can."""
     registry.may_grow = False
+    for entry in sorted(registry.damaged, key=lambda entry: entry.order):
+        yield from _shed_for_repair(registry, slots, entry)
     # A plan names its victims by rank, so their gangs must not get those ranks back meanwhile.
     planned_on = {victim.uid for claim in registry.claims for victim in claim.record.status.victims}
     for entry in sorted(registry.elastic, key=lambda entry: entry.order):
@@ -32,6 +35,20 @@ def grow(registry: Registry, slots: SlotChanges) -> Dialogue[None]:
             slots.grown(entry, where, more)
             if entry.record is not before and (queue.family.reclaims or queue.family.has_choices):
                 registry.wake_times.stir(queue, registry.now)
+
+
+def _shed_for_repair(registry: Registry, slots: SlotChanges, entry: Entry) -> Dialogue[None]:
+    """Placement gives it the room first, so it needs no claim. Its own spare pods go first."""
+    queue, grant = books.queue_of(entry), entry.record.status.grant
+    assert grant
+    spares = [s for s in queue.spares if isinstance(s, Spare) and s.priority <= entry.priority]
+    if not spares or entry.tenure is not Tenure.HOLDS:
+        return
+    spares.sort(key=lambda s: (s.gang is not entry, s.priority, -s.reserved_at, s.order, -s.rank))
+    gang = grants.gang_in_place(entry.record, grant, registry.directory)
+    leaving = [e for e in registry.leaving if e not in books.queue_of(e).family.stuck]
+    picked = yield from pick(gang, leaving, spares)
+    slots.shed(spare for spare in picked or () if isinstance(spare, Spare))
 
 
 def _is_settled(registry: Registry, entry: Entry, queue: Queue) -> bool:

@@ -146,6 +146,7 @@ class Lifecycle:
             past_run_ms=status.past_run_ms + max(0, ran_ms),
             futile_preemptions=status.futile_preemptions if _in_vain(entry, cause, ran_ms) else 0,
         )
+        registry.outbox.retirements.append(entry.reservation)
         registry.parking.room_promised(now)
 
     def fail(self, entry: Entry, cause: EvictionCause, message: str) -> None:
@@ -184,6 +185,7 @@ class Lifecycle:
         if status.state not in (*_HOLDING, State.EVICTING) or status.grant is None:
             return
         started = status.grant.admitted_at if status.state is State.ADMITTED else None
+        queue, place, preemptor = books.queue_of(entry), entry.order, entry.doomed_by
         registry.set_status(
             entry,
             state=State.WAITING,
@@ -192,6 +194,14 @@ class Lifecycle:
             checks=pending(status.checks, registry.now),
             past_run_ms=status.past_run_ms + (0 if started is None else registry.now - started),
         )
+
+        # Those behind it that were merely waiting for what it held now take their turn after it.
+        for claim in list(queue.family.claims) if entry.line else ():
+            preempts = claim is preemptor or any(
+                v.doomed_by is claim for v in self.victims_of(claim)
+            )
+            if claim.queue is queue and claim.order > place and not preempts:
+                self.drop_claim(claim)
 
     def drop_claim(self, claim: Entry) -> None:
         registry = self._registry
@@ -273,11 +283,16 @@ class Lifecycle:
             return
         if before.active and not spec.active and entry.state is not State.FINISHED:
             self.deactivate(entry, None, "It was deactivated.")
-        elif (spec.queue, spec.pod_sets) != (before.queue, before.pod_sets):
-            self.evict(entry, EvictionCause.SPEC_CHANGED, "Its queue or its pod sets changed.")
+        elif _demand(spec) != _demand(before):
+            message = "Its queue, its pod sets or its affinity changed."
+            self.evict(entry, EvictionCause.SPEC_CHANGED, message)
         elif entry.state is State.PREEMPTING and spec.priority < before.priority:
             self.drop_claim(entry)
-        self._registry.put(entry, replace(entry.record, spec=spec, labels=labels))
+        status = entry.record.status
+        if entry.queue and status.grant and spec.pod_sets != before.pod_sets:
+            former = status.grant.former_pod_sets or before.pod_sets
+            status = replace(status, grant=replace(status.grant, former_pod_sets=former))
+        self._registry.put(entry, replace(entry.record, spec=spec, labels=labels, status=status))
         if spec.lease_seconds != before.lease_seconds:
             self._registry.renew_lease(entry)
             self._registry.alarms.set(entry, self._registry.now)
@@ -336,7 +351,9 @@ class Lifecycle:
             self.deactivate(entry, DeactivationCause.TIME_LIMIT, message)
         elif passed(alarms.readiness_limit_at(record, registry.settings.readiness)):
             self._time_out(entry)
-        elif passed(alarms.repair_limit_at(record, registry.settings)):
+        elif registry.alarms.in_service and passed(
+            alarms.repair_limit_at(record, registry.settings)
+        ):
             seconds = registry.settings.repair_timeout_ms / 1000
             message = f"It lost pods, and no room was found for them within {seconds:g} s."
             self.evict(entry, EvictionCause.NODE_FAILURES, message)
@@ -405,6 +422,10 @@ class Lifecycle:
         elif queue and queue.stop is StopPolicy.DRAIN:
             message = f"ClusterQueue {queue.name} is being drained."
             self.evict(entry, EvictionCause.CLUSTER_QUEUE_STOPPED, message)
+
+
+def _demand(spec: WorkloadSpec) -> object:
+    return spec.queue, spec.pod_sets, spec.affinity
 
 
 def _in_vain(entry: Entry, cause: EvictionCause, ran_ms: int) -> bool:

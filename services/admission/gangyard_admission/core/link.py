@@ -117,6 +117,8 @@ class Link:
         self._revision = change.revision
         for entry in holders:
             entry.news_revision = change.revision
+            if entry.state is State.EVICTING:
+                registry.outbox.retirements.append(entry.reservation)
             if entry.state is State.ADMITTED and entry.state_is_durable and revised(entry.durable):
                 self._life.slots.recorded(entry)
         self.capacity_changed(replace(change, reshaped=True))
@@ -124,8 +126,8 @@ class Link:
             yield from self._place_again(claim)
         registry.claims_affected = True
         self.synced = True
-        if not registry.leases_run:
-            registry.start_leases()
+        if not registry.alarms.in_service:
+            registry.enter_service()
 
     def _reservation(self, entry: Entry) -> Reservation:
         grant, durable = entry.record.status.grant, entry.durable

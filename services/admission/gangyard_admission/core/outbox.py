@@ -7,6 +7,7 @@ from gangyard.model.placement import (
     FencedCall,
     Release,
     ReservationId,
+    Retire,
     Shed,
     Shrink,
 )
@@ -17,12 +18,16 @@ class Outbox:
         self._empty()
 
     def __bool__(self) -> bool:
-        return bool(self.releases or self.shrinks or self.commits or self.confirms or self.sheds)
+        return any(
+            (self.retirements, self.releases, self.shrinks, self.commits, self.confirms, self.sheds)
+        )
 
     def take(self) -> list[FencedCall]:
         """A call that fails is not repeated: the sync that follows stands in for it."""
         calls: list[FencedCall] = []
         released = set(self.releases) if self.sheds else ()
+        if self.retirements:
+            calls.append(Retire(tuple(self.retirements)))
         if self.releases:
             calls.append(Release(tuple(self.releases)))
         calls += [Shrink(reservation, counts) for reservation, counts in self.shrinks.items()]
@@ -36,6 +41,7 @@ class Outbox:
         return calls
 
     def _empty(self) -> None:
+        self.retirements: list[ReservationId] = []
         self.releases: list[ReservationId] = []
         self.shrinks: dict[ReservationId, dict[str, int]] = {}
         self.commits: list[ReservationId] = []

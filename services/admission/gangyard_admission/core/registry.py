@@ -56,9 +56,9 @@ class Registry:
         self.leaving: dict[Entry, None] = {}
         self.unready: dict[Entry, None] = {}
         self.elastic: dict[Entry, None] = {}
+        self.damaged: dict[Entry, None] = {}
         self.may_grow = False
         self.claims_affected = False
-        self.leases_run = False
         self.changed_queues: set[str] = set()
         self.changed_local_queues: set[LocalKey] = set()
 
@@ -118,11 +118,11 @@ class Registry:
 
     def renew_lease(self, entry: Entry) -> None:
         seconds = entry.record.spec.lease_seconds
-        entry.lease_ends = self.now + 1000 * seconds if seconds and self.leases_run else None
+        entry.lease_ends = self.now + 1000 * seconds if seconds and self.alarms.in_service else None
 
-    def start_leases(self) -> None:
-        """Until the service is ready nobody can renew a lease, so none runs."""
-        self.leases_run = True
+    def enter_service(self) -> None:
+        """Before the first sync no lease is renewed and no gang repaired, so neither is timed."""
+        self.alarms.in_service = True
         for entry in self.holders:
             self.renew_lease(entry)
             self.alarms.set(entry, self.now)
@@ -209,6 +209,8 @@ class Registry:
             self.unready[entry] = None
         if status.state is State.ADMITTED and any(p.spare for p in record.spec.pod_sets):
             self.elastic[entry] = None
+        if status.state is State.ADMITTED and status.grant.damaged_at is not None:
+            self.damaged[entry] = None
 
     def discharge(self, entry: Entry) -> None:
         for holder in (entry, *entry.spares.values()):
@@ -268,13 +270,13 @@ class Registry:
             self.discharge(entry)
             # A claim may have been waiting for these pods to be ready.
             self.claims_affected |= bool(self.claims) and entry in self.unready
-            for table in (self.holders, self.claims, self.elastic, self.unready):
+            for table in (self.holders, self.claims, self.elastic, self.damaged, self.unready):
                 table.pop(entry, None)
 
 
 def _spares_of(entry: Entry, grant: Grant) -> dict[tuple[str, int], tuple[Spare, Usage]]:
     record = entry.record
-    if not any(pod_set.spare for pod_set in record.spec.pod_sets):
+    if not any(pod_set.spare for pod_set in grant.former_pod_sets or record.spec.pod_sets):
         return {}
     spares = {}
     for pod_set, part in grants.parts_of(record, grant):

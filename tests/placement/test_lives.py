@@ -187,15 +187,25 @@ class World:
         self.hear(self.yard.news())
         self.yard.core.check_invariants()
 
-    def check_record(self):
-        """No GPU is promised twice, and no repair that could be made is left undone."""
+    def promised(self):
         promised = Counter()
         for name, nodes in self.record.items():
             for each in filter(None, nodes):
                 promised[each] += self.sets[name].requests[GPU]
         assert max(promised.values(), default=0) <= 8
+        return promised
+
+    def check_record(self):
+        """No GPU is promised twice, and no repair that could be made is left undone."""
+        self.promised()
         if self.binds_pods:
             return
+        # Room that a gang has left is offered to others only once its move is confirmed.
+        self.confirm()
+        while change := self.yard.news():
+            self.hear(change)
+            self.confirm()
+        promised = self.promised()
         usable = [n.name for n in self.nodes.values() if n and n.ready and not n.unschedulable]
         for name, pod_set in self.sets.items():
             racks = {RACK_OF[n] for n in self.record[name] if n and pod_set.topology}

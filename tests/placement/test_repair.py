@@ -285,3 +285,37 @@ def test_what_if_names_the_fewest_spare_slots_that_a_repair_needs_inside_its_rac
     assert (answer.victims, sorted(answer.assignment["main"])) == ((), ["", "a1", "a2", "a4"])
     (damage,) = yard.call(Release((own, last))).damaged
     assert (damage.repair.nodes, damage.missing) == (answer.assignment, 0)
+
+
+@pytest.mark.parametrize("end", ["confirm", "release"])
+def test_the_room_that_a_clients_gang_has_left_is_nobodys_until_the_move_is_stored(end):
+    yard = running(A, B, C, binds_pods=False)
+    yard.set_nodes(A, TROUBLES["not ready"], C)
+    yard.set_nodes(A, B, C)
+    assert repairs(yard.news()) == {"job": "ac"}
+    confirm(yard, "job", "ab")
+    assert yard.reserve("newcomer", pods(1)).fitting == 0
+    if end == "confirm":
+        confirm(yard, "job", "ac")
+        assert (yard.news().largest_free[GPU], yard.free_gpus()) == (8, {"b": 8})
+    else:
+        yard.release("job")
+        assert yard.free_gpus() == dict.fromkeys("abc", 8)
+
+
+def test_a_clients_gang_returns_to_the_room_that_it_left_and_pays_once():
+    yard = Yard(A)
+    yard.sync(held("job", 4, "a"))
+    yard.set_nodes()
+    yard.set_nodes(A)
+    assert (repairs(yard.news()), yard.free_gpus()) == ({"job": "a"}, {"a": 4})
+    confirm(yard, "job", "a")
+    assert yard.free_gpus() == {"a": 4}
+
+
+def test_no_pod_is_bound_in_the_room_that_a_sync_gives_a_clients_gang_too():
+    yard = Yard(A, B, binds_pods=True)
+    client = Gang(*ids("client"), "default", (pods(1),), by_client=True)
+    change = yard.sync(held("job", 8, "a"), Reservation(client, {"main": ("a",)}, True))
+    yard.see(pod("job-0"))
+    assert (repairs(change), yard.binds()) == ({"job": "b"}, {})

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from gangyard.model.devices import Seat
 from gangyard.model.placement import Assignment, Gang, Placed, ReservationId
+from gangyard.model.resources import Resources
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.shapes import demand_of
 
@@ -18,6 +19,37 @@ NO_SEAT = Seat()
 class Slot(NamedTuple):
     pod_set: str
     rank: int
+
+
+class FormerRoom:
+    """Where the lost slots of a client's gang were, as admission's record may still have them.
+
+    If placement restarts before the loss is stored, the gang is there again, and no pod would show
+    that the room is in use. So it stays charged, as `load`, apart from what the gang has retaken.
+    """
+
+    __slots__ = ("load", "places")
+
+    def __init__(self) -> None:
+        self.places: set[tuple[Slot, str]] = set()
+        self.load: list[tuple[Resources, Counter[str]]] = []
+
+    def lift(self, ledger: Ledger) -> None:
+        for demand, pods_on in self.load:
+            ledger.charge(demand, pods_on, -1)
+        self.load = []
+
+    def recharge(self, hold: "Hold", ledger: Ledger) -> None:
+        self.lift(ledger)
+        for name in {slot.pod_set for slot, _ in self.places}:
+            pods_on = Counter(node for slot, node in self.places if slot.pod_set == name)
+            pods_on -= Counter(hold.node_of(s) for s in hold.unconfirmed if s.pod_set == name)
+            demand = demand_of(hold.pod_sets[name].requests)
+            self.load.append((demand, pods_on))
+            ledger.charge(demand, pods_on)
+
+    def nodes(self) -> set[str]:
+        return {node for _, node in self.places}
 
 
 class Hold:
@@ -35,6 +67,7 @@ class Hold:
         "committed",
         "counts",
         "dropped",
+        "former",
         "gang",
         "has_pods",
         "id",
@@ -61,6 +94,7 @@ class Hold:
         self.has_pods = has_pods
         self.committed = False
         self.retired = False
+        self.former = FormerRoom()
         self.counts: dict[str, int] = {}
         self.dropped: set[Slot] = set()
         self.missing: set[Slot] = set()

@@ -111,5 +111,5 @@ class Inspector:
         if any(name in each.replaces for each in here if each is not other for name in names):
             return True
         preempts = any(name.uid == hold.id.uid for name in other.replaces)
-        doubted = other.node_of(slot) in self.doubtful
+        doubted = other.has_pods and other.node_of(slot) in self.doubtful
         return (preempts or doubted) and not self._roster.pod_in(other, slot)

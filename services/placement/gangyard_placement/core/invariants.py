@@ -32,6 +32,9 @@ def check_invariants(
             _add(recount, node, demand_of(hold.pod_sets[slot.pod_set].requests))
             if node not in cluster.nodes and not (hold.id in news.doomed or slot in hold.shedding):
                 raise InvariantError(f"{hold.id} keeps a slot on {node}, which is gone")
+        for demand, pods_on in hold.former.load:
+            for node in pods_on.elements():
+                _add(recount, node, demand)
         _check_repair(hold, repairs, news)
     _add_pods(recount, holds, roster)
     for node, devices in allocations.unused.items():

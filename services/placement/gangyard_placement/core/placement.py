@@ -136,7 +136,7 @@ class PlacementCore:
 
     def release(self, call: Release) -> CapacityChange:
         for hold in self._known(call.ids):
-            nodes = hold.nodes()
+            nodes = hold.nodes() | hold.former.nodes()
             # A slot's pod may take over its whole charge, and then nothing is gained yet.
             before = self._ledger.snapshot(nodes) if self._roster.slots else None
             self._end(hold)
@@ -167,9 +167,13 @@ class PlacementCore:
         gone = self._portions(name for name in call.gone if name != hold.id)
         candidates = self._portions(name for name in call.candidates if name not in ignored)
         search = GangSearch(self._cluster, hold.gang)
-        return find_repair_victims(
-            search, self._ledger, hold, gone, candidates, self._news.revision
-        )
+        hold.former.lift(self._ledger)
+        try:
+            return find_repair_victims(
+                search, self._ledger, hold, gone, candidates, self._news.revision
+            )
+        finally:
+            hold.former.recharge(hold, self._ledger)
 
     def sync(self, call: Sync) -> CapacityChange:
         former, damaged = dict(self._holds), list(self._repairs.queue)
@@ -355,6 +359,7 @@ class PlacementCore:
         del self._holds[hold.id]
         self._ledger.tenancies.forget(hold.id)
         hold.charge(self._ledger, -1)
+        hold.former.lift(self._ledger)
         self._news.forget(hold.id)
         self._repairs.forget(hold)
         self._resizer.forget(hold)

@@ -35,6 +35,8 @@ class Repairs:
             # Else it could come back with its node, beside the pod that replaced it.
             if occupant := self._roster.pod_in(hold, slot):
                 self._roster.dismiss(occupant, f"Its slot has been given up: {cause}.")
+        if not hold.has_pods:
+            hold.former.places.update((slot, hold.node_of(slot)) for slot in causes)
         self.clear(hold, list(causes))
         self._news.repairing(hold, message)
         self.enqueue(hold)
@@ -65,6 +67,7 @@ class Repairs:
         before = self._ledger.snapshot({hold.node_of(slot) for slot in slots})
         self._roster.unseat(hold, slots)
         hold.clear(slots, self._ledger)
+        hold.former.recharge(hold, self._ledger)
         self._roster.follow(hold)
         self._news.gained(self._ledger.relieved_since(before))
         self.worth_trying = True
@@ -88,11 +91,13 @@ class Repairs:
         if hold.retired:
             return False
         search = GangSearch(self._cluster, hold.gang)
+        hold.former.lift(self._ledger)
         found = search.extend(self._ledger, hold.standing(), ranks_by_set(wanted), hold.barred())
         spots = {Slot(name, rank): spot for name in found for rank, spot in found[name].items()}
         if spots:
             hold.fill(spots, self._ledger)
             self._roster.follow(hold)
+        hold.former.recharge(hold, self._ledger)
         return bool(spots)
 
     def confirm(self, hold: Hold, nodes: Assignment) -> None:
@@ -103,6 +108,7 @@ class Repairs:
             if node
         }
         hold.unconfirmed -= {s for s in hold.unconfirmed if shown.get(s) == hold.node_of(s)}
+        self._free_former_room(hold, shown)
         self._roster.stir(hold)
         contradicts = any(node != hold.node_of(slot) for slot, node in shown.items()) or any(
             slot not in shown and slot not in hold.unconfirmed for slot in hold.slots()
@@ -114,6 +120,16 @@ class Repairs:
         elif not (contradicts or hold.missing or hold.unconfirmed):
             self._contradictions.pop(hold.id, None)
             self._news.repaired(hold.id)
+
+    def _free_former_room(self, hold: Hold, stored: Mapping[Slot, str]) -> None:
+        """While the record is behind on a slot, any step of its repair may yet be stored."""
+        former = hold.former
+        before = self._ledger.snapshot(former.nodes())
+        former.places = {(s, n) for s, n in former.places if stored.get(s, "") != hold.node_of(s)}
+        former.recharge(hold, self._ledger)
+        relieved = self._ledger.relieved_since(before)
+        self._news.gained(relieved)
+        self.worth_trying |= bool(relieved)
 
     def tick(self, hold: Hold) -> None:
         left = {key: ticks - 1 for key, ticks in hold.refusals.items() if ticks > 1}

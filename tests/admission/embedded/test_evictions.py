@@ -79,7 +79,7 @@ async def test_a_silent_victim_loses_its_nodes_at_the_deadline(tmp_path):
 
 
 async def test_deleting_a_node_evicts_a_gang_that_is_not_repaired_in_time(tmp_path):
-    async with running(tmp_path, basics(), settings=Settings(repair_timeout_ms=100)) as yard:
+    async with running(tmp_path, basics(), replace(PATIENT, repair_timeout_ms=100)) as yard:
         await yard.start("w", pods=2)
         await yard.delete("Node", "a")
         assert (await yard.until("w", EVICTING)).eviction.cause == "NodeFailures"

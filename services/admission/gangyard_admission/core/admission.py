@@ -22,6 +22,7 @@ from gangyard.model.workloads import (
     WorkloadSpec,
 )
 from gangyard_admission.core import explanations, invariants, reports
+from gangyard_admission.core.deadlines import ring
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.entry import LocalKey
 from gangyard_admission.core.grants import shrunk_counts
@@ -49,8 +50,7 @@ class AdmissionCore:
         """Sets the clock, and acts on every deadline that has passed."""
         registry = self._registry
         registry.now = now = max(now, registry.now)
-        while entry := registry.alarms.pop_due(now):
-            self._life.ring(entry)
+        self._ring_alarms()
         if registry.usage.sample(now, registry.holders):
             registry.changed_local_queues.update(registry.usage.histories)
             for queue in filter(registry.usage.orders, registry.directory.queues.values()):
@@ -171,6 +171,7 @@ class AdmissionCore:
         """A record from `take_changes` is durable. Only now do binds and evictions follow."""
         if entry := self._registry.entries.get(workload.uid):
             self._life.recorded(entry, workload)
+            self._ring_alarms()
 
     # Decisions
 
@@ -255,3 +256,7 @@ class AdmissionCore:
     def check_invariants(self) -> None:
         self._link.refresh()
         invariants.check(self._registry)
+
+    def _ring_alarms(self) -> None:
+        while entry := self._registry.alarms.pop_due(self._registry.now):
+            ring(self._registry, self._life, entry)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gangyard.model.queues import StopPolicy
 from gangyard.model.workloads import (
     Check,
     CheckState,
@@ -15,18 +14,17 @@ from gangyard.model.workloads import (
     Outcome,
     Owner,
     PreemptionGround,
-    Result,
     State,
     Workload,
     WorkloadSpec,
 )
-from gangyard_admission.core import alarms, books
+from gangyard_admission.core import books
 from gangyard_admission.core.checks import all_passed, answered, checks_due, pending, verdict
 from gangyard_admission.core.entry import Entry, Spare, Tenure, gang_of
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.slots import SlotChanges, revised
 
-_HOLDING = (State.RESERVED, State.ADMITTED)
+HOLDING = (State.RESERVED, State.ADMITTED)
 # A run this long was worth the preemption that it began with.
 _WORTHWHILE_RUN_MS = 3_600_000
 _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 1000, 600_000
@@ -40,7 +38,8 @@ class Lifecycle:
         self.slots = SlotChanges(registry)
         # Their checks have passed, and have narrowed down the nodes that they may use.
         self.to_place_again: dict[Entry, None] = {}
-        self._unreviewed: dict[Entry, None] = {}
+        # Holders that are yet to be held against the policy.
+        self.unreviewed: dict[Entry, None] = {}
 
     # Starting
 
@@ -73,13 +72,13 @@ class Lifecycle:
         cause = (
             status.eviction.cause if status.state is State.EVICTING and status.eviction else None
         )
-        if status.state not in _HOLDING and cause is not EvictionCause.ADMISSION_CHECK:
+        if status.state not in HOLDING and cause is not EvictionCause.ADMISSION_CHECK:
             return
         checks = answered(status.checks, answers, now)
         rejected = [check for check in checks if check.state is CheckState.REJECTED]
         retries = [check for check in checks if check.state is CheckState.RETRY]
         if not cause:
-            self._store_checks(entry, checks)
+            self.store_checks(entry, checks)
         if rejected:
             self.deactivate(
                 entry, DeactivationCause.ADMISSION_CHECK, verdict(rejected[0], "rejected it")
@@ -94,7 +93,7 @@ class Lifecycle:
             if back_at > max(now, entry.record.status.requeue_at or 0):
                 registry.set_status(entry, requeue_at=back_at)
 
-    def _store_checks(self, entry: Entry, checks: tuple[Check, ...]) -> None:
+    def store_checks(self, entry: Entry, checks: tuple[Check, ...]) -> None:
         if checks != entry.record.status.checks:
             self._registry.set_status(entry, checks=checks)
         grant = entry.record.status.grant
@@ -131,7 +130,7 @@ class Lifecycle:
         status = record.status
         if status.state is State.PREEMPTING:
             self.drop_claim(entry)
-        if status.state not in _HOLDING or status.grant is None:
+        if status.state not in HOLDING or status.grant is None:
             return
         ran_ms = 0 if status.grant.admitted_at is None else now - status.grant.admitted_at
         # Nothing of a client's runs before admission, and Kueue frees a deactivated one at once.
@@ -153,7 +152,7 @@ class Lifecycle:
         """Evicts for a fault that the next attempt would probably meet again, so it backs off."""
         status, now = entry.record.status, self._registry.now
         self.evict(entry, cause, message)
-        if status.state in _HOLDING:
+        if status.state in HOLDING:
             pause_ms = min(
                 _LONGEST_PAUSE_MS, _FIRST_PAUSE_MS << min(max(status.attempt - 1, 0), 16)
             )
@@ -182,7 +181,7 @@ class Lifecycle:
     def requeue(self, entry: Entry) -> None:
         """Nothing of its attempt runs any more."""
         registry, status = self._registry, entry.record.status
-        if status.state not in (*_HOLDING, State.EVICTING) or status.grant is None:
+        if status.state not in (*HOLDING, State.EVICTING) or status.grant is None:
             return
         started = status.grant.admitted_at if status.state is State.ADMITTED else None
         queue, place, preemptor = books.queue_of(entry), entry.order, entry.doomed_by
@@ -275,7 +274,7 @@ class Lifecycle:
             record = replace(record, status=replace(record.status, state=State.WAITING, victims=()))
         entry = self._registry.add(record)
         if entry.queue:
-            self._unreviewed[entry] = None
+            self.unreviewed[entry] = None
 
     def update(self, entry: Entry, spec: WorkloadSpec, labels: dict[str, str]) -> None:
         before = entry.record.spec
@@ -303,7 +302,7 @@ class Lifecycle:
     def delete(self, entry: Entry) -> None:
         if entry.state is State.PREEMPTING:
             self.drop_claim(entry)
-        self._unreviewed.pop(entry, None)
+        self.unreviewed.pop(entry, None)
         self.to_place_again.pop(entry, None)
         self._registry.remove(entry)
 
@@ -322,106 +321,10 @@ class Lifecycle:
             registry.claims_affected = True
             registry.wake_times.stir(books.queue_of(entry), registry.now)
         elif status.state is State.EVICTING:
-            self.ring(entry)
+            registry.alarms.set(entry, registry.now)
         elif entry.lingers:
             entry.lingers = False
             registry.refile(entry)
-
-    # Time and policy
-
-    def ring(self, entry: Entry) -> None:
-        """Acts on whatever is due for this workload."""
-        registry, record, now = self._registry, entry.record, self._registry.now
-        status = record.status
-
-        def passed(moment: int | None) -> bool:
-            return moment is not None and moment <= now
-
-        if status.state is State.EVICTING and status.eviction and alarms.ends_at_deadline(record):
-            if entry.state_is_durable and passed(status.eviction.deadline):
-                self.requeue(entry)
-        elif status.state not in _HOLDING:
-            registry.refile(entry)
-        elif passed(entry.lease_ends):
-            entry.lingers = True
-            message = f"Its lease of {record.spec.lease_seconds} s was not renewed."
-            self.finish(entry, Outcome(Result.FAILED, now, message))
-        elif passed(alarms.run_limit_at(record)):
-            message = f"It reached its maximum execution time of {record.spec.max_run_seconds} s."
-            self.deactivate(entry, DeactivationCause.TIME_LIMIT, message)
-        elif passed(alarms.readiness_limit_at(record, registry.settings.readiness)):
-            self._time_out(entry)
-        elif registry.alarms.in_service and passed(
-            alarms.repair_limit_at(record, registry.settings)
-        ):
-            seconds = registry.settings.repair_timeout_ms / 1000
-            message = f"It lost pods, and no room was found for them within {seconds:g} s."
-            self.evict(entry, EvictionCause.NODE_FAILURES, message)
-        elif status.grant and passed(status.grant.shed_by):
-            if record.owner is Owner.CLIENT and entry.nodes_are_durable:
-                self.slots.vacate(entry.spares.values())
-            else:
-                registry.refile(entry)
-        registry.alarms.set(entry, now)
-
-    def _time_out(self, entry: Entry) -> None:
-        registry, policy = self._registry, self._registry.settings.readiness
-        assert policy
-        status = entry.record.status
-        timeouts = status.readiness_timeouts + 1
-        if policy.backoff_limit is not None and timeouts > policy.backoff_limit:
-            message = f"Its pods were not ready in time, after {policy.backoff_limit} requeues."
-            self.deactivate(entry, DeactivationCause.REQUEUE_LIMIT, message)
-            return
-        limit_ms = policy.recovery_timeout_ms if status.readiness else policy.timeout_ms
-        again = " again" if status.readiness else ""
-        message = f"Its pods were not all ready{again} within {limit_ms / 1000:g} s."
-        self.evict(entry, EvictionCause.PODS_NOT_READY, message)
-        backoff_ms = min(policy.backoff_max_ms, policy.backoff_base_ms << min(timeouts - 1, 62))
-        registry.set_status(
-            entry,
-            readiness_timeouts=timeouts,
-            requeue_at=registry.now + backoff_ms,
-            queued_at=registry.now if policy.requeue_at_back else status.queued_at,
-        )
-
-    @property
-    def has_unreviewed(self) -> bool:
-        return bool(self._unreviewed)
-
-    def suspect(self, holders: Sequence[Entry]) -> None:
-        self._unreviewed |= dict.fromkeys(holders)
-
-    def review(self) -> None:
-        """Holds the new and the suspected holders against the policy."""
-        unreviewed, self._unreviewed = self._unreviewed, {}
-        for entry in unreviewed:
-            if entry.queue and entry.state in (*_HOLDING, State.PREEMPTING):
-                self._review(entry)
-
-    def _review(self, entry: Entry) -> None:
-        registry, status = self._registry, entry.record.status
-        queue = registry.directory.cluster_queues.get(books.queue_of(entry).name)
-        local = registry.directory.local_queues.get(entry.local_key)
-        if not entry.record.spec.active:
-            self.deactivate(entry, None, "It was deactivated.")
-        elif status.grant and status.state is State.RESERVED:
-            # Nothing of it runs yet, so a closed queue takes the reservation back at once.
-            if (
-                queue
-                and local
-                and not queue.terminating
-                and queue.stop is local.stop is StopPolicy.NONE
-            ):
-                self._store_checks(entry, checks_due(registry, entry, status.grant))
-            else:
-                self.requeue(entry)
-        elif local and local.stop is StopPolicy.DRAIN:
-            message = f"LocalQueue {local.name} is being drained."
-            self.evict(entry, EvictionCause.LOCAL_QUEUE_STOPPED, message)
-        elif queue and queue.stop is StopPolicy.DRAIN:
-            message = f"ClusterQueue {queue.name} is being drained."
-            self.evict(entry, EvictionCause.CLUSTER_QUEUE_STOPPED, message)
 
 
 def _demand(spec: WorkloadSpec) -> object:

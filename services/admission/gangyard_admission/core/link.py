@@ -19,6 +19,7 @@ from gangyard_admission.core.entry import Entry, Spare, gang_of
 from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.policy_changes import PolicyChanges
 from gangyard_admission.core.registry import Registry
+from gangyard_admission.core.review import review
 from gangyard_admission.core.slots import revised
 
 
@@ -35,18 +36,18 @@ class Link:
         return not self.synced or bool(
             self._registry.outbox
             or self._policy
-            or self._life.has_unreviewed
+            or self._life.unreviewed
             or self._life.to_place_again
         )
 
     def refresh(self) -> None:
         """Acts on the policy that has changed."""
         if self._policy:
-            self._life.suspect(self._policy.settle())
+            self._life.unreviewed |= dict.fromkeys(self._policy.settle())
 
     def catch_up(self) -> Dialogue[None]:
         self.refresh()
-        self._life.review()
+        review(self._registry, self._life)
         if not self.synced:
             yield from self._sync()
         for call in self._registry.outbox.take():

@@ -319,3 +319,10 @@ def test_no_pod_is_bound_in_the_room_that_a_sync_gives_a_clients_gang_too():
     change = yard.sync(held("job", 8, "a"), Reservation(client, {"main": ("a",)}, True))
     yard.see(pod("job-0"))
     assert (repairs(change), yard.binds()) == ({"job": "b"}, {})
+
+
+def test_a_sync_ignores_the_nodes_of_a_pod_set_that_the_gang_does_not_have():
+    yard = Yard(A, B)
+    yard.sync(Reservation(gang("job", pods(1, 4)), {"main": ("a",), "renamed": ("a",)}, True))
+    yard.set_nodes(B)
+    assert yard.news().damaged[0].repair.nodes == {"main": ("b",)}

@@ -338,7 +338,11 @@ class PlacementCore:
     def _restore(
         self, reservation: Reservation, former: Hold | None, replaces: Collection[ReservationId]
     ) -> None:
-        placed = Placed(reservation.assignment, reservation.seats)
+        names = {pod_set.name for pod_set in reservation.gang.pod_sets}
+        placed = Placed(
+            {name: nodes for name, nodes in reservation.assignment.items() if name in names},
+            {name: seats for name, seats in reservation.seats.items() if name in names},
+        )
         hold = self._hold(reservation.gang, placed, replaces)
         # The pods of the slots that it gave up won't be back.
         if former and former.pod_sets == hold.pod_sets:

@@ -4,6 +4,7 @@ import pytest
 
 from gangyard.model.placement import Grow, Release, ReservationId, Reserve, Shed, WhatIf
 from gangyard.model.resources import GPU
+from gangyard_placement.core.holds import Hold
 from tests.placement.support import Yard, gang, ids, node, pod, pods
 from tests.placement.test_repair import A, B, C, confirm, removals, repairs
 
@@ -127,3 +128,16 @@ def test_a_lost_spare_slot_is_dropped_and_repair_comes_before_growth(grown):
     grown.lose("job-1")
     grown.set_nodes(B, C)
     assert (repairs(grown.news()), grow(grown, 1)) == ({"job": "b-c"}, "b-c")
+
+
+def test_many_spare_slots_are_released_with_one_rewrite_of_the_assignment(monkeypatch):
+    yard = Yard(*map(node, "abcd"), binds_pods=True)
+    yard.start("job", pods(1, 1, spare=31))
+    yard.call(Grow(*ids("job"), {"main": 31}))
+    slots = tuple(ReservationId("job", 1, "main", rank) for rank in range(1, 32))
+    yard.call(Shed(slots))
+    assert yard.news().vacated == slots
+    rewrites, clear = [], Hold.clear
+    monkeypatch.setattr(Hold, "clear", lambda *args: rewrites.append(clear(*args)))
+    yard.call(Release(slots + slots))
+    assert (len(rewrites), sum(yard.free_gpus().values())) == (1, 31)

@@ -67,10 +67,9 @@ class News:
         self.repairs.pop(name, None)
         self._untold.discard(name)
         if self.vacant:
-            self.vacant -= (
-                {name} if name.pod_set else {v for v in self.vacant if whole_id(v) == name}
-            )
-            self._untold_vacant &= self.vacant
+            ended = {name} if name.pod_set else {v for v in self.vacant if whole_id(v) == name}
+            self.vacant -= ended
+            self._untold_vacant -= ended
 
     def pending(self) -> bool:
         untold = self._untold or self._untold_vacant

@@ -141,8 +141,11 @@ class PlacementCore:
             before = self._ledger.snapshot(nodes) if self._roster.slots else None
             self._end(hold)
             self._gained(nodes if before is None else self._ledger.relieved_since(before))
+        spare: dict[Hold, dict[Slot, None]] = {}
         for hold, slot in self._spare_slots(call.ids):
-            self._resizer.release(hold, slot)
+            spare.setdefault(hold, {})[slot] = None
+        for hold, slots in spare.items():
+            self._resizer.release(hold, slots)
         self._settle()
         return self._news.take()
 
@@ -380,6 +383,7 @@ class PlacementCore:
     def _settle(self, suspects: Collection[str] = ()) -> None:
         """Draws all consequences, so that the next call sees only room that no repair can use."""
         roster, resizer = self._roster, self._resizer
+        disturbed: set[str] = set()
         while suspects or roster.stirred_nodes or roster.stirred_slots or resizer.shrinking:
             roster.seat_bound()
             for slots in roster.stirred_slots.values():
@@ -390,9 +394,10 @@ class PlacementCore:
             self._inspect({*suspects, *filter(self._inspector.is_troubled, roster.stirred_nodes)})
             nodes, claims = roster.stirred_nodes, list(roster.stirred_slots.values())
             roster.stirred_nodes, roster.stirred_slots, suspects = set(), {}, ()
+            disturbed |= nodes
             self._binder.bind(nodes, claims)
         self._gained(roster.occupancy.take_relieved())
-        resizer.report_vacated()
+        resizer.report_vacated(disturbed)
         self._repairs.mend()
         if roster.stirred_slots or roster.stirred_nodes:
             self._settle()

@@ -1,6 +1,6 @@
 """Slots that come and go on request: spare ones, and those whose pods have succeeded."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain, islice
 
 from gangyard_placement.core.holds import Hold, Slot, slot_id
@@ -16,7 +16,7 @@ class Resizer:
         self, ledger: Ledger, roster: Roster, inspector: Inspector, repairs: Repairs, news: News
     ) -> None:
         self.shrinking: dict[Hold, None] = {}
-        self.shedding: dict[Hold, None] = {}
+        self._emptying: dict[str, set[tuple[Hold, Slot]]] = {}
         self._ledger, self._roster, self._inspector = ledger, roster, inspector
         self._repairs, self._news = repairs, news
 
@@ -39,31 +39,36 @@ class Resizer:
         self._news.forget(slot_id(hold, slot))
         hold.shedding.add(slot)
         if hold.has_pods:
-            self.shedding[hold] = None
             if occupant := self._roster.pod_in(hold, slot):
                 self._roster.dismiss(occupant, "It is a spare pod, and its room is needed.")
             else:
                 self._roster.unseat(hold, (slot,))
+            self._report_or_await(hold, slot)
 
-    def release(self, hold: Hold, slot: Slot) -> None:
-        self._news.forget(slot_id(hold, slot))
-        hold.shedding.discard(slot)
-        if hold.node_of(slot):
-            self._repairs.clear(hold, [slot])
+    def release(self, hold: Hold, slots: Collection[Slot]) -> None:
+        for slot in slots:
+            self._news.forget(slot_id(hold, slot))
+        hold.shedding.difference_update(slots)
+        if given := [slot for slot in slots if hold.node_of(slot)]:
+            self._repairs.clear(hold, given)
 
     def forget(self, hold: Hold) -> None:
         self.shrinking.pop(hold, None)
-        self.shedding.pop(hold, None)
+        hold.shedding.clear()
 
-    def report_vacated(self) -> None:
-        for hold in list(self.shedding):
-            awaited = [s for s in hold.shedding if slot_id(hold, s) not in self._news.vacant]
-            for slot in awaited:
-                # A pod on a dead node may terminate for ever. It stays charged by itself.
-                if not self._roster.pod_in(hold, slot) or self._inspector.unfitness(hold, slot):
-                    self._news.vacated(slot_id(hold, slot))
-            if not awaited:
-                del self.shedding[hold]
+    def report_vacated(self, nodes: Iterable[str]) -> None:
+        """Call with the nodes that have changed, or whose pods have."""
+        for node in nodes:
+            for hold, slot in self._emptying.pop(node, ()):
+                if slot in hold.shedding and slot_id(hold, slot) not in self._news.vacant:
+                    self._report_or_await(hold, slot)
+
+    def _report_or_await(self, hold: Hold, slot: Slot) -> None:
+        # A pod on a dead node may terminate for ever. It stays charged by itself.
+        if not self._roster.pod_in(hold, slot) or self._inspector.unfitness(hold, slot):
+            self._news.vacated(slot_id(hold, slot))
+        else:
+            self._emptying.setdefault(hold.node_of(slot), set()).add((hold, slot))
 
     def drop_surplus(self) -> set[str]:
         """Frees slots that no pod has, and returns their nodes. More go when their pods do."""

@@ -58,8 +58,9 @@ def test_only_the_reservations_own_pods_are_bound(yard, fields):
 
 
 def test_a_pod_that_asks_for_more_ends_its_gang_and_stops_further_binds(yard):
-    yard.start("job", pods(3, 4))
-    yard.see(pod("job-0", 5), pod("job-2", 4))
+    job = replace(gang("job", pods(3, 4)), labels={JOB_UID_LABEL: "the-job"})
+    yard.sync(Reservation(job, {"main": ("a", "a", "b")}, committed=True))
+    yard.see(pod("job-0", 5, owners=("the-job",)), pod("job-2", 4, owners=("the-job",)))
     (damage,) = yard.news().damaged
     cause = "pod job-0 can't be bound: it asks for 1 nvidia.com/gpu more than was admitted"
     assert (yard.binds(), damage.message, damage.repair) == ({}, cause, None)
@@ -76,7 +77,27 @@ def test_a_stranger_with_the_same_annotations_neither_uses_nor_harms_a_reservati
     yard.core.kubelet_refused("job-0-squat", "OutOfcpu")
     yard.see(pod("job-0", 4, owners=("the-job",)))
     assert (yard.binds(), yard.damage()) == ({"job-0": "a"}, {})
-    assert "has no reservation job/1" in yard.core.why_pending("job-0-copy")
+    assert "job the-job, which is not its owner" in yard.core.why_pending("job-0-copy")
+
+
+@pytest.mark.parametrize(
+    ("fields", "stray", "cause"),
+    [
+        ({}, pod("job-0", 5), "asks for 1 nvidia.com/gpu more than was admitted"),
+        ({"by_client": True}, pod("job-0", 4), "a gRPC client runs"),
+        ({"namespace": "other"}, pod("job-0", 4), "job/1 is not of its namespace"),
+        ({}, pod("job-0", 4, claim=Claim(*ids("job"), "default", "x")), "has no pod set 'x'"),
+        ({}, pod("nobody-0", 4), "has no reservation nobody/1"),
+    ],
+)
+def test_a_stray_pod_stays_pending_and_is_told_why(yard, fields, stray, cause):
+    job = replace(gang("job", pods(1, 4)), **fields)
+    yard.sync(Reservation(job, {"main": ("a",)}, committed=True))
+    yard.see(stray)
+    assert (yard.binds(), yard.damage()) == ({}, {})
+    assert cause in yard.core.why_pending(stray.uid)
+    yard.see(pod("job-0-proper", 4))
+    assert yard.binds() == ({} if fields else {"job-0-proper": "a"})
 
 
 def test_no_more_pods_are_bound_than_were_admitted(yard):

@@ -78,10 +78,7 @@ class Binder:
         claim = occupant.pod.claim
         slots = self._roster.slots[claim]
         if not (slots.hold and slots.owns(occupant.pod)):
-            return (
-                f"Its workload has no reservation {claim.reservation} "
-                f"with a pod set {claim.pod_set!r}."
-            )
+            return slots.exclusion(self._roster.hold_of(claim), occupant.pod)
         hold = slots.hold
         if hold.id in self._news.doomed:
             return f"Its gang is to be requeued: {self._news.doomed[hold.id]}."

@@ -73,6 +73,9 @@ class Roster:
         claim = occupant.pod.claim
         return self._holds[claim.reservation], Slot(claim.pod_set, occupant.rank)
 
+    def hold_of(self, claim: Claim) -> Hold | None:
+        return self._holds.get(claim.reservation)
+
     def slots_for(self, hold: Hold, pod_set: str) -> Slots | None:
         return self.slots.get(Claim(hold.id, hold.gang.namespace, pod_set))
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Container, Iterable, Iterator
 
 from sortedcontainers import SortedSet
 
+from gangyard.model.resources import describe_resources
 from gangyard.model.workloads import PodSet, Ranking
 from gangyard_placement.core.holds import Hold, Slot
-from gangyard_placement.core.occupancy import Occupant
+from gangyard_placement.core.occupancy import Occupant, beyond
 from gangyard_placement.core.pods import Claim, Pod
 from gangyard_placement.core.shapes import demand_of
 
@@ -31,7 +32,7 @@ class Slots:
 
     def open(self, hold: Hold | None) -> None:
         """Starts afresh, with every slot free."""
-        known = hold and hold.gang.namespace == self.claim.namespace
+        known = hold and hold.gang.namespace == self.claim.namespace and not hold.gang.by_client
         self.pod_set = hold.pod_sets.get(self.claim.pod_set) if hold and known else None
         self.hold = hold if self.pod_set else None
         self.admitted = demand_of(self.pod_set.requests) if self.pod_set else {}
@@ -59,8 +60,31 @@ class Slots:
         return Slot(self.claim.pod_set, rank)
 
     def owns(self, pod: Pod) -> bool:
-        job = self.hold.gang.labels.get(JOB_UID_LABEL) if self.hold else None
-        return self.hold is not None and (not job or job in pod.owners)
+        return self.hold is not None and not self._objection(self.hold, pod)
+
+    def exclusion(self, hold: Hold | None, pod: Pod) -> str:
+        """Why a pod that it doesn't own can have no slot in the reservation that it names."""
+        name = self.claim.reservation
+        if hold is None:
+            return f"Its workload has no reservation {name}."
+        if hold.gang.namespace != self.claim.namespace:
+            return f"Reservation {name} is not of its namespace."
+        if hold.gang.by_client:
+            return f"Reservation {name} is for work that a gRPC client runs, and takes no pods."
+        if self.pod_set is None:
+            return f"Reservation {name} has no pod set {self.claim.pod_set!r}."
+        return self._objection(hold, pod)
+
+    def _objection(self, hold: Hold, pod: Pod) -> str:
+        if job := hold.gang.labels.get(JOB_UID_LABEL):
+            if job not in pod.owners:
+                return (
+                    f"Reservation {hold.id} is for the pods of job {job}, which is not its owner."
+                )
+        # Without a job, nothing tells the gang's own pod from a stray, which must not end the gang.
+        elif not pod.node and (excess := beyond(demand_of(pod.requests), self.admitted)):
+            return f"It asks for {describe_resources(excess)} more than was admitted."
+        return ""
 
     def join(self, occupant: Occupant) -> None:
         self.members[occupant.pod.uid] = occupant

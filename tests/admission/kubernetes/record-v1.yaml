@@ -92,3 +92,25 @@ status:
       "seats":[{},{"zones":["node-0","node-1"],"split":[{"cpu":1000},{"cpu":2000}]},
       {"shares":[{"card":"3","memory":10},
       {"card":"","memory":5120,"cores":25,"container":1,"geometry":"group2","instance":3}]}]}}}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: Workload
+metadata: {namespace: lab, name: edited, uid: u-3, resourceVersion: "92", generation: 2,
+           creationTimestamp: "2026-01-01T00:00:00Z"}
+spec:
+  queueName: main
+  podSets:
+  - {name: renamed, count: 1, template: {spec: {containers: [{name: main}]}}}
+status:
+  conditions:
+  - type: gangyard.dev/Record
+    status: "True"
+    reason: V1
+    lastTransitionTime: "2026-01-01T00:00:01Z"
+    observedGeneration: 2
+    message: >-
+      {"epoch":7,"serial":3,"sequence":44,"status":{"state":"Evicting","attempt":1,
+      "grant":{"cluster_queue":"lab","pod_sets":[{"name":"main","count":2}],"reserved_at":1000,
+      "former_pod_sets":[{"name":"main","count":2,"requests":{"nvidia.com/gpu":4},
+      "node_selector":{"zone":"a"},"labels":{"app":"db"},"spare":1}]},
+      "eviction":{"cause":"SpecChanged","message":"why","at":3000,"deadline":33000}}}

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 import pytest
 import yaml
+from hypothesis import given
 from msgspec.structs import replace
 
 from gangyard.errors import InvalidInputError
@@ -28,8 +29,9 @@ from gangyard_admission.shell.kubernetes.workloads.record import (
 )
 from gangyard_admission.shell.kubernetes.workloads.status import status_of
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
+from tests.manifests.strategies import submissions
 
-WORKLOAD, STARTED_JOB, DAMAGED = yaml.safe_load_all(
+WORKLOAD, STARTED_JOB, DAMAGED, EDITED = yaml.safe_load_all(
     Path(__file__).with_name("record-v1.yaml").read_text()
 )
 GPU = "nvidia.com/gpu"
@@ -108,6 +110,34 @@ def restored(status):
 def holding(nodes, seats=()):
     part = model.PodSetGrant("main", len(nodes), nodes=tuple(nodes), seats=tuple(seats))
     return model.WorkloadStatus(model.State.ADMITTED, 1, model.Grant("lab", (part,), 1000))
+
+
+def test_former_pod_sets_of_version_1_open():
+    stored = stored_from(EDITED)
+    record, spec = read_record(stored.conditions()), read_spec(stored.body(), Defaults())
+    grant = recorded_status(stored, record).grant
+    assert grant.former_pod_sets == (
+        model.PodSet(
+            "main", 2, {GPU: 4}, node_selector={"zone": "a"}, labels={"app": "db"}, spare=1
+        ),
+    )
+    assert granted_spec(stored, spec, grant, record) == spec
+
+
+def formerly(*pod_sets):
+    status = holding(["a"])
+    return replace(status, grant=replace(status.grant, former_pod_sets=pod_sets))
+
+
+@given(submissions())
+def test_any_former_pod_sets_are_restored(submission):
+    status = formerly(*submission.spec.pod_sets)
+    assert restored(status) == status
+
+
+def test_former_pod_sets_that_do_not_fit_keep_their_names_and_counts():
+    huge = model.PodSet("main", 1, labels={each.uid: "" for each in victims(12_000)})
+    assert restored(formerly(huge)) == formerly(model.PodSet("main", 1))
 
 
 @pytest.mark.parametrize("nodes", [("", ""), ("a", ""), ("", "a"), ("a", "", "a", "b", "")])

@@ -172,6 +172,6 @@ def granted_spec(
         # The checksum alone would also change with a LimitRange, which concerns only new pods.
         unedited = (seen, record.elastic) == (stored.metadata.generation, stored.elastic)
         fits = unedited or record.asked == checksum(spec)
-    if fits:
+    if fits or grant.former_pod_sets:
         return spec
     return replace(spec, pod_sets=tuple(PodSet(each.name, each.count) for each in grant.pod_sets))

@@ -9,10 +9,11 @@ import zlib
 from itertools import count, takewhile
 
 import msgspec
+from msgspec.structs import replace
 
 from gangyard.errors import InvalidInputError
 from gangyard.model.value import Value
-from gangyard.model.workloads import WorkloadSpec, WorkloadStatus
+from gangyard.model.workloads import PodSet, WorkloadSpec, WorkloadStatus
 from gangyard_admission.shell.kubernetes.conditions import MAX_MESSAGE, Conditions
 from gangyard_admission.shell.kubernetes.workloads.slots import Slots
 
@@ -51,9 +52,12 @@ def checksum(spec: WorkloadSpec) -> int:
 
 
 def write_record(conditions: Conditions, record: Record) -> None:
-    encoded = msgspec.json.encode(record)
-    if len(encoded) > MAX_MESSAGE:
-        encoded = base64.b64encode(zlib.compress(encoded))
+    encoded, grant = _encoded(record), record.status.grant
+    if len(encoded) > _MAX_PARTS * MAX_MESSAGE and grant and grant.former_pod_sets:
+        # The eviction must be recorded, even if what it stops can't be described in full.
+        outlines = tuple(PodSet(each.name, each.count) for each in grant.former_pod_sets)
+        status = replace(record.status, grant=replace(grant, former_pod_sets=outlines))
+        encoded = _encoded(replace(record, status=status))
     if len(encoded) > _MAX_PARTS * MAX_MESSAGE:
         raise InvalidInputError(
             f"it takes {len(encoded):,} bytes, and {_MAX_PARTS * MAX_MESSAGE:,} fit"
@@ -77,6 +81,11 @@ def read_record(conditions: Conditions) -> Record | None:
         return _decode(zlib.decompressobj().decompress(base64.b64decode(text), _MAX_UNPACKED_BYTES))
     except (ValueError, zlib.error) as error:
         raise InvalidInputError(f"{RECORD} can't be read: {error}") from error
+
+
+def _encoded(record: Record) -> bytes:
+    plain = msgspec.json.encode(record)
+    return base64.b64encode(zlib.compress(plain)) if len(plain) > MAX_MESSAGE else plain
 
 
 def _part(index: int) -> str:

@@ -14,7 +14,10 @@ def announce(events: Events, subject: Subject, before: Workload, after: Workload
     if new.grant and not (same_attempt and old.state is new.state):
         queue = f"ClusterQueue {new.grant.cluster_queue}"
         if new.state is State.PREEMPTING:
-            message = f"Preempts {len(new.victims)} workloads, to start in {queue}"
+            # They may be stopping already, for another's sake.
+            count = len({victim.uid for victim in new.victims})
+            others = "1 workload" if count == 1 else f"{count} workloads"
+            message = f"Waits for {others} to stop or shrink, to start in {queue}"
             events.note(subject, "PreemptedWorkload", message)
         if shows_grant(new) and not (same_attempt and shows_grant(old)):
             events.note(subject, "QuotaReserved", f"Quota reserved in {queue}")

@@ -180,11 +180,12 @@ def test_an_elastic_job_starts_with_its_minimum():
         assert (pod_set.count, pod_set.spare, pod_set.min_count) == (2, 5, None)
 
 
-def test_replicas_that_avoid_each_other_pass_that_label_to_their_workloads():
+def test_a_job_has_all_its_labels_and_passes_its_rules_to_its_workload():
     text = '{"avoid": [{"workloads": {"matchLabels": {"app": "chat"}}, "tier": 2, "weight": 5}]}'
     metadata = {"labels": {"app": "chat", "team": "x"}, "annotations": {AFFINITY: text}}
     stored = value_of(job_workload_body(job(metadata=metadata), Defaults(), Settings()))
-    assert stored.labels == {"app": "chat"}
+    assert stored.labels == {}
+    assert value_of(job(metadata=metadata)).labels == metadata["labels"]
     rule = Avoidance((Requirement("app", "In", ("chat",)),), 2, weight=5)
     assert stored.spec.affinity == Affinity((rule,))
 

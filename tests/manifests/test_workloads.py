@@ -192,7 +192,10 @@ def test_topology_annotations(annotations, expected):
             job(metadata={"annotations": {"kueue.x-k8s.io/podset-required-topology": "r"}}),
             "counts only on the pod template",
         ),
-        (job(metadata={"annotations": {LEASE: "5"}}), "counts only on a Workload"),
+        (
+            job(metadata={"annotations": {"kueue.x-k8s.io/pod-index-offset": "1"}}),
+            "counts only on the pod template",
+        ),
         (
             job(metadata={"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}),
             "an elastic job, so the workload will not start",

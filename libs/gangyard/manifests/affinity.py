@@ -15,7 +15,8 @@ from gangyard.model.workloads import Affinity, Avoidance
 
 _TOGETHER = "volcano.sh/task-topology-affinity"
 _APART = "volcano.sh/task-topology-anti-affinity"
-AFFINITY_ANNOTATIONS = (AFFINITY_ANNOTATION, _TOGETHER, _APART)
+TASK_ANNOTATIONS = (_TOGETHER, _APART)
+AFFINITY_ANNOTATIONS = (AFFINITY_ANNOTATION, *TASK_ANNOTATIONS)
 
 _FIELD = "metadata.annotations"
 
@@ -80,12 +81,6 @@ def _read_tasks(
         elif names:
             lists.append(names)
     return list(dict.fromkeys(lists))
-
-
-def selected_keys(annotations: Mapping[str, str]) -> list[str]:
-    """The labels by which it selects the workloads to avoid."""
-    affinity = read_affinity(annotations, (), Findings()) or Affinity()
-    return [requirement.key for rule in affinity.avoid for requirement in rule.workloads]
 
 
 def write_affinity(affinity: Affinity) -> str:

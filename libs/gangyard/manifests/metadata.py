@@ -29,6 +29,7 @@ SLICES_ANNOTATION = "gangyard.dev/slices"
 PINNED_ANNOTATION = "gangyard.dev/pinned"
 AFFINITY_ANNOTATION = "gangyard.dev/affinity"
 ELASTIC_ANNOTATION = "gangyard.dev/elastic"
+JOB_LABELS_ANNOTATION = "gangyard.dev/job-labels"
 MIN_PARALLELISM_ANNOTATION = "gangyard.dev/min-parallelism"
 
 # What Go's strconv.ParseBool takes.

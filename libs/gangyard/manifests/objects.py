@@ -16,6 +16,7 @@ from gangyard.manifests import (
     zones,
 )
 from gangyard.manifests import defaults as sources
+from gangyard.manifests.annotations import ELSEWHERE, FLAVOR, check_annotations
 from gangyard.manifests.claims import CLAIM_TEMPLATE, ClaimTemplateShape, read_claim_template
 from gangyard.manifests.defaults import Defaults, DefaultsSource
 from gangyard.manifests.findings import Findings, Rigour, closest, quoted
@@ -188,4 +189,6 @@ def read_object(
         return body, read_job(JOB_KINDS[name], shape, body, defaults, findings)
     if isinstance(shape, workloads.WorkloadShape):
         return body, workloads.read_workload(shape, defaults, findings)
+    place = FLAVOR if name == "ResourceFlavor" else ELSEWHERE
+    check_annotations(shape.metadata.annotations, place, "metadata.annotations", findings)
     return body, _READERS[name][1](shape, findings)

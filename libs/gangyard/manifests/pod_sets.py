@@ -4,6 +4,7 @@ from collections import Counter
 
 import msgspec
 
+from gangyard.manifests.annotations import POD_TEMPLATE, check_annotations
 from gangyard.manifests.defaults import Defaults
 from gangyard.manifests.devices import check_anatomy, read_anatomy
 from gangyard.manifests.findings import Findings, quoted
@@ -78,6 +79,7 @@ def read_pod_set(
         )
 
     marks = f"{field}.template.metadata.annotations"
+    gaps += check_annotations(annotations, POD_TEMPLATE, marks, findings)
     pinned = truth(annotations, PINNED_ANNOTATION, marks, findings)
     synthetic = SYNTHETIC_ANNOTATION in annotations and len(demand.containers) == 1
     if synthetic:

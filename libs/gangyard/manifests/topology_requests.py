@@ -70,6 +70,13 @@ class TopologyShape(CommonTopologyShape):
     podset_slice_required_topology_constraints: list[_Layer] = []
 
 
+def warn_of_template_keys(annotations: Mapping[str, str], findings: Findings) -> None:
+    """For the annotations of a job or a Workload itself, where Kueue ignores them too."""
+    for key in annotations:
+        if key.startswith(f"{KUEUE_GROUP}/podset-") or key == OFFSET_ANNOTATION:
+            findings.warn(f"metadata.annotations[{key}]", "counts only on the pod template")
+
+
 def annotated_topology(
     annotations: Mapping[str, str], field: str, findings: Findings
 ) -> TopologyShape:

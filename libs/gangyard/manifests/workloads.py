@@ -6,6 +6,7 @@ import msgspec
 
 from gangyard.errors import InvalidInputError
 from gangyard.manifests.affinity import read_affinity
+from gangyard.manifests.annotations import WORKLOAD_ITSELF, check_annotations
 from gangyard.manifests.defaults import POD_CLASS, WORKLOAD_CLASS, Defaults
 from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.metadata import (
@@ -19,7 +20,7 @@ from gangyard.manifests.metadata import (
 from gangyard.manifests.pod_sets import NODE_TERMS, PodSetShape, PodSetV1beta1, read_pod_set
 from gangyard.manifests.shapes import Int32, Positive, Shape
 from gangyard.manifests.submissions import check_spec
-from gangyard.manifests.topology_requests import OFFSET_ANNOTATION
+from gangyard.manifests.topology_requests import OFFSET_ANNOTATION, warn_of_template_keys
 from gangyard.manifests.unsupported import Gap, workload_gaps
 from gangyard.manifests.versions import CLASS_GROUPS
 from gangyard.model.workloads import PodSet, Submission, WorkloadSpec
@@ -88,6 +89,10 @@ def read_workload(shape: WorkloadShape, defaults: Defaults, findings: Findings) 
     metadata, given = shape.metadata, shape.spec
     namespace = metadata.namespace_or_default
     gaps = list(workload_gaps(metadata.annotations, given.preemption_gates))
+    gaps += check_annotations(
+        metadata.annotations, WORKLOAD_ITSELF, "metadata.annotations", findings
+    )
+    warn_of_template_keys(metadata.annotations, findings)
     pod_sets = []
     for index, listed in enumerate(given.pod_sets):
         pod_set, more = read_pod_set(

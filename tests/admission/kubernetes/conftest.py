@@ -6,11 +6,13 @@ import pytest
 
 from tests.admission.kubernetes.support import DRA_CLASS, DRA_QUOTA, Team, add_class, connect, start
 from tests.support.cluster import Cluster
+from tests.topology.test_kubernetes_reports import install_lax_crd
 
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster")) as running:
+        install_lax_crd(running, "NodeResourceTopology")
         yield running
 
 

@@ -24,8 +24,10 @@ from tests.admission.kubernetes.support import (
 )
 from tests.support.cluster_objects import create, kueue
 from tests.support.waiting import wait_until
+from tests.topology.reports import resource_topology, zone
 
 DRA = "/apis/resource.k8s.io/v1"
+ZONE_REPORTS = "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
 INDEX = "batch.kubernetes.io/job-completion-index"
 SLICES = {
     "kueue.x-k8s.io/podset-slice-required-topology": "rack",
@@ -163,6 +165,49 @@ def test_slices_stay_in_racks(cluster, team):
     racks[team.add_node(labels={"rack": "c"})] = "c"
     chosen = "".join(racks[host] for host in hosts(by_rank(team.running("train", 4))))
     assert chosen in ("aacc", "ccaa")
+
+
+def test_a_job_waits_for_one_free_numa_zone(cluster, team):
+    team.set_up(gpus=16, nodes=0)
+    node = f"{team.name}-0"
+
+    def report(*free):
+        zones = [zone(f"node-{index}", **{GPU: (4, 4, left)}) for index, left in enumerate(free)]
+        return resource_topology(node, zones, topologyManagerPolicy="single-numa-node")
+
+    cluster.create(ZONE_REPORTS, report(3, 3))
+    assert team.add_node(gpus=8) == node
+    for name in ("first", "second"):
+        pod = {"metadata": {"name": name}} | template(1, nodeName=node)
+        cluster.create(pods := f"/api/v1/namespaces/{team.name}/pods", pod)
+    waiting = team.waits(team.add_job("train", gpus=4), "TopologyPlacementFailed")
+    assert not team.pods("train")
+    assert "admission" not in waiting["status"]
+
+    cluster.delete(f"{pods}/second", gracePeriodSeconds=0)
+    cluster.patch(f"{ZONE_REPORTS}/{node}", report(3, 4))
+    (pod,) = team.running("train", 1)
+    assert pod["metadata"]["annotations"]["gangyard.dev/numa-zones"] == "node-1"
+
+
+def test_a_stray_annotation_is_refused_or_holds_the_job_until_it_goes(cluster, team):
+    team.set_up(nodes=0)
+    key = "gangyard.dev/required-tier"
+    with pytest.raises(ApiError, match="did you mean to put it on the pod template"):
+        team.create(team.job("train", annotations={key: "1"}))
+    team.waits(path := team.add_job("train"), "TopologyPlacementFailed")
+
+    def annotate(own, pods):
+        spec = {"template": {"metadata": {"annotations": {"gangyard.dev/pined": pods}}}}
+        cluster.patch(f"{team.jobs}/train", {"metadata": {"annotations": {key: own}}, "spec": spec})
+
+    annotate("1", "true")
+    message = conditions(team.waits(path, "Misconfigured"))["QuotaReserved"]["message"]
+    assert key in message
+    assert "did you mean gangyard.dev/pinned" in message
+    team.add_node()
+    annotate(None, None)
+    team.running("train", 1)
 
 
 def test_a_job_goes_to_its_volume(cluster, team):

@@ -6,7 +6,8 @@ import re
 import msgspec
 
 from gangyard.errors import InvalidInputError
-from gangyard.manifests.affinity import AFFINITY_ANNOTATIONS, selected_keys
+from gangyard.manifests.affinity import AFFINITY_ANNOTATIONS, TASK_ANNOTATIONS
+from gangyard.manifests.annotations import JOB_ITSELF, check_annotations
 from gangyard.manifests.defaults import Defaults, Priority
 from gangyard.manifests.findings import Findings
 from gangyard.manifests.jobs.batch_job import JOB
@@ -16,19 +17,18 @@ from gangyard.manifests.metadata import (
     DEFAULT_QUEUE,
     ELASTIC_ANNOTATION,
     JOB_UID_LABEL,
-    LEASE_ANNOTATION,
     MAX_RUN_LABEL,
-    MIN_PARALLELISM_ANNOTATION,
     PRIORITY_CLASS_LABEL,
     QUEUE_LABEL,
     SYNTHETIC_ANNOTATION,
+    UNSUPPORTED_ANNOTATION,
     Metadata,
     Object,
     positive_number,
 )
 from gangyard.manifests.shapes import shaped
-from gangyard.manifests.topology_requests import TOPOLOGY_ANNOTATIONS, annotated_topology
-from gangyard.manifests.unsupported import WORKLOAD_ANNOTATIONS
+from gangyard.manifests.topology_requests import annotated_topology, warn_of_template_keys
+from gangyard.manifests.unsupported import WORKLOAD_ANNOTATIONS, Gap
 from gangyard.manifests.versions import class_ref
 from gangyard.manifests.workloads import WorkloadShape, read_workload
 from gangyard.manifests.writing import without_empty
@@ -89,12 +89,8 @@ def _workload(
 ) -> Json:
     metadata = shape.metadata
     pod_sets = job_kind.pod_sets(shape, job, findings)
-    for key in TOPOLOGY_ANNOTATIONS:
-        if key in metadata.annotations:
-            findings.warn(f"metadata.annotations[{key}]", "counts only on the pod template")
-    for key in (LEASE_ANNOTATION, ELASTIC_ANNOTATION):
-        if key in metadata.annotations:
-            findings.warn(f"metadata.annotations[{key}]", "counts only on a Workload")
+    warn_of_template_keys(metadata.annotations, findings)
+    strays = check_annotations(metadata.annotations, JOB_ITSELF, "metadata.annotations", findings)
     priority = _priority(metadata, pod_sets, defaults, findings)
     spec = {
         "queueName": metadata.labels.get(QUEUE_LABEL) or DEFAULT_QUEUE,
@@ -109,19 +105,21 @@ def _workload(
     return {
         "apiVersion": V1BETA2,
         "kind": "Workload",
-        "metadata": _metadata(job_kind.kind, metadata, pod_sets, copied_keys),
+        "metadata": _metadata(job_kind.kind, metadata, pod_sets, copied_keys, strays),
         "spec": without_empty(spec),
     }
 
 
 def _metadata(
-    kind: Kind, job: Metadata, pod_sets: list[JobPodSet], copied_keys: tuple[str, ...]
+    kind: Kind,
+    job: Metadata,
+    pod_sets: list[JobPodSet],
+    copied_keys: tuple[str, ...],
+    strays: list[Gap],
 ) -> Json:
     identity = "\n".join((kind.kind, group_of(kind.api_version), job.name, job.uid))
     digest = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()[:_HASH_LENGTH]
     prefix = f"{kind.kind.lower()}-{job.name}"[: _MAX_NAME_LENGTH - 1 - _HASH_LENGTH]
-    # Replicas that avoid each other must see each other's labels on their Workloads.
-    copied_keys += tuple(selected_keys(job.annotations))
     labels = {key: job.labels[key] for key in copied_keys if key in job.labels}
     owners = []
     if job.uid:
@@ -142,6 +140,10 @@ def _metadata(
     annotations |= {k: job.annotations[k] for k in AFFINITY_ANNOTATIONS if k in job.annotations}
     if elastic := [pod_set.name for pod_set in pod_sets if pod_set.elastic]:
         annotations[ELASTIC_ANNOTATION] = ",".join(elastic)
+    if strays:
+        annotations[UNSUPPORTED_ANNOTATION] = msgspec.json.encode(
+            [f"{gap.phrase} (the {kind.kind}'s {gap.field})" for gap in strays]
+        ).decode()
     return without_empty(
         {
             "name": f"{prefix}-{digest}",
@@ -174,7 +176,7 @@ def _pod_set(pod_set: JobPodSet, findings: Findings) -> Json:
     field = f"{pod_set.template_field}.metadata.annotations"
     if SYNTHETIC_ANNOTATION in annotations:  # It would exempt real pods from part of their cost.
         findings.error(f"{field}[{SYNTHETIC_ANNOTATION}]", "is not allowed on a job")
-    for key in (*AFFINITY_ANNOTATIONS, MIN_PARALLELISM_ANNOTATION):
+    for key in TASK_ANNOTATIONS:
         if key in annotations:
             findings.warn(f"{field}[{key}]", "counts only on the job itself")
     request = annotated_topology(annotations, field, findings)

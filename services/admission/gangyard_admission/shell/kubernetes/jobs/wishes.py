@@ -1,11 +1,17 @@
 """The Workload that a job should have, and how the one that it has differs."""
 
+import msgspec
 from msgspec.structs import replace
 
 from gangyard.manifests import Defaults, Json, job_workload_body
-from gangyard.manifests.affinity import AFFINITY_ANNOTATIONS, selected_keys
+from gangyard.manifests.affinity import AFFINITY_ANNOTATIONS
 from gangyard.manifests.defaults import WORKLOAD_CLASS
-from gangyard.manifests.metadata import ELASTIC_ANNOTATION, PRIORITY_CLASS_LABEL
+from gangyard.manifests.metadata import (
+    ELASTIC_ANNOTATION,
+    JOB_LABELS_ANNOTATION,
+    PRIORITY_CLASS_LABEL,
+    UNSUPPORTED_ANNOTATION,
+)
 from gangyard.manifests.unsupported import WORKLOAD_ANNOTATIONS
 from gangyard.model.settings import Settings
 from gangyard.model.workloads import WorkloadSpec
@@ -18,7 +24,11 @@ _NO_DEFAULTS = Defaults(partial=True)
 _DEFAULT_CLASS = "default"
 _PRIORITY = ("priority", "priorityClassRef")
 _DEMAND = ("queueName", "podSets")
-_COPIED_ANNOTATIONS = (*WORKLOAD_ANNOTATIONS, *AFFINITY_ANNOTATIONS, ELASTIC_ANNOTATION)
+_COPIED_ANNOTATIONS = (
+    *WORKLOAD_ANNOTATIONS,
+    *AFFINITY_ANNOTATIONS,
+    *(ELASTIC_ANNOTATION, JOB_LABELS_ANNOTATION, UNSUPPORTED_ANNOTATION),
+)
 _MAX_RUN = "maximumExecutionTimeSeconds"
 
 
@@ -30,6 +40,9 @@ def wanted_workload(job: Json, defaults: Defaults, settings: Settings) -> Json:
         for key, value in job["metadata"].get("annotations", {}).items()
         if key.startswith(PARAMETER_PREFIX)
     )
+    # Another workload's `avoid` may select by any of them, copied to the Workload or not.
+    labels = msgspec.json.encode(job["metadata"].get("labels", {}), order="sorted")
+    body["metadata"]["annotations"][JOB_LABELS_ANNOTATION] = labels.decode()
     return body
 
 
@@ -47,21 +60,20 @@ class Comparison:
         # In the model's terms, because Kueue's CRD prunes and completes a template.
         new, old = read_spec(self._wanted, _NO_DEFAULTS), read_spec(self._present, _NO_DEFAULTS)
         self.asks_for_other = _demand(new) != _demand(old)
-        self._relabelled = new.pod_sets != old.pod_sets
+        self._retouched = (new.pod_sets, new.unsupported) != (old.pod_sets, old.unsupported)
 
     def patch(self, defaults: Defaults, holds_quota: bool) -> Json:
         """A merge patch for the Workload, empty if it needs none. Raises InvalidInputError."""
         wanted, present = self._wanted["spec"], self._present["spec"]
-        outdated = self.asks_for_other or (self._relabelled and not holds_quota)
+        outdated = self.asks_for_other or (self._retouched and not holds_quota)
         spec = {field: wanted[field] for field in _DEMAND} if outdated else {}
         if not holds_quota and wanted.get(_MAX_RUN) != present.get(_MAX_RUN):
             spec[_MAX_RUN] = wanted.get(_MAX_RUN)
         if self._names_other_class():
             resolved = job_workload_body(self._job, defaults, self._settings)["spec"]
             spec |= {field: resolved.get(field) for field in _PRIORITY}
-        selected = selected_keys(self._wanted["metadata"]["annotations"])
         metadata = {
-            "labels": self._changes("labels", (*self._settings.copied_label_keys, *selected)),
+            "labels": self._changes("labels", self._settings.copied_label_keys),
             "annotations": self._changes("annotations", _COPIED_ANNOTATIONS),
         }
         patch = {"spec": spec, "metadata": {k: v for k, v in metadata.items() if v}}

@@ -5,7 +5,7 @@ import msgspec
 from gangyard.kube.labels import OWNER_ANNOTATION, OWNER_CLIENT
 from gangyard.manifests import KINDS, Json
 from gangyard.manifests.jobs import JOB_KINDS
-from gangyard.manifests.metadata import ELASTIC_ANNOTATION
+from gangyard.manifests.metadata import ELASTIC_ANNOTATION, JOB_LABELS_ANNOTATION
 from gangyard.model.workloads import Owner
 from gangyard_admission.shell.kubernetes.collection import Key, controller_of
 from gangyard_admission.shell.kubernetes.conditions import Conditions
@@ -64,6 +64,14 @@ class StoredWorkload(msgspec.Struct, gc=False):
     def elastic(self) -> str:
         """The one part of its pod sets that can change without a new generation."""
         return self.metadata.annotations.get(ELASTIC_ANNOTATION, "")
+
+    def all_labels(self) -> dict[str, str]:
+        """Its own and its job's: what `avoid` selects by."""
+        text = self.metadata.annotations.get(JOB_LABELS_ANNOTATION, "{}")
+        try:
+            return self.metadata.labels | msgspec.json.decode(text, type=dict[str, str])
+        except msgspec.DecodeError:  # The job's controller writes it again.
+            return self.metadata.labels
 
     def conditions(self) -> Conditions:
         return Conditions(self.status.get("conditions"), self.metadata.generation)

@@ -142,7 +142,7 @@ class Tracker:
             created_at=milliseconds(metadata.creation_timestamp),
             # Timestamps count seconds. Until its first write, its version tells when it came.
             sequence=record.sequence if record else int(metadata.resource_version),
-            labels=metadata.labels,
+            labels=stored.all_labels(),
             owner=stored.owner,
             trace=trace,
             status=status,
@@ -159,7 +159,7 @@ class Tracker:
             tracked.unwritten, tracked.serial = current, 1
         self.tell(tracked, partial(self._core.add, current))
         if granted != spec:
-            self.tell(tracked, partial(self._core.update, workload.uid, spec, metadata.labels))
+            self.tell(tracked, partial(self._core.update, workload.uid, spec, workload.labels))
         return tracked
 
     def _caught_up(
@@ -240,11 +240,10 @@ class Tracker:
             elif _pod_sets(stored) == _pod_sets(source):
                 # A LimitRange that came after its grant is no reason to evict it.
                 tracked.spec = replace(tracked.spec, pod_sets=before.pod_sets)
-        if tracked.spec != before or now.labels != then.labels:
-            toggled = tracked.spec.active != before.active
-            self.tell(
-                tracked, partial(self._update, tracked.uid, tracked.spec, now.labels, toggled)
-            )
+        remarked = (now.labels, now.annotations) != (then.labels, then.annotations)
+        if tracked.spec != before or (remarked and stored.all_labels() != source.all_labels()):
+            labels, toggled = stored.all_labels(), tracked.spec.active != before.active
+            self.tell(tracked, partial(self._update, tracked.uid, tracked.spec, labels, toggled))
 
     def _update(self, uid: str, spec: WorkloadSpec, labels: dict[str, str], toggled: bool) -> None:
         if not toggled and (current := self._core.get(uid)):

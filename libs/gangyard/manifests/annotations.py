@@ -1,0 +1,62 @@
+"""Where each `gangyard.dev/` annotation counts. Anywhere else it would be lost without a word."""
+
+from collections.abc import Iterator, Mapping
+
+from gangyard.manifests.findings import Findings, closest
+from gangyard.manifests.unsupported import HARD, Gap
+
+JOB_ITSELF = "a Job itself"
+WORKLOAD_ITSELF = "a Workload itself"
+POD_TEMPLATE = "the pod template"
+FLAVOR = "a ResourceFlavor"
+ELSEWHERE = ""
+
+_PREFIX = "gangyard.dev/"
+_SHARED = ("affinity", "simulated-submission-time", "simulated-duration")
+_NAMES = {
+    JOB_ITSELF: (*_SHARED, "min-parallelism", "started"),
+    WORKLOAD_ITSELF: (
+        *_SHARED,
+        *("elastic", "lease-seconds"),
+        *("job-labels", "owner", "traceparent", "unsupported"),
+    ),
+    POD_TEMPLATE: (
+        *("required-tier", "preferred-tier", "tree", "slices", "pinned", "packing"),
+        *("anatomy", "numa-zones", "pinned-node", "pod-set", "reservation", "synthetic"),
+    ),
+    FLAVOR: ("placement",),
+    "a Namespace, as a label": ("managed",),
+}
+_KNOWN = sorted({name for names in _NAMES.values() for name in names})
+
+
+def check_annotations(
+    annotations: Mapping[str, str], place: str, field: str, findings: Findings
+) -> list[Gap]:
+    """Refuses stray ones. In an object that is stored already, they are returned instead."""
+    gaps = []
+    for key, fault, hint in _strays(annotations, place):
+        if findings.strict:
+            findings.error(f"{field}[{key}]", f"{fault} annotation{hint}")
+        else:
+            gaps.append(Gap(HARD, f"the {fault} annotation {key}{hint}", field))
+    return gaps
+
+
+def _strays(annotations: Mapping[str, str], place: str) -> Iterator[tuple[str, str, str]]:
+    here = _NAMES.get(place, ())
+    for key in annotations:
+        name = key.removeprefix(_PREFIX)
+        if name == key or name in here:
+            continue
+        if name in _KNOWN:
+            yield key, "misplaced", f"; did you mean to put it on {_places(name)}?"
+        elif meant := closest(name, _KNOWN):
+            where = "" if meant in here else f", on {_places(meant)}"
+            yield key, "unknown", f"; did you mean {_PREFIX}{meant}{where}?"
+        else:
+            yield key, "unknown", ""
+
+
+def _places(name: str) -> str:
+    return " or ".join(place for place, names in _NAMES.items() if name in names)

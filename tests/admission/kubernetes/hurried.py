@@ -10,6 +10,7 @@ for module, name, value in (
     (status, "_PERIOD_SECONDS", 0.2),
     (waiting, "_DELAY_SECONDS", 0.05),
     (controller, "_POD_POLL_SECONDS", 0.1),
+    (controller, "_OVERDUE_POLL_SECONDS", 0.2),
     (events, "_PER_SECOND", 100),
 ):
     assert hasattr(module, name)

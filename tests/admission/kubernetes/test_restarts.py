@@ -393,3 +393,55 @@ async def test_faults_between_it_and_the_api_server(cluster):
         for fault in (*faults, refuse_a_repair, restart_the_api_server):
             flaky.before = flaky.after = lambda name, body: None
             await asyncio.to_thread(fault, cluster, flaky)
+
+
+def test_an_eviction_waits_for_pods_on_live_nodes_only(cluster):
+    team = Team(cluster, "dead-node")
+    with running(cluster, own={"evictionGracePeriod": "1s"}):
+        team.set_up(nodes=4)
+        path = team.add_job("doomed", pods=2)
+        first, second = pods = team.running("doomed", 2)
+        dead, failing = (pod["spec"]["nodeName"] for pod in pods)
+
+        def fail(node):
+            silent = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
+            cluster.patch(f"/api/v1/nodes/{node}/status", {"status": silent})
+
+        with cluster.kubelet.holding_termination("doomed"):
+            cluster.patch(path, {"spec": {"active": False}})
+            team.waits(team.add_job("next", pods=2))
+            assert first["metadata"]["name"] in team.event("WaitingForPods")["message"]
+            fail(dead)
+            only_second = f"to go: {second['metadata']['name']} on {failing}"
+            wait_until(lambda: team.event("WaitingForPods")["message"].endswith(only_second))
+            assert shown(cluster.get(path), "QuotaReserved") == "True QuotaReserved"
+
+            fail(failing)
+            team.running("next", 2)
+            assert dead in team.event("AbandonedPods")["message"]
+            assert uids(team.pods("doomed")) == uids(pods)
+            team.end(team.pods("next"))
+            cluster.patch(path, {"spec": {"active": True}})
+            assert attempt(team.admitted(path)) == 2
+            wait_until(lambda: sum("nodeName" in pod["spec"] for pod in team.pods("doomed")) == 4)
+
+
+def test_avoid_sees_all_of_a_jobs_labels(cluster):
+    team = Team(cluster, "avoids")
+    rule = {"workloads": {"matchLabels": {"app": "db"}}, "tier": "rack"}
+    avoiding = {"gangyard.dev/affinity": json.dumps({"avoid": [rule]})}
+    with running(cluster):
+        levels = [{"nodeLabel": label} for label in ("rack", "kubernetes.io/hostname")]
+        cluster.create(f"{KUEUE}/topologies", kueue("Topology", team.name, levels=levels))
+        team.set_up(nodes=0, flavor={"topologyName": team.name})
+        team.add_node(labels={"rack": "a"})
+        db = team.add_job("db", gpus=1, labels={support.QUEUE_LABEL: "main", "app": "db"})
+        pods = team.running("db", 1)
+        assert "app" not in cluster.get(db)["metadata"]["labels"]
+        team.waits(team.add_job("early", gpus=1, annotations=avoiding), "TopologyPlacementFailed")
+    with running(cluster):
+        team.waits(team.add_job("late", gpus=1, annotations=avoiding), "TopologyPlacementFailed")
+        cluster.patch(f"{team.jobs}/db", {"metadata": {"labels": {"app": "cache"}}})
+        team.running("early", 1)
+        team.running("late", 1)
+        assert uids(team.pods("db")) == uids(pods)

@@ -28,6 +28,7 @@ from gangyard_admission.shell.webhook.configurations import manageable_namespace
 
 _WORKERS = 8
 _POD_POLL_SECONDS = 1.0
+_OVERDUE_POLL_SECONDS = 5.0
 
 
 class JobController:
@@ -52,6 +53,8 @@ class JobController:
         self._work = WorkQueue(self._tend, _WORKERS)
         self._workloads: dict[Key, dict[Tracked, None]] = defaultdict(dict)
         self._refused: set[Key] = set()
+        # For the jobs that are being stopped: when their pods should have gone.
+        self._deadlines: dict[Key, int] = {}
         # Workloads are created in the order of their jobs, since that is their order in line.
         self._creating = asyncio.Lock()
         tracker.listeners.append(self._on_workload)
@@ -77,6 +80,8 @@ class JobController:
     def _on_job(self, old: Json | None, new: Json | None) -> None:
         body = new or old
         assert body is not None
+        if new is None or self._switch.is_at_rest(new) or not self._switch.is_suspended(new):
+            self._deadlines.pop(key_of(body), None)
         self._work.add(key_of(body))
 
     def _on_workload(self, tracked: Tracked) -> None:
@@ -169,6 +174,8 @@ class JobController:
         if status.state is State.ADMITTED:
             await self._keep_running(job, tracked)
         else:
+            if status.state is State.EVICTING and status.eviction and read_mark(job):
+                self._deadlines[key_of(job)] = status.eviction.deadline
             why = status.eviction.message if status.eviction else "Its Workload is not admitted"
             if await self._come_to_rest(job, why) and status.state is State.EVICTING:
                 released = partial(self._core.released, tracked.uid, status.attempt)
@@ -209,8 +216,14 @@ class JobController:
         """Whether it is at rest already."""
         if self._switch.is_at_rest(job):
             return True
-        if not await self._switch.stop(job, why) and not self._control.progress(job).busy:
-            self._work.add_later(key_of(job), _POD_POLL_SECONDS)
+        key, now = key_of(job), now_ms()
+        left_ms = self._deadlines.setdefault(key, now + self._settings.eviction_grace_ms) - now
+        if await self._switch.stop(job, why, overdue=left_ms <= 0):
+            return False
+        if not self._control.progress(job).busy:
+            self._work.add_later(key, _POD_POLL_SECONDS)
+        else:  # Its status tells when pods go, but not when their nodes fail.
+            self._work.add_later(key, left_ms / 1000 if left_ms > 0 else _OVERDUE_POLL_SECONDS)
         return False
 
     async def _withdraw(self, job: Json, tracked: Tracked, why: str) -> None:

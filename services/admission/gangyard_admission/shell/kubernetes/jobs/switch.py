@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from gangyard.kube.client import Kube, api_path
+from gangyard.kube.client import Kube
 from gangyard.manifests import Json
 from gangyard.model.placement import ReservationId
 from gangyard.model.workloads import Workload
 from gangyard_admission.shell.kubernetes import injection
-from gangyard_admission.shell.kubernetes.collection import JsonCollection, controller_of, key_of
+from gangyard_admission.shell.kubernetes.collection import JsonCollection, key_of
 from gangyard_admission.shell.kubernetes.edits import (
     Edit,
     Path,
@@ -23,10 +22,10 @@ from gangyard_admission.shell.kubernetes.edits import (
 from gangyard_admission.shell.kubernetes.events import Events, Subject
 from gangyard_admission.shell.kubernetes.jobs.interface import JobControl
 from gangyard_admission.shell.kubernetes.jobs.mark import Mark, original, read_mark, with_mark
+from gangyard_admission.shell.kubernetes.jobs.pods import named, unfinished_pods, worth_waiting_for
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _SET_BY_KUEUE: tuple[Path, ...] = (
     ("metadata", "annotations"),
     ("spec", "nodeSelector"),
@@ -113,14 +112,14 @@ class Switch:
         mark = Mark(reservation_of(tracked.durable), tuple(edits))
         await self._jobs.replace(with_mark(job, mark))
 
-    async def stop(self, job: Json, why: str) -> bool:
+    async def stop(self, job: Json, why: str, overdue: bool) -> bool:
         """Takes the next step towards rest. False if that must wait for pods to go."""
         mark = read_mark(job)
         if mark is None or mark.reservation or not self.is_suspended(job):
             marked = with_mark(job, replace(mark or Mark(), reservation=""))
             await self._jobs.replace(written(marked, self._control.suspend, True))
             self._events.note(Subject.of(job), "Stopped", why)
-        elif self._control.progress(job).busy or await self._has_pods(job):
+        elif await self._waits_for_pods(job, overdue):
             return False
         elif reset := self._control.status_reset(job):
             version = job["metadata"]["resourceVersion"]
@@ -129,13 +128,17 @@ class Switch:
             await self._jobs.replace(original(job))
         return True
 
-    async def _has_pods(self, job: Json) -> bool:
-        """The job's status may not count its newest pods yet."""
-        labels = ",".join(f"{key}={value}" for key, value in self._control.pod_labels(job).items())
-        reply = await self._kube.call(
-            "GET",
-            api_path("v1", "pods", job["metadata"]["namespace"]),
-            params={"labelSelector": labels, "fieldSelector": _UNFINISHED},
-        )
-        owners = (controller_of(pod["metadata"]) for pod in msgspec.json.decode(reply)["items"])
-        return any(owner and owner["uid"] == job["metadata"]["uid"] for owner in owners)
+    async def _waits_for_pods(self, job: Json, overdue: bool) -> bool:
+        if self._control.progress(job).busy and not overdue:
+            return True
+        # The job's status may not count its newest pods yet.
+        pods = await unfinished_pods(self._kube, job, self._control.pod_labels(job))
+        if not (pods and overdue):
+            return bool(pods)
+        if awaited := await worth_waiting_for(self._kube, pods):
+            message = f"Past the grace period, it still waits for pods to go: {named(awaited)}"
+            self._events.warn(Subject.of(job), "WaitingForPods", message)
+        else:
+            message = f"No longer waits for pods whose nodes are not ready or gone: {named(pods)}"
+            self._events.warn(Subject.of(job), "AbandonedPods", message)
+        return bool(awaited)

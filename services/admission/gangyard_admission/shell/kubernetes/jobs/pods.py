@@ -1,0 +1,61 @@
+"""Looks up the pods of a job that is being stopped, and their nodes."""
+
+from collections.abc import Sequence
+from http import HTTPStatus
+
+import msgspec
+
+from gangyard.kube.client import ApiError, Kube, api_path
+from gangyard.manifests import Json
+from gangyard_admission.shell.kubernetes.collection import controller_of
+
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_NAMED_PODS = 5
+
+
+async def unfinished_pods(kube: Kube, job: Json, labels: dict[str, str]) -> list[Json]:
+    selector = ",".join(f"{key}={value}" for key, value in labels.items())
+    reply = await kube.call(
+        "GET",
+        api_path("v1", "pods", job["metadata"]["namespace"]),
+        params={"labelSelector": selector, "fieldSelector": _UNFINISHED},
+    )
+    return [
+        pod
+        for pod in msgspec.json.decode(reply)["items"]
+        if (owner := controller_of(pod["metadata"])) and owner["uid"] == job["metadata"]["uid"]
+    ]
+
+
+async def worth_waiting_for(kube: Kube, pods: Sequence[Json]) -> list[Json]:
+    """Enough to name of those that can still go. Only a live kubelet ends a termination."""
+    ready: dict[str, bool] = {}
+    awaited = []
+    for pod in pods:
+        node = pod["spec"].get("nodeName") if "deletionTimestamp" in pod["metadata"] else None
+        if node and node not in ready:
+            ready[node] = await _is_ready(kube, node)
+        if not node or ready[node]:
+            awaited.append(pod)
+            if len(awaited) > _NAMED_PODS:
+                break
+    return awaited
+
+
+def named(pods: Sequence[Json]) -> str:
+    names = ", ".join(
+        f"{pod['metadata']['name']} on {pod['spec'].get('nodeName', 'no node')}"
+        for pod in pods[:_NAMED_PODS]
+    )
+    return f"{names} and others" if len(pods) > _NAMED_PODS else names
+
+
+async def _is_ready(kube: Kube, node: str) -> bool:
+    try:
+        body = msgspec.json.decode(await kube.call("GET", api_path("v1", "nodes", "", node)))
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        return False
+    conditions = body["status"].get("conditions", ())
+    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)

@@ -26,7 +26,9 @@ from tests.placement.support import (
     node,
     pod,
     pods,
+    preferred,
     required,
+    sliced,
 )
 
 A, B, C, D = map(node, "abcd")
@@ -326,3 +328,25 @@ def test_a_sync_ignores_the_nodes_of_a_pod_set_that_the_gang_does_not_have():
     yard.sync(Reservation(gang("job", pods(1, 4)), {"main": ("a",), "renamed": ("a",)}, True))
     yard.set_nodes(B)
     assert yard.news().damaged[0].repair.nodes == {"main": ("b",)}
+
+
+@pytest.mark.parametrize("topology", [required("rack"), sliced(preferred("block"), ("rack", 2))])
+@pytest.mark.parametrize("rack", ["b/r2", None])
+@pytest.mark.parametrize("when", ["empty", "running", "restart"])
+def test_a_slot_that_has_left_its_required_domain_moves_once_it_is_empty(topology, rack, when):
+    a, b, c = (node(name, rack="b/r1") for name in "abc")
+    moved = node("b", rack=rack)
+    yard = Yard(a, moved if when == "restart" else b, c, binds_pods=True)
+    yard.see(pod("job-0", node="a"))
+    change = yard.sync(Reservation(gang("job", pods(2, topology=topology)), PAIR, True))
+    if when == "running":
+        yard.see(pod("job-1", node="b"))
+    yard.set_nodes(a, moved, c)
+    if when == "running":
+        assert yard.damage() == {}
+        yard.lose("job-1")
+    assert repairs(change if when == "restart" else yard.news()) == {"job": "ac"}
+    assert yard.damage() == {"job": "node b is no longer in the required domain"}
+    yard.see(pod("job-1-again"))
+    confirm(yard, "job", "ac")
+    assert yard.binds() == {"job-1-again": "c"}

@@ -59,11 +59,13 @@ class Hold:
     `counts` has the pods that each shrunk pod set needs. The slots that it has `dropped` for that
     still show in the assignment, and cost nothing. `missing` are lost and await repair.
     `refusals` has the ticks for which a node stays barred, because it refused a slot's pod.
+    Slots that are `astray` lie outside their required domain, and are lost once they are empty.
     A `retired` gang is being evicted, and gets no more slots.
     """
 
     __slots__ = (
         "assignment",
+        "astray",
         "committed",
         "counts",
         "dropped",
@@ -98,6 +100,7 @@ class Hold:
         self.counts: dict[str, int] = {}
         self.dropped: set[Slot] = set()
         self.missing: set[Slot] = set()
+        self.astray: set[Slot] = set()
         self.unconfirmed: set[Slot] = set()
         self.shedding: set[Slot] = set()
         self.refusals: dict[tuple[str, Slot], int] = {}
@@ -264,6 +267,7 @@ class Hold:
         self.charge_ranks(ledger, slot.pod_set, (slot.rank,), -1)
         self._count(slot, -1)
         self.unconfirmed.discard(slot)
+        self.astray.discard(slot)
 
     def _write(self, spots: Mapping[Slot, tuple[str, Seat]]) -> None:
         """Answers share these dicts, so they are replaced and never changed."""

@@ -83,6 +83,8 @@ class Inspector:
             return "" if kept else f"node {name} is not ready"
         if (name, slot) in hold.refusals:
             return f"node {name} has refused its pod"
+        if slot in hold.astray:
+            return f"node {name} is no longer in the required domain"
         pod_set = hold.pod_sets[slot.pod_set]
         selector = tuple(pod_set.node_selector.items())
         cause = objection(node, Constraint(selector, pod_set.node_affinity, pod_set.tolerations))

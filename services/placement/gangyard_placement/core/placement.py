@@ -41,6 +41,7 @@ from gangyard_placement.core.repair import Repairs
 from gangyard_placement.core.resizing import Resizer
 from gangyard_placement.core.roster import Roster
 from gangyard_placement.core.rules import Census
+from gangyard_placement.core.straying import slots_astray
 from gangyard_placement.core.victims import find_repair_victims, find_victims
 
 
@@ -195,6 +196,7 @@ class PlacementCore:
         held = {node for hold in self._holds.values() for node in hold.nodes()}
         overbooked = filter(self._inspector.overbooking, held) if self._binds_pods else ()
         self._inspector.doubtful = set(overbooked)
+        self._find_astray(self._holds.values())
         self._settle(held)
         # The caller may have lost any answer before this one, and the gains that it told of.
         self._news.reshaped()
@@ -216,7 +218,7 @@ class PlacementCore:
         self._gained(grown | reported.loosened)
         self._allocations.nodes_changed(changed)
         self._roster.stirred_nodes |= changed
-        self._settle(changed)
+        self._settle(changed | self._find_astray(self._holds.values() if trees_changed else ()))
 
     @property
     def census(self) -> Census:
@@ -239,7 +241,14 @@ class PlacementCore:
         """The pod has finished or is gone."""
         place = self._roster.slot_of(uid)
         self._roster.remove(uid, succeeded)
-        self._settle(self._unfit_node(*place) if place else ())
+        suspects: set[str] = set()
+        if place:
+            hold, slot = place
+            # Of a gang that is split between domains, most pods may now be in another.
+            if hold.astray and not (succeeded or hold.retired):
+                suspects = self._find_astray([hold])
+            suspects |= self._unfit_node(hold, slot)
+        self._settle(suspects)
 
     def kubelet_refused(self, uid: str, message: str) -> None:
         """The pod has failed before it started."""
@@ -371,6 +380,15 @@ class PlacementCore:
         self._repairs.forget(hold)
         self._resizer.forget(hold)
         self._roster.reopen(hold)
+
+    def _find_astray(self, holds: Iterable[Hold]) -> set[str]:
+        """Returns their nodes. A client may be running in any slot, so its gang stays put."""
+        nodes: set[str] = set()
+        for hold in holds if self._binds_pods else ():
+            if hold.has_pods:
+                hold.astray = slots_astray(self._cluster, self._roster, hold)
+                nodes.update(map(hold.node_of, hold.astray))
+        return nodes
 
     def _gained(self, nodes: set[str]) -> None:
         self._news.gained(nodes)

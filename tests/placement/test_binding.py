@@ -7,7 +7,7 @@ from gangyard.model.placement import Reservation, ReservationId
 from gangyard.model.resources import GPU
 from gangyard.model.workloads import Ranking
 from gangyard_placement.core.pods import Claim
-from gangyard_placement.core.slots import JOB_UID_LABEL
+from gangyard_placement.core.slots import JOB_UID_LABEL, Slots
 from tests.placement.support import RANK, Yard, foreign_pod, gang, held, ids, node, pod, pods
 
 
@@ -173,3 +173,12 @@ def test_after_a_restart_running_pods_are_counted_once(yard):
     yard.see(pod("job-1", 4, node="b"), pod("job-0", 4))
     yard.sync(held("job", 4, "a", "b"))
     assert (yard.binds(), yard.free_gpus()) == ({"job-0": "a"}, {"a": 4, "b": 4})
+
+
+def test_pods_without_a_slot_are_not_looked_at_again_for_each_that_comes(yard, monkeypatch):
+    yard.start("job", pods(2, 1, spare=100))
+    looks, rank_of = [], Slots.rank_of
+    monkeypatch.setattr(Slots, "rank_of", lambda *args: looks.append(1) or rank_of(*args))
+    yard.see(*(pod(f"job-{rank}", 1) for rank in reversed(range(102))))
+    assert yard.binds().keys() == {"job-0", "job-1"}
+    assert len(looks) <= 3 * 102

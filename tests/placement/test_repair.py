@@ -12,9 +12,11 @@ from gangyard.model.placement import (
     Retire,
     WhatIf,
 )
+from gangyard.model.pod_rules import HostPort, PodRules, PodTerm
 from gangyard.model.resources import GPU
-from gangyard.model.selectors import Taint
+from gangyard.model.selectors import Requirement, Taint
 from gangyard_placement.core.eligibility import Constraint
+from gangyard_placement.core.gangs import GangSearch
 from gangyard_placement.core.repair import BARRED_TICKS
 from tests.placement.support import (
     Yard,
@@ -350,3 +352,27 @@ def test_a_slot_that_has_left_its_required_domain_moves_once_it_is_empty(topolog
     yard.see(pod("job-1-again"))
     confirm(yard, "job", "ac")
     assert yard.binds() == {"job-1-again": "c"}
+
+
+def test_a_damaged_gang_with_rules_is_searched_again_only_when_that_may_help(monkeypatch):
+    port = PodRules(host_ports=(HostPort(80),))
+    yard = Yard(A, B, binds_pods=True)
+    yard.see(foreign_pod("web", 0, "b", rules=port))
+    change = yard.sync(Reservation(gang("job", pods(2, rules=port)), {"main": ("a", "")}, True))
+    assert repairs(change) == {"job": "a-"}
+    searches, extend = [], GangSearch.extend
+    monkeypatch.setattr(GangSearch, "extend", lambda *args: searches.append(1) or extend(*args))
+    yard.see(*(foreign_pod(f"other{number}", 0, "b") for number in range(5)))
+    assert not searches
+    yard.lose("web")
+    assert repairs(yard.news()) == {"job": "ab"}
+
+
+def test_a_damaged_gang_is_repaired_when_the_pod_that_it_must_be_near_comes():
+    term = PodTerm("host", (Requirement("app", "In", ("cache",)),))
+    yard = Yard(*(node(name, labels={"host": name}) for name in "ab"), binds_pods=True)
+    yard.see(foreign_pod("first", 0, "a", labels={"app": "cache"}))
+    job = gang("job", pods(2, rules=PodRules(affinity=(term,))))
+    assert repairs(yard.sync(Reservation(job, {"main": ("a", "")}, True))) == {"job": "a-"}
+    yard.see(foreign_pod("second", 0, "b", labels={"app": "cache"}))
+    assert repairs(yard.news()) == {"job": "ab"}

@@ -9,6 +9,7 @@ from gangyard_placement.core.holds import Hold, Slot, ranks_by_set
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.news import News
 from gangyard_placement.core.roster import Roster
+from gangyard_placement.core.rules import GangRules
 
 # A pod that so many nodes refuse in a row is at fault itself.
 MAX_REFUSALS = 3
@@ -73,15 +74,14 @@ class Repairs:
         self.worth_trying = True
 
     def mend(self) -> None:
+        census = self._ledger.census
         for hold in list(self.queue.values()):
-            # Any pod, slot or volume that comes or changes may be what such a gang waits for.
-            has_rules = any(pod_set.rules for pod_set in hold.gang.pod_sets)
-            if (
-                hold.missing
-                and (self.worth_trying or has_rules)
-                and self.fill(hold, sorted(hold.missing))
-            ):
-                self._news.repairing(hold)
+            if hold.missing and self.worth_trying and not hold.retired:
+                if self.fill(hold, sorted(hold.missing)):
+                    self._news.repairing(hold)
+                # Has the census tell when pods or volumes change in a way that may help.
+                if hold.missing and (rules := GangRules.of(census, self._cluster, hold.gang)):
+                    rules.refused()
             if not hold.missing:
                 del self.queue[hold.id]
         self.worth_trying = False

@@ -94,7 +94,9 @@ class Roster:
             self.stirred_slots[slots.claim] = slots
 
     def stir(self, hold: Hold) -> None:
-        self.stirred_slots |= {slots.claim: slots for slots in self._slots_of(hold)}
+        for slots in self._slots_of(hold):
+            slots.reconsider()
+            self.stirred_slots[slots.claim] = slots
 
     def follow(self, hold: Hold) -> None:
         """Call when the reservation's slots have changed."""

@@ -41,6 +41,9 @@ class Slots:
         self._free_at_last_tick: set[int] = set()
         self._bound: dict[str, Occupant] = {}
         self._unbound: dict[str, Occupant] = {}
+        self._pinned: dict[str, Occupant] = {}
+        # The unbound pods that have come since all were offered a slot. None if all are due again.
+        self._newcomers: dict[str, Occupant] | None = None
         self.follow_hold()
         for occupant in self.members.values():
             occupant.rank = None
@@ -55,6 +58,11 @@ class Slots:
         self._ranks_on: dict[str, list[int]] = {}
         for rank in ranks:
             self._ranks_on.setdefault(self.nodes[rank], []).append(rank)
+        self.reconsider()
+
+    def reconsider(self) -> None:
+        """Call when a pod that got no slot might get one now."""
+        self._newcomers = None
 
     def slot(self, rank: int) -> Slot:
         return Slot(self.claim.pod_set, rank)
@@ -89,19 +97,32 @@ class Slots:
     def join(self, occupant: Occupant) -> None:
         self.members[occupant.pod.uid] = occupant
         if self.owns(occupant.pod) and not occupant.dismissed:
-            (self._bound if occupant.node else self._unbound)[occupant.pod.uid] = occupant
+            uid = occupant.pod.uid
+            (self._bound if occupant.node else self._unbound)[uid] = occupant
+            if not occupant.node and occupant.pod.pin:
+                self._pinned[uid] = occupant
+            if not occupant.node and self._newcomers is not None:
+                self._newcomers[uid] = occupant
 
     def leave(self, occupant: Occupant) -> None:
-        for group in (self.members, self._bound, self._unbound):
+        for group in (
+            self.members,
+            self._bound,
+            self._unbound,
+            self._pinned,
+            self._newcomers or {},
+        ):
             group.pop(occupant.pod.uid, None)
         if occupant.rank is not None:
             del self.seated[occupant.rank]
             self.free.add(occupant.rank)
             occupant.rank = None
+            self.reconsider()
 
     def tick(self) -> None:
         self.idle |= self._free_at_last_tick.intersection(self.free)
         self._free_at_last_tick = set(self.free)
+        self.reconsider()
 
     def seat_bound(self) -> Iterator[Occupant]:
         """Gives pods that have a node a slot on it."""
@@ -110,16 +131,18 @@ class Slots:
     def seat_unbound(self, last_resorts: Container[str]) -> Iterator[Occupant]:
         hold = self.hold
         assert hold is not None
+        standing = self._unbound if self._newcomers is None else self._newcomers
+        self._newcomers = {}
         if last_resorts:
             yield from self._seat(
-                self._unbound,
+                standing,
                 lambda rank: self.nodes[rank] not in last_resorts and hold.is_open(self.slot(rank)),
             )
-        yield from self._seat(self._unbound, lambda rank: hold.is_open(self.slot(rank)))
+        yield from self._seat(standing, lambda rank: hold.is_open(self.slot(rank)))
 
     def stranded(self) -> list[Occupant]:
         """Pods that are pinned to a node where they have no slot, and so could run nowhere else."""
-        return [occupant for occupant in self._unbound.values() if occupant.pod.pin]
+        return list(self._pinned.values())
 
     def rank_of(self, pod: Pod) -> int:
         """Negative if it has none."""
@@ -138,7 +161,9 @@ class Slots:
                     self.idle.discard(rank)
                     self._free_at_last_tick.discard(rank)
                     self.seated[rank], occupant.rank = occupant, rank
-                    yield standing.pop(occupant.pod.uid)
+                    for group in (standing, self._unbound, self._pinned):
+                        group.pop(occupant.pod.uid, None)
+                    yield occupant
 
     def _own_rank(self, occupant: Occupant, usable: Callable[[int], bool]) -> int | None:
         rank, node = self.rank_of(occupant.pod), occupant.node or occupant.pod.pin

@@ -1,11 +1,15 @@
 """Pod rules and NUMA zones are charged once, and tested again when a pod is to be bound."""
 
+import msgspec
+import pytest
+
 from gangyard.model.devices import SINGLE_NUMA_NODE, Numa, Zone
 from gangyard.model.inventory import class_resource
 from gangyard.model.placement import Reservation, Reserve
 from gangyard.model.pod_rules import HostPort, PodRules, PodTerm
 from gangyard.model.resources import GPU
 from gangyard.model.selectors import Requirement
+from gangyard_placement.shell.pods import KubePod, read_pod
 from tests.placement.support import Yard, foreign_pod, gang, node, pod, pods
 from tests.placement.test_repair import A, B, repairs
 
@@ -87,3 +91,21 @@ def test_devices_that_pass_to_another_class_are_not_promised_again():
     assert yard.reserve("next", pods(1, 0, requests={new: 1})).fitting == 0
     assert yard.release("job").largest_free[new] == 2
     assert yard.reserve("next", pods(1, 0, requests={new: 1})) == {"main": ("a",)}
+
+
+@pytest.mark.parametrize(
+    ("status", "started"),
+    [
+        ({}, False),
+        ({"phase": "Pending"}, False),
+        ({"phase": "Pending", "startTime": "2026-01-01T00:00:00Z"}, True),
+        ({"phase": "Running"}, True),
+    ],
+)
+def test_a_pod_has_started_once_it_has_a_start_time_or_has_left_pending(status, started):
+    body = {
+        "metadata": {"uid": "u", "namespace": "default", "name": "p"},
+        "spec": {"nodeName": "a", "containers": [{"name": "main"}]},
+        "status": status,
+    }
+    assert read_pod(msgspec.convert(body, KubePod)).presence.admitted is started

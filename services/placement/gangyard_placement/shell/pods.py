@@ -88,6 +88,7 @@ def read_pod(pod: KubePod) -> Pod:
     bound_by_us = spec.scheduler_name == SCHEDULER_NAME
     pin = "" if bound_by_us else metadata.annotations.get(PIN_ANNOTATION, "")
     pinned = not bound_by_us and (PLACEMENT_GATE in gates or bool(pin))
+    started = pod.status.start_time is not None or pod.status.phase not in ("", "Pending")
     return Pod(
         uid=metadata.uid,
         name=metadata.name,
@@ -104,7 +105,7 @@ def read_pod(pod: KubePod) -> Pod:
         pinned=pinned,
         pin=pin,
         rules=live_pod_rules(metadata.name, spec),
-        presence=read_presence(spec, metadata.annotations, pod.status.start_time is not None),
+        presence=read_presence(spec, metadata.annotations, started),
     )
 
 

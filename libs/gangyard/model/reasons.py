@@ -97,6 +97,7 @@ class NoRoom(Value, frozen=True):
     flavors: tuple[str, ...] = ()  # Admission adds these.
     by_rules: bool = False
     slices: str = ""  # In words. Only whole slices count as fitting.
+    advice: str = ""  # Sentences on what is in the way, where that is more than room.
 
     @property
     def kind(self) -> Obstacle:
@@ -111,20 +112,27 @@ class NoRoom(Value, frozen=True):
         where = (where + flavors).rstrip(",")
         best = "the best one has" if self.tier else "there is"
         beside = " beside the gang's other pods" if self.crowded else ""
-        scarce = f" ({self.scarce_resource} is short)" if self.scarce_resource else ""
+        is_short = self.scarce_resource and self.matching_nodes
+        scarce = f" ({self.scarce_resource} is short)" if is_short else ""
         others = ", ".join(f"{count} {cause}" for cause, count in sorted(self.excluded.items()))
-        if self.fitting_if_idle < self.needed:
-            change = f"Even idle, they hold {self.fitting_if_idle}: add nodes or ask for less."
-        elif self.by_rules and not self.scarce_resource:
-            change = "The pods or volumes that its rules name must change, or the rules."
-        else:
-            change = f"Room for {self.needed - self.fitting} more must come free."
-        return (
+        numbers = (
             f"Pod set {self.pod_set} needs room for {self.needed} x "
             f"({describe_resources(self.requests)}){where}; {best} room for "
             f"{self.fitting}{beside}{scarce}. Matching nodes: {self.matching_nodes}"
-            f"{f' (others: {others})' if others else ''}. {change}"
+            f"{f' (others: {others})' if others else ''}."
         )
+        if self.advice and self.crowded:
+            # The set that was squeezed out is seldom the one to blame.
+            return f"{self.advice} {numbers}"
+        return f"{numbers} {self.advice or self._change()}"
+
+    def _change(self) -> str:
+        if self.fitting_if_idle < self.needed:
+            hold = "can't hold the whole gang" if self.crowded else f"hold {self.fitting_if_idle}"
+            return f"Even idle, they {hold}: add nodes or ask for less."
+        if self.by_rules and not self.scarce_resource:
+            return "The pods or volumes that its rules name must change, or the rules."
+        return f"Room for {self.needed - self.fitting} more must come free."
 
 
 Reason = Blocked | QuotaShort | NoRoom

@@ -216,6 +216,7 @@ def encode_no_room(reason: NoRoom) -> pb.RoomShortage:
         flavors=reason.flavors,
         by_rules=reason.by_rules,
         slices=reason.slices,
+        advice=reason.advice,
     )
 
 
@@ -236,4 +237,5 @@ def decode_no_room(message: pb.RoomShortage) -> NoRoom:
         flavors=tuple(message.flavors),
         by_rules=message.by_rules,
         slices=message.slices,
+        advice=message.advice,
     )

@@ -140,6 +140,21 @@ def _room(card: Card, use: Use, ask: Ask) -> int:
     return min(seats, max(card.memory - use.memory, 0) // memory) if memory else seats
 
 
+def most_free(cards: Cards, need: Need, ask: Ask) -> int:
+    """The MiB of the largest share that a suitable card has the cores and a seat for."""
+    most = 0
+    for position in suitable(cards.rack, need, frozenset()):
+        card, use = cards.rack.cards[position], cards.uses[position]
+        if not _seats_left(card, use, ask.cores):
+            continue
+        if card.mode == MIG:
+            sizes = (each.instances[i] for each, free in _instances(card, use, 0) for i in free)
+            most = max(most, max(sizes, default=0))
+        else:
+            most = max(most, (card.memory - use.memory) * card.unit_mib)
+    return most
+
+
 def _offers(cards: Cards, positions: Sequence[int], ask: Ask, container: int) -> list[Pick]:
     """Every different share that would do, the one that wastes least first."""
     ranked = []

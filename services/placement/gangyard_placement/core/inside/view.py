@@ -1,6 +1,6 @@
 """The inside of every node, for the search. Work is done once for each distinct state."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 
 import numpy as np
@@ -56,6 +56,7 @@ class Catalogue:
         self._codes = {State(): 0}
         self._sheets: list[Sheet] = []
         self._counts: Callable[[Need], _Counts] = lru_cache(_CACHED_NEEDS)(_Counts)
+        self._measures: dict[Hashable, Ints] = {}
 
     def code(self, state: State) -> int:
         code = self._codes.setdefault(state, len(self.states))
@@ -79,6 +80,18 @@ class Catalogue:
                 counts.fitting[code], counts.aligned[code] = _count(self.states[code], need)
             fitting = counts.fitting[codes]
         return fitting.astype(np.int64), counts.aligned[codes].astype(np.int64)
+
+    def measure(self, key: Hashable, of: Callable[[State], int], codes: Ints) -> Ints:
+        """`key` stands for the function, which is never negative and is called once a state."""
+        known = self._measures.pop(key, np.zeros(0, np.int64))
+        if len(known) < len(self.states):
+            known = np.concatenate([known, np.full(2 * len(self.states) - len(known), -1)])
+        for code in np.unique(codes[known[codes] < 0]).tolist():
+            known[code] = of(self.states[code])
+        self._measures[key] = known
+        if len(self._measures) > _CACHED_NEEDS:
+            del self._measures[next(iter(self._measures))]
+        return known[codes]
 
     def _count_in_bulk(self, need: Need, counts: _Counts) -> None:
         if len(self.states) - (listed := sum(map(len, self._sheets))) > _FEW_STATES:
@@ -119,6 +132,14 @@ class View:
             if cause := objection(self._catalogue.states[code], need):
                 causes.setdefault(cause, []).append(code)
         return [(~np.isin(self._codes, codes), cause) for cause, codes in sorted(causes.items())]
+
+    def state(self, row: int) -> State:
+        state: State = self._catalogue.states[self._codes[row]]
+        return state
+
+    def most(self, key: Hashable, of: Callable[[State], int], nodes: Mask) -> int:
+        """The highest of a measure on these nodes. See `Catalogue.measure`."""
+        return int(self._catalogue.measure(key, of, self._codes[nodes]).max(initial=0))
 
     def seat(self, need: Need, rows: Ints) -> tuple[tuple[Seat, ...], "View"]:
         """A seat for the pod on each of `rows`, or none at all, and what is left after them."""

@@ -83,6 +83,7 @@ class Census:
                 self._enter(Group(workload_of(gang), bars, workload=True)),
                 self._enter(Group(pod, marks_of(pod))),
             )
+            slots.workload.owner = slots.vacant.owner = gang.id.uid
         workload = slots.workload
         if key not in self._slots_before:
             self._slots_before[key] = slots, dict(workload.on)
@@ -107,7 +108,7 @@ class Census:
                 return
             self.remove_pod(uid)
         group = self._enter(Group(resident, marks_of(resident)))
-        group.uid, group.node = uid, node
+        group.uid, group.node, group.owner = uid, node, slot[0].uid if slot else ""
         self._pods[uid] = group, slot
         self._pods_on.setdefault(node, {})[group] = None
         if slot:

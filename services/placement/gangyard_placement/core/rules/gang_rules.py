@@ -1,13 +1,15 @@
 """Applies a gang's rules, and those of others about it, to each of its pod sets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from gangyard.model.placement import Gang
 from gangyard.model.workloads import PodSet
 from gangyard_placement.core.cluster import Cluster
 from gangyard_placement.core.eligibility import Eligible
+from gangyard_placement.core.layout import Layout
 from gangyard_placement.core.nodes import Ints
+from gangyard_placement.core.rules.advice import in_the_way, saying
 from gangyard_placement.core.rules.census import Census
 from gangyard_placement.core.rules.chooser import UNLIMITED, Chooser
 from gangyard_placement.core.rules.domains import Domains
@@ -35,6 +37,7 @@ class SetRules(NamedTuple):
 
     `criteria` rank rows, lower first. With `spread` the emptiest nodes come first after that.
     There is a `chooser` where the pods constrain or prefer each other beyond the cap.
+    `advice` is `Limits.advice`, and holds until the census changes.
     """
 
     eligible: Eligible
@@ -43,6 +46,7 @@ class SetRules(NamedTuple):
     criteria: Sequence[Ints] = ()
     spread: bool = False
     chooser: Chooser | None = None
+    advice: Callable[[Ints, Callable[[Ints], bool]], str] | None = None
 
 
 class GangRules:
@@ -160,14 +164,20 @@ class GangRules:
             criteria=[] if penalty is None else [penalty],
             spread=around.rules.spread,
             chooser=chooser if chooser.hard or (limits.several and scores.leans) else None,
+            advice=limits.advice,
         )
 
     def _avoid(self, pod_set: PodSet, limits: Limits, scores: Scores) -> None:
         census, cluster, gang = self._census, self._cluster, self._gang
 
-        def near(tally: Tally, codes: Ints) -> Ints:
-            # A replica's own labels match, and under repair some of its slots are in the census.
-            return Domains(codes).near(tally.by_row(cluster.table, census.own_slots(gang)))
+        # A replica's own labels match, and under repair some of its slots are in the census.
+        own = census.own_slots(gang)
+
+        def bar(tally: Tally, layout: Layout, level: int, cause: str, rule: str) -> None:
+            domains, tier = Domains(layout.domain_of[level]), layout.tiers[level]
+            rule = rule.format(tier.name or f"tier {tier.number} domain")
+            advice = in_the_way(rule, tally, cluster.table, domains, own)
+            limits.only(domains.near(tally.by_row(cluster.table, own)) == 0, cause, advice)
 
         for query, where, avoidance in avoidances(gang, pod_set):
             found = cluster.level(where.tree, where.tier)
@@ -175,16 +185,18 @@ class GangRules:
                 limits.problem = f"to avoid other workloads, {found}"
                 return
             layout, level = found
-            others = near(census.selected(query), layout.domain_of[level])
+            tally = census.selected(query)
             if avoidance.weight:
+                others = Domains(layout.domain_of[level]).near(tally.by_row(cluster.table, own))
                 scores.add_avoidance(avoidance.weight * others)
                 continue
             if level:
-                limits.only(layout.members, f"outside tree {where.tree}")
-            limits.only(others == 0, "near a workload that it avoids")
+                advice = saying(f"To avoid other workloads, it uses only tree {where.tree}.")
+                limits.only(layout.members, f"outside tree {where.tree}", advice)
+            bar(tally, layout, level, "near a workload that it avoids", "It avoids the {} of")
         for influence, tally in census.influences_on(workload_of(gang), workload=True):
             assert isinstance(influence.domain, TierOf)
             found = cluster.level(influence.domain.tree, influence.domain.tier)
             if not isinstance(found, str):
-                others = near(tally, found[0].domain_of[found[1]])
-                limits.only(others == 0, "near a workload that avoids it")
+                rule = "It is avoided, and so kept out of the {}, by"
+                bar(tally, *found, "near a workload that avoids it", rule)

@@ -8,6 +8,7 @@ from gangyard.model.workloads import PodSet
 from gangyard_placement.core.cluster import Cluster
 from gangyard_placement.core.eligibility import selected_nodes
 from gangyard_placement.core.nodes import Ints, Mask
+from gangyard_placement.core.rules.advice import in_the_way, one_to_a_domain, one_to_a_node, saying
 from gangyard_placement.core.rules.census import Census
 from gangyard_placement.core.rules.chooser import Skew
 from gangyard_placement.core.rules.domains import Domains
@@ -72,9 +73,13 @@ def describe_port(port: HostPort) -> str:
 def _host_ports(around: Surroundings, limits: Limits) -> None:
     for port in around.rules.host_ports:
         for tally in filter(None, map(around.census.marked, rivals_of(port))):
-            limits.only(tally.by_row(around.table) == 0, "with a host port in use")
+            rule = f"Host port {describe_port(port)} is taken by"
+            advice = in_the_way(rule, tally, around.table, None)
+            limits.only(tally.by_row(around.table) == 0, "with a host port in use", advice)
     if around.rules.host_ports and limits.several:
         limits.cap(np.ones(around.traits.size, np.int64))
+        rule = f"Host port {describe_port(around.rules.host_ports[0])}"
+        limits.mutual.append(one_to_a_node(rule, around.pod_set.count))
 
 
 def _anti_affinity(around: Surroundings, limits: Limits) -> None:
@@ -82,14 +87,21 @@ def _anti_affinity(around: Surroundings, limits: Limits) -> None:
         if term.weight:
             continue
         query, domains = term_query(around.pod.namespace, term), around.domains(term.topology_key)
-        if around.census.selected(query).on:
-            limits.only(domains.near(around.count(query)) == 0, "ruled out by pod anti-affinity")
-        if around.selects_own(query):
+        if (tally := around.census.selected(query)).on:
+            rule = f"Its pod anti-affinity on {term.topology_key} keeps it from"
+            advice = in_the_way(rule, tally, around.table, domains)
+            near = domains.near(tally.by_row(around.table))
+            limits.only(near == 0, "ruled out by pod anti-affinity", advice)
+        if limits.several and around.selects_own(query):
             limits.quota(domains, 1)
+            limits.mutual.append(one_to_a_domain(term.topology_key, domains, around.pod_set.count))
     for influence, tally in around.census.influences_on(around.pod):
         if not influence.weight and isinstance(influence.domain, str):
-            near = around.domains(influence.domain).near(tally.by_row(around.table))
-            limits.only(near == 0, "ruled out by other pods' anti-affinity")
+            domains = around.domains(influence.domain)
+            rule = f"It is kept off by the pod anti-affinity on {influence.domain} of"
+            advice = in_the_way(rule, tally, around.table, domains)
+            near = domains.near(tally.by_row(around.table))
+            limits.only(near == 0, "ruled out by other pods' anti-affinity", advice)
 
 
 def _affinity(
@@ -98,25 +110,32 @@ def _affinity(
     """Only pods that match all the terms count, for each of them."""
     cause = "ruled out by pod affinity"
     query = term_query(around.pod.namespace, *terms)
-    divisions = [around.domains(key) for key in dict.fromkeys(t.topology_key for t in terms)]
-    for domains in divisions:
-        limits.only(domains.present, cause)
+    keys = list(dict.fromkeys(term.topology_key for term in terms))
+    divisions = [around.domains(key) for key in keys]
+    for key, domains in zip(keys, divisions, strict=True):
+        advice = saying(f"Its pod affinity needs nodes with the label {key}.")
+        limits.only(domains.present, cause, advice)
+    same = f"the same {' and '.join(keys)}"
     if any(around.census.selects(query, other) for other in may_come):
         return
     pods = around.count(query)
     near = [domains.near(pods) > 0 for domains in divisions]
     if any(each.any() for each in near) or not around.selects_own(query):
-        limits.only(np.logical_and.reduce(near), cause)
+        advice = saying(f"Its pod affinity needs room with {same} as a matching pod.")
+        limits.only(np.logical_and.reduce(near), cause, advice)
     elif limits.several:
         # The first pod of a kind that attracts itself may go anywhere, and the others follow it.
         limits.together += [domains.codes for domains in divisions]
+        limits.mutual.append(saying(f"Its pod affinity keeps its pods on nodes of {same}."))
 
 
 def _spread(
     around: Surroundings, rules: list[SpreadRule], limits: Limits, may_come: list[Resident]
 ) -> None:
     keyed = around.keyed(rules)
-    limits.only(keyed, "without a label to spread over")
+    keys = " and ".join(dict.fromkeys(rule.topology_key for rule in rules))
+    advice = saying(f"Its topology spread needs nodes that are labelled with {keys}.")
+    limits.only(keyed, "without a label to spread over", advice)
     for rule in rules:
         query = spread_query(around.pod.namespace, rule)
         if any(around.census.selects(query, other) for other in may_come):
@@ -127,8 +146,15 @@ def _spread(
         pods = domains.totals(around.count(query) * counted)
         skew = Skew(domains, pods, rule.max_skew, floor if enough else None)
         joins = around.selects_own(query)
+        change = "room in the emptiest" if enough else f"{rule.min_domains} of them (minDomains)"
+        advice = saying(
+            f"Its topology spread allows a skew of {rule.max_skew} between the values of "
+            f"{rule.topology_key}: it needs {change}, or a looser rule."
+        )
         if joins and limits.several:
             # A domain that is closed now opens as the set's pods fill the others.
             limits.per_domain.append(skew)
+            limits.mutual.append(advice)
         else:
-            limits.only(skew.open_domains(joins)[domains.codes], "ruled out by topology spread")
+            passing = skew.open_domains(joins)[domains.codes]
+            limits.only(passing, "ruled out by topology spread", advice)

@@ -51,14 +51,15 @@ class Tally:
 class Group:
     """Pods that are alike: a pod set's slots, or one live pod, which has a `uid` and a `node`.
 
-    A pod set's slots make a second group, which stands for their `workload`.
+    A pod set's slots make a second group, which stands for their `workload`. Both have that
+    workload's UID as their `owner`.
     """
 
-    __slots__ = ("marks", "node", "on", "resident", "tallies", "uid", "workload")
+    __slots__ = ("marks", "node", "on", "owner", "resident", "tallies", "uid", "workload")
 
     def __init__(self, resident: Resident, marks: Iterable[Mark], workload: bool = False) -> None:
         self.resident, self.marks, self.workload = resident, tuple(marks), workload
-        self.uid = self.node = ""
+        self.uid = self.node = self.owner = ""
         self.on: dict[str, int] = {}
         self.tallies: list[Tally] = []
 

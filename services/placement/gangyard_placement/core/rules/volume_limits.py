@@ -6,7 +6,9 @@ from itertools import islice
 import numpy as np
 
 from gangyard.model.pod_rules import Volume
+from gangyard.model.resources import format_amount
 from gangyard_placement.core.nodes import Ints, Mask, NodeTraits, meeting
+from gangyard_placement.core.rules.advice import saying
 from gangyard_placement.core.rules.chooser import UNLIMITED
 from gangyard_placement.core.rules.domains import Domains, group_alike
 from gangyard_placement.core.rules.limits import Limits
@@ -48,7 +50,8 @@ def limit_by_volumes(around: Surroundings, limits: Limits) -> None:
             new.append(wants)
         elif name:
             reach = _reached(around.traits, storage.classes[name].reach)
-            limits.only(reach, f"outside the topologies of StorageClass {name}")
+            advice = saying(f"It needs room inside the allowedTopologies of StorageClass {name}.")
+            limits.only(reach, f"outside the topologies of StorageClass {name}", advice)
     if waiting or new:
         _limit_by_supply(around, waiting, new, limits)
 
@@ -62,15 +65,22 @@ def _limit_by_claim(around: Surroundings, name: NamedClaim, limits: Limits) -> b
     claim = storage.claims[name]
     if ONE_POD in claim.wants.access_modes:
         if (users := around.census.marked(name)) and users.on:
-            limits.only(np.zeros(traits.size, np.bool_), f"while another pod has claim {name.name}")
+            rule = f"PersistentVolumeClaim {name.name} is {ONE_POD}"
+            advice = saying(f"{rule}: the pod that has it, on node {min(users.on)}, must end.")
+            nowhere = np.zeros(traits.size, np.bool_)
+            limits.only(nowhere, f"while another pod has claim {name.name}", advice)
         limits.quota(Domains(around.table.nothing), 1)
+        limits.mutual.append(
+            saying(f"PersistentVolumeClaim {name.name} is {ONE_POD}: each pod needs its own claim.")
+        )
     cause = f"out of reach of claim {name.name}"
+    advice = saying(f"It needs room on nodes that reach PersistentVolumeClaim {name.name}.")
     if volume:
-        limits.only(_served(traits, volume), cause)
+        limits.only(_served(traits, volume), cause, advice)
     elif claim.selected_node:
         storage_class = storage.classes[storage.class_name(claim.wants)]
         allowed = _reached(traits, storage_class.reach) & storage_class.provisions
-        limits.only(traits.names.among([claim.selected_node]) & allowed, cause)
+        limits.only(traits.names.among([claim.selected_node]) & allowed, cause, advice)
     return not (volume or claim.selected_node)
 
 
@@ -85,19 +95,40 @@ def _limit_by_supply(
         storage.plans[key] = _Supply(storage, *key)
     supply: _Supply = storage.plans[key]
     pods = supply.pods(_spoken_for(around, supply.classes, waiting))
-    limits.only(pods > 0, "without a volume to be had")
+
+    def lacking(nodes: Mask) -> str:
+        claim = supply.neediest(int(nodes.argmax()))
+        names = [f"PersistentVolumeClaim {name.name}" for name in waiting]
+        subject = names[claim] if claim < len(names) else "Each pod's ephemeral claim"
+        wants = (*waiting.values(), *new)[claim]
+        name = storage.class_name(wants)
+        why = "can't provision one there" if storage.classes[name].provisions else "provisions none"
+        return (
+            f"{subject} needs a volume: too few free ones match on these nodes, and StorageClass "
+            f"{name} {why}. Create a PersistentVolume of that class with at least "
+            f"{', '.join([format_amount('storage', wants.size), *wants.access_modes])}."
+        )
+
+    limits.only(pods > 0, "without a volume to be had", lacking)
     if new and (pods[limits.eligible.mask] < UNLIMITED).any():
         limits.cap(pods)
         pools = Domains(np.where(pods < UNLIMITED, supply.pools, traits.size), traits.size)
         most = np.zeros(pools.size, np.int64)
         np.maximum.at(most, pools.codes, pods)
         limits.quota(pools, most)
+        limits.mutual.append(lacking)
     for name, places in zip(waiting, supply.places, strict=True):
         users = around.census.marked(name)
+        advice = saying(
+            f"The pods that share the unbound PersistentVolumeClaim {name.name} need room where "
+            "they will all reach its volume."
+        )
         if users and len(rows := users.by_row(around.table).nonzero()[0]):
-            limits.only(places == places[rows[0]], f"away from the other pods of claim {name.name}")
+            cause = f"away from the other pods of claim {name.name}"
+            limits.only(places == places[rows[0]], cause, advice)
         elif limits.several:
             limits.together.append(places)
+            limits.mutual.append(advice)
 
 
 def _spoken_for(
@@ -171,6 +202,16 @@ class _Supply:
         for kind in {kind for name in taken for kind in self._kinds_with.get(name, ())}:
             pods[kind] = self._count(kind, taken)
         return pods[self._kind_of]
+
+    def neediest(self, row: int) -> int:
+        """Of the claims that can't have a new volume on this node, the one with fewest free."""
+        offers = self._offers[self._kind_of[row]]
+
+        def supply(claim: int) -> tuple[bool, bool, bool, int]:
+            free, provisions = offers[claim]
+            return provisions, bool(free), claim < self._shared, len(free)
+
+        return min(range(len(offers)), key=supply)
 
     def _count(self, kind: int, taken: set[str]) -> int:
         offers = self._offers[kind]

@@ -256,8 +256,25 @@ def test_lost_shed_and_seated_ranks_are_shown():
     _, pods, repairing, shedding, seat = views.describe(message)
     assert pods == "  main: 5 pods (from 3 to 7) on a b*2"
     assert repairing.endswith(": ranks 1-2 await new nodes")
-    assert shedding == "    Shedding: ranks 4 must stop within 0s"
+    assert shedding == "    Shedding: rank 4 must stop within 0s"
     assert seat == "    rank 0 on a: NUMA node-1, card GPU-7 (memory 2048)"
+
+
+def test_a_gang_that_lacks_pods_says_since_when_or_how_it_grows():
+    def last_line(nodes, spare=2, **fields):
+        grant = Grant("cq", (PodSetGrant("main", 3, nodes=nodes),), 0, 0, **fields)
+        spec = WorkloadSpec("q", (PodSet("main", 3, spare=spare),))
+        status = WorkloadStatus(State.ADMITTED, 1, grant)
+        return [*views.describe(encode_workload(Workload("u", "ns", "w", spec, status=status)))][-1]
+
+    repairing = last_line(("", "a", "a"), damaged_at=86_400_000)
+    assert repairing.startswith("    Repairing since 1970-01-02 00:00:00 UTC (")
+    assert repairing.endswith(" ago): rank 0 awaits a new node")
+    assert last_line(("a",) * 3) == (
+        "    Elastic: it has 3 of up to 5 pods, and grows into quota and room that no waiting "
+        "gang can use"
+    )
+    assert "Elastic" not in last_line(("a",) * 3, spare=0) + last_line(())
 
 
 def test_the_command_starts_without_the_heavy_libraries():

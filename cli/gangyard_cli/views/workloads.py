@@ -44,7 +44,8 @@ def _ranks(ranks: Iterable[int]) -> str:
             runs[-1][1] = rank
         else:
             runs.append([rank, rank])
-    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+    listed = ",".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+    return f"rank {listed}" if listed.isdigit() else f"ranks {listed}"
 
 
 def _changes(workload: pb.Workload) -> list[str]:
@@ -115,10 +116,19 @@ def _describe_pod_set(workload: pb.Workload, granted: pb.PodSetAssignment) -> It
     lost = [rank for rank, node in enumerate(granted.nodes[: asked.count]) if not node]
     if lost and "Repairing" in changes:
         age = terminal.duration(max(0, time.time() - admission.damage_time.seconds))
-        yield f"    Repairing for {age}: ranks {_ranks(lost)} await new nodes"
+        since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(admission.damage_time.seconds))
+        wait = "awaits a new node" if len(lost) == 1 else "await new nodes"
+        yield f"    Repairing since {since} ({age} ago): {_ranks(lost)} {wait}"
     if granted.shedding_ranks and "Shedding" in changes:
         left = terminal.duration(max(0, admission.shed_deadline.seconds - time.time()))
-        yield f"    Shedding: ranks {_ranks(granted.shedding_ranks)} must stop within {left}"
+        yield f"    Shedding: {_ranks(granted.shedding_ranks)} must stop within {left}"
+    # On a deferred flavor it has no nodes, and doesn't grow.
+    placed = workload.state == pb.WORKLOAD_STATE_ADMITTED and granted.nodes
+    if placed and not changes and granted.count < asked.max_count:
+        yield (
+            f"    Elastic: it has {granted.count} of up to {asked.max_count} pods, and grows into "
+            "quota and room that no waiting gang can use"
+        )
     seated = [(rank, seat) for rank, seat in enumerate(granted.seats) if seat.ByteSize()]
     for rank, seat in seated[:_SEATS_SHOWN]:
         yield f"    rank {rank} on {granted.nodes[rank]}: {_seat(seat)}"

@@ -129,7 +129,8 @@ class Seat(Value, frozen=True):
 class Presence(Value, frozen=True):
     """What a live pod shows of its place inside its node.
 
-    `seat` is what its annotations say. The kubelet has `admitted` it once it has a start time.
+    `seat` is what its annotations say. The kubelet has `admitted` it once it has a start time,
+    or has left Pending.
     """
 
     anatomy: Anatomy | None = None

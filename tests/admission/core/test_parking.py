@@ -117,6 +117,19 @@ def test_a_gang_with_many_choices_sleeps_while_one_pod_set_has_none(tried):
     assert "gang" in world.running
 
 
+def test_a_gang_with_many_choices_that_lacks_only_room_sleeps_until_there_is_some(tried):
+    world = World(nodes=1)
+    world.queue("q", (group(a=64, b=64),))
+    for name, gpus in [("stays", 6), ("passing", 1)]:
+        world.submit(name, "q", pods(1, gpus))
+    world.submit("gang", "q", pods(1, 4, "x"), pods(1, 4, "y"))
+    world.finish("passing")
+    world.wait(60)
+    assert tried.count("gang") == 1
+    world.finish("stays")
+    assert world.running == {"gang"}
+
+
 def test_a_start_that_makes_a_queue_borrow_wakes_those_who_may_now_reclaim():
     world = World(nodes=8)
     world.queue(

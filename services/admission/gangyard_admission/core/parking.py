@@ -107,11 +107,12 @@ class Parking:
         self.changed.add(queue.name)
         passing = [reason for reason in reasons if could_pass(reason)]
         quota = {((r.flavor, r.resource), r.needed) for r in passing if isinstance(r, QuotaShort)}
-        if demand.intricate:
+        misses = [reason for reason in passing if isinstance(reason, NoRoom)]
+        # If only room was short, it has been through its combinations already.
+        if demand.intricate and (quota or not misses):
             if (narrowest := bottleneck(queue, demand)) is None:
                 self._intricate.setdefault(queue, {})[line] = None
             quota |= narrowest or set()
-        misses = [reason for reason in passing if isinstance(reason, NoRoom)]
         pods = [pod_set.requests for pod_set in demand.pod_sets]
         scarce = {miss.scarce_resource for miss in misses}
         room = {(name, min(pod.get(name, 0) for pod in pods)) for name in scarce}

@@ -5,7 +5,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -89,37 +90,38 @@ class Cores:
         return seconds
 
 
-def median_ms(probe: Callable[[], float]) -> float:
-    return 1000 * statistics.median(probe() for _ in range(PROBES))
+def medians_ms(alone: Callable[[], float], crowded: Callable[[], float]) -> list[float]:
+    """In turn, because a shared machine's speed drifts by more than the difference."""
+    pairs = [(alone(), crowded()) for _ in range(PROBES)]
+    return [1000 * statistics.median(side) for side in zip(*pairs, strict=True)]
 
 
-def over_grpc() -> tuple[float, float]:
-    """From the call to the durable admission, against `gangyard up`."""
+@contextmanager
+def over_grpc(parked: int) -> Iterator[Callable[[], float]]:
+    """Yields a probe that times a call to `gangyard up`, up to the durable admission."""
     where = {"namespace": "research", "queue": "gpus"}
-    with tempfile.TemporaryDirectory() as folder:
+
+    def probe() -> float:
+        name, began = f"w{next(serials)}", time.perf_counter()
+        answer = client.submit(submission(name, pod_set(gpus=1), **where))
+        seconds = time.perf_counter() - began
+        assert answer.workload.state == WorkloadState.WORKLOAD_STATE_ADMITTED
+        client.finish(name, namespace="research")
+        return seconds
+
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
         command = [sys.executable, "-m", "gangyard_cli", "up", "--log-level", "warning"]
         command += ["-f", str(CLUSTER), "--data-dir", folder, "--listen", "127.0.0.1:0"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                with Client(server.stdout.readline().split()[-1]) as client:
-
-                    def probe() -> float:
-                        name, began = f"w{next(serials)}", time.perf_counter()
-                        answer = client.submit(submission(name, pod_set(gpus=1), **where))
-                        seconds = time.perf_counter() - began
-                        assert answer.workload.state == WorkloadState.WORKLOAD_STATE_ADMITTED
-                        client.finish(name, namespace="research")
-                        return seconds
-
-                    gang = pod_set(4, gpus=8)
-                    client.submit(submission("running", gang, **where))
-                    alone = median_ms(probe)
-                    for _ in range(PARKED // 1000):
-                        names = (f"w{next(serials)}" for _ in range(1000))
-                        client.submit_batch([submission(name, gang, **where) for name in names])
-                    return alone, median_ms(probe)
-            finally:
-                server.terminate()
+        server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        stack.callback(server.terminate)
+        client = stack.enter_context(Client(server.stdout.readline().split()[-1]))
+        gang = pod_set(4, gpus=8)
+        client.submit(submission("running", gang, **where))
+        for _ in range(parked // 1000):
+            names = (f"w{next(serials)}" for _ in range(1000))
+            client.submit_batch([submission(name, gang, **where) for name in names])
+        yield probe
 
 
 def main() -> None:
@@ -130,8 +132,9 @@ def main() -> None:
         ("cores, short of room, 100 shapes", 100, 800),
         ("cores, short of room, all different", PARKED, 800),
     ]:
-        results[name] = [median_ms(Cores(parked, shapes, quota).probe) for parked in (0, PARKED)]
-    results["gRPC and SQLite, short of quota"] = over_grpc()
+        results[name] = medians_ms(*(Cores(parked, shapes, quota).probe for parked in (0, PARKED)))
+    with over_grpc(0) as alone, over_grpc(PARKED) as crowded:
+        results["gRPC and SQLite, short of quota"] = medians_ms(alone, crowded)
     print(f"{'Median time to admit':<40}{'none parked':>14}{f'{PARKED:,} parked':>17}{'ratio':>8}")
     for name, (alone, crowded) in results.items():
         print(f"{name:<40}{alone:>11.3f} ms{crowded:>14.3f} ms{crowded / alone:>8.2f}")

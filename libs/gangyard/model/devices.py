@@ -126,6 +126,9 @@ class Seat(Value, frozen=True):
     shares: tuple[Share, ...] = ()
 
 
+NO_SEAT = Seat()
+
+
 class Presence(Value, frozen=True):
     """What a live pod shows of its place inside its node.
 

@@ -127,6 +127,9 @@ class State(StrEnum):
     FINISHED = "Finished"
 
 
+HOLDING = (State.RESERVED, State.ADMITTED)
+
+
 class PodSetGrant(Value, frozen=True):
     """`usage` covers the whole set. `nodes` has a name for each rank; none if deferred.
 

@@ -3,7 +3,7 @@
 from heapq import heappop, heappush
 
 from gangyard.model.settings import ReadinessPolicy, Settings
-from gangyard.model.workloads import EvictionCause, Owner, State, Workload
+from gangyard.model.workloads import HOLDING, EvictionCause, Owner, State, Workload
 from gangyard_admission.core.entry import Entry
 
 
@@ -102,7 +102,7 @@ class Alarms:
             if ends_at_deadline(record):
                 return status.eviction.deadline if entry.state_is_durable else None
             return status.eviction.deadline if status.eviction.deadline > now else None
-        if status.state not in (State.RESERVED, State.ADMITTED):
+        if status.state not in HOLDING:
             return None
         moments = (
             run_limit_at(record),

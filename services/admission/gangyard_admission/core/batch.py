@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from gangyard.model.placement import Gang
 from gangyard.model.workloads import Grant
-from gangyard_admission.core import books, grants
+from gangyard_admission.core import books
 from gangyard_admission.core.cycle import Cycle, Turn
 from gangyard_admission.core.entry import Tenure
 from gangyard_admission.core.queues import Queue
@@ -42,9 +42,7 @@ class Batch:
         registry, contender = self._registry, turn.contender
         entry, queue = contender.entry, contender.queue
         grant = contender.grant(turn.choice)
-        gang = grants.gang_to_place(
-            entry.record, entry.next_reservation, grant, queue, registry.directory
-        )
+        gang = contender.gang(grant)
         queue.leave(entry, contender.line)
         books.enter(entry, queue, turn.choice.usage, Tenure.HOLDS)
         entry.reserved_at = registry.now

@@ -1,6 +1,7 @@
 """What happens to a workload when one of its alarms rings."""
 
 from gangyard.model.workloads import (
+    HOLDING,
     DeactivationCause,
     EvictionCause,
     Outcome,
@@ -10,7 +11,7 @@ from gangyard.model.workloads import (
 )
 from gangyard_admission.core import alarms
 from gangyard_admission.core.entry import Entry
-from gangyard_admission.core.lifecycle import HOLDING, Lifecycle
+from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.registry import Registry
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gangyard.model.devices import Seat
+from gangyard.model.devices import NO_SEAT, Seat
 from gangyard.model.placement import Assignment, Gang, Placed, ReservationId
 from gangyard.model.queues import Flavor
 from gangyard.model.selectors import NodeTerm, Requirement
@@ -13,8 +13,6 @@ from gangyard_admission.core.demand import on_flavors
 from gangyard_admission.core.directory import Directory
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.quota_tree import Usage
-
-NO_SEAT = Seat()
 
 
 def pods_wanted(record: Workload, pod_set: PodSet) -> int:

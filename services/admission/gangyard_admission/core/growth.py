@@ -46,8 +46,7 @@ def _shed_for_repair(registry: Registry, slots: SlotChanges, entry: Entry) -> Di
         return
     spares.sort(key=lambda s: (s.gang is not entry, s.priority, -s.reserved_at, s.order, -s.rank))
     gang = grants.gang_in_place(entry.record, grant, registry.directory)
-    leaving = [e for e in registry.leaving if e not in books.queue_of(e).family.stuck]
-    picked = yield from pick(gang, leaving, spares)
+    picked = yield from pick(gang, registry.leaving_in_time(), spares)
     slots.shed(spare for spare in picked or () if isinstance(spare, Spare))
 
 

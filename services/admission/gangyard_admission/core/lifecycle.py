@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gangyard.model.workloads import (
+    HOLDING,
     Check,
     CheckState,
     DeactivationCause,
@@ -24,7 +25,6 @@ from gangyard_admission.core.entry import Entry, Spare, Tenure, gang_of
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.slots import SlotChanges, revised
 
-HOLDING = (State.RESERVED, State.ADMITTED)
 # A run this long was worth the preemption that it began with.
 _WORTHWHILE_RUN_MS = 3_600_000
 _FIRST_PAUSE_MS, _LONGEST_PAUSE_MS = 1000, 600_000

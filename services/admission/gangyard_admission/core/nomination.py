@@ -5,6 +5,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from gangyard.model.placement import Gang
 from gangyard.model.queues import Flavor, VictimRule
 from gangyard.model.reasons import QuotaShort, Reason
 from gangyard.model.workloads import Grant, PodSetGrant
@@ -12,6 +13,7 @@ from gangyard_admission.core import books
 from gangyard_admission.core.demand import Slot, flavor_clash
 from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.fair_victims import fair_sweeps
+from gangyard_admission.core.grants import gang_to_place
 from gangyard_admission.core.queues import Cursor, Line
 from gangyard_admission.core.quota_tree import Pool, Usage
 from gangyard_admission.core.reclaim import classical_sweeps
@@ -149,6 +151,10 @@ class Contender:
                     parts[index].flavors[resource] = flavor.name
                     parts[index].usage[resource] = amount * parts[index].count
         return Grant(self.queue.name, tuple(parts), self._registry.now)
+
+    def gang(self, grant: Grant) -> Gang:
+        entry, directory = self.entry, self._registry.directory
+        return gang_to_place(entry.record, entry.next_reservation, grant, self.queue, directory)
 
     def _score(self, holder: Entry) -> float:
         usage = self._registry.usage

@@ -67,6 +67,10 @@ class Registry:
         policy = self.settings.readiness
         return bool(self.unready and policy and policy.block_admission)
 
+    def leaving_in_time(self) -> list[Entry]:
+        """Those on their way out whose room a plan may count on."""
+        return [entry for entry in self.leaving if entry not in books.queue_of(entry).family.stuck]
+
     def add(self, record: Workload) -> Entry:
         entry = self.entries[record.uid] = Entry(record)
         self.renew_lease(entry)

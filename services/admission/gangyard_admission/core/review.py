@@ -2,13 +2,14 @@
 
 from gangyard.model.queues import StopPolicy
 from gangyard.model.workloads import (
+    HOLDING,
     EvictionCause,
     State,
 )
 from gangyard_admission.core import books
 from gangyard_admission.core.checks import checks_due
 from gangyard_admission.core.entry import Entry
-from gangyard_admission.core.lifecycle import HOLDING, Lifecycle
+from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.registry import Registry
 
 

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from gangyard.model.placement import Fits, Gang, ReservationId, WhatIf
 from gangyard.model.reasons import NoRoom, Reason
-from gangyard_admission.core import books, grants
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.nomination import Choice, Contender
@@ -34,25 +33,13 @@ class Plan:
         return reservations((*self.victims, *self.awaited))
 
 
-def gang_for(registry: Registry, contender: Contender, choice: Choice) -> Gang:
-    entry = contender.entry
-    grant = contender.grant(choice)
-    return grants.gang_to_place(
-        entry.record, entry.next_reservation, grant, contender.queue, registry.directory
-    )
-
-
 class RoomSearch:
     """If it finds no plan, `reasons` says why not, for the smallest size."""
 
     def __init__(self, registry: Registry, contender: Contender) -> None:
         self.reasons: list[Reason] = []
-        self._registry = registry
         self._contender = contender
-        self._leaving = sorted(
-            (e for e in registry.leaving if e not in books.queue_of(e).family.stuck),
-            key=lambda entry: entry.order,
-        )
+        self._leaving = sorted(registry.leaving_in_time(), key=lambda entry: entry.order)
 
     def run(self, choice: Choice, miss: NoRoom | None = None) -> Dialogue[Plan | None]:
         """`choice` has its quota. `miss` is placement's answer to it, if that is known."""
@@ -91,7 +78,7 @@ class RoomSearch:
                 continue
             names = tuple(flavor.name for flavor in choice.flavors)
             if names not in misses:
-                plan = Plan(choice, gang_for(self._registry, contender, choice), choice.victims)
+                plan = Plan(choice, contender.gang(contender.grant(choice)), choice.victims)
                 known = miss if choice is first else None
                 answer = known or (yield WhatIf(plan.gang, reservations(plan.victims)))
                 if isinstance(answer, Fits):

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gangyard.model.devices import NO_SEAT
 from gangyard.model.placement import Placed, ReservationId
 from gangyard.model.workloads import PodSet, PodSetGrant, State, WorkloadStatus
 from gangyard_admission.core import grants
@@ -82,7 +83,7 @@ class SlotChanges:
                 ranks: dict[str, list[int]] = ranks,
             ) -> PodSetGrant:
                 self._release(gang, part, ranks[part.name])
-                slots = dict.fromkeys(ranks[part.name], ("", grants.NO_SEAT))
+                slots = dict.fromkeys(ranks[part.name], ("", NO_SEAT))
                 return grants.with_slots(pod_set, part, slots) if slots else part
 
             self._revise(gang, vacated)

@@ -13,7 +13,15 @@ from gangyard.manifests import ManifestFile
 from gangyard.manifests.findings import quoted
 from gangyard.manifests.objects import SUBMITTED_KINDS, ref_of
 from gangyard.model.reasons import Blocked, Obstacle, Reason
-from gangyard.model.workloads import CheckState, Outcome, Result, State, Submission, Workload
+from gangyard.model.workloads import (
+    HOLDING,
+    CheckState,
+    Outcome,
+    Result,
+    State,
+    Submission,
+    Workload,
+)
 from gangyard.runtime.paging import key_before, take_page
 from gangyard.wire import admission as wire
 from gangyard_admission.core.admission import AdmissionCore
@@ -23,7 +31,6 @@ from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.published import Published
 
 _UNSTARTED = (State.WAITING, State.PREEMPTING, State.RESERVED)
-_HOLDING = (State.RESERVED, State.ADMITTED)
 # The core is ahead of what clients see, by the write that is under way.
 _OVERTAKEN = (Blocked(Obstacle.NOT_EVALUATED, "A decision about it is being recorded."),)
 
@@ -111,7 +118,7 @@ class AdmissionServicer(AdmissionServiceServicer):
         revision = workload.status.grant.revision if workload.status.grant else 0
         only_shed = request.HasField("shed_revision")
         subject = f"attempt {attempt} of workload {workload.key}"
-        if state in _HOLDING:
+        if state in HOLDING:
             if not revision:
                 raise PreconditionError(
                     f"{subject} was not evicted, and has shed no pods; "
@@ -150,7 +157,7 @@ class AdmissionServicer(AdmissionServiceServicer):
         attempt, check = requests.read_attempt(request.attempt), requests.read_check(request)
         workload = self._find(request.namespace, request.name, request.uid)
         subject = f"attempt {attempt} of workload {workload.key}"
-        if _state_of_attempt(workload, attempt) in _HOLDING:
+        if _state_of_attempt(workload, attempt) in HOLDING:
             names = [each.name for each in workload.status.checks]
             if check.name not in names:
                 raise PreconditionError(

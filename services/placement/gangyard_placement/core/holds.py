@@ -5,15 +5,13 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping, 
 from types import TracebackType
 from typing import NamedTuple, TypeVar
 
-from gangyard.model.devices import Seat
+from gangyard.model.devices import NO_SEAT, Seat
 from gangyard.model.placement import Assignment, Gang, Placed, ReservationId
 from gangyard.model.resources import Resources
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.shapes import demand_of
 
 Cell = TypeVar("Cell")
-
-NO_SEAT = Seat()
 
 
 class Slot(NamedTuple):

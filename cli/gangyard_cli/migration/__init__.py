@@ -1,0 +1,1 @@
+"""Moving in and out of a cluster: preflight, takeover and uninstall."""

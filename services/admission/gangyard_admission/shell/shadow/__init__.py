@@ -1,0 +1,1 @@
+"""Shadow mode: follows what another scheduler decides, and writes nothing."""

@@ -91,11 +91,14 @@ def test_a_runtime_class_adds_overhead_selector_and_tolerations():
 HARD = {
     "spec.resourceClaims[0]": template(resourceClaims=[{"name": "x", "resourceClaimName": "y"}]),
     "spec.nodeName": template(nodeName="n"),
+    "spec.workloadRef": template(workloadRef={"name": "w", "podGroup": "g"}),
+    "spec.schedulingGroup": template(schedulingGroup={"podGroupName": "g"}),
     "spec.volumes[1].iscsi": template(volumes=[{"emptyDir": {}}, {"iscsi": {}}]),
 }
 SOFT = {
     "schedulerName": template(schedulerName="other"),
     "runtimeClassName": template(runtimeClassName="unknown"),
+    "tolerations[0]": template(tolerations=[{"key": "sla", "operator": "Gt", "value": "950"}]),
     "fieldOfNextRelease": template(fieldOfNextRelease=1),
 }
 

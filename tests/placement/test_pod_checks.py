@@ -109,3 +109,13 @@ def test_a_pod_has_started_once_it_has_a_start_time_or_has_left_pending(status, 
         "status": status,
     }
     assert read_pod(msgspec.convert(body, KubePod)).presence.admitted is started
+
+
+def test_a_pod_whose_toleration_compares_numbers_still_takes_its_room():
+    container = {"name": "main", "resources": {"limits": {"nvidia.com/gpu": "8"}}}
+    toleration = {"key": "sla", "operator": "Gt", "value": "950"}
+    body = {
+        "metadata": {"uid": "u", "namespace": "default", "name": "p"},
+        "spec": {"nodeName": "a", "containers": [container], "tolerations": [toleration]},
+    }
+    assert read_pod(msgspec.convert(body, KubePod)).requests["nvidia.com/gpu"] == 8

@@ -39,6 +39,16 @@ class TolerationShape(Shape):
     toleration_seconds: int | None = None
 
 
+class PodTolerationShape(TolerationShape):
+    """Since Kubernetes 1.35 it may compare numbers. Such a pod still takes its node's room."""
+
+    operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""  # type: ignore[assignment]
+
+
+def compares_numbers(shape: TolerationShape) -> bool:
+    return shape.operator not in ("", "Equal", "Exists")
+
+
 def read_requirements(shapes: list[RequirementShape]) -> Selector:
     return tuple(Requirement(each.key, each.operator, tuple(each.values)) for each in shapes)
 
@@ -78,12 +88,13 @@ def read_taints(shapes: list[TaintShape], field: str, findings: Findings) -> tup
     return tuple(Taint(shape.key, shape.effect, shape.value) for shape in shapes)
 
 
-def read_tolerations(shapes: list[TolerationShape]) -> tuple[Toleration, ...]:
+def read_tolerations(shapes: Iterable[TolerationShape]) -> tuple[Toleration, ...]:
     return tuple(
         Toleration(
             each.key, each.operator == "Exists", each.value, each.effect, each.toleration_seconds
         )
         for each in shapes
+        if not compares_numbers(each)
     )
 
 

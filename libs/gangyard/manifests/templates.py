@@ -6,7 +6,7 @@ import msgspec
 
 from gangyard.manifests.metadata import Metadata
 from gangyard.manifests.pods import Container, PodSpec
-from gangyard.manifests.selectors import RequirementShape, TolerationShape
+from gangyard.manifests.selectors import PodTolerationShape, RequirementShape
 from gangyard.manifests.shapes import KubernetesShape, Seconds, Shape
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -74,7 +74,7 @@ class TemplateSpec(PodSpec):
     init_containers: list[_Container] = []  # type: ignore[assignment]
     node_selector: dict[str, str] = {}
     affinity: _Affinity = msgspec.field(default_factory=_Affinity)
-    tolerations: list[TolerationShape] = []
+    tolerations: list[PodTolerationShape] = []
     priority_class_name: str = ""
     runtime_class_name: str = ""
     node_name: str = ""
@@ -84,6 +84,8 @@ class TemplateSpec(PodSpec):
     topology_spread_constraints: list[dict[str, Any]] = []
     resource_claims: list[PodClaim] = []
     volumes: list[dict[str, Any]] = []
+    workload_ref: dict[str, Any] | None = None  # Kubernetes 1.35's name for the next.
+    scheduling_group: dict[str, Any] | None = None
 
 
 class Template(Shape):

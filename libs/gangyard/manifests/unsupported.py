@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gangyard.manifests.findings import Findings, Topic
 from gangyard.manifests.pod_rules import rule_gaps
+from gangyard.manifests.selectors import compares_numbers
 from gangyard.manifests.templates import Template, TemplateSpec
 
 HARD, SOFT = True, False
@@ -42,6 +43,15 @@ def _spec_gaps(spec: TemplateSpec) -> Iterator[tuple[bool, str, str]]:
                 yield HARD, "an inline disk", f"volumes[{index}].{name}"
     for phrase, path in rule_gaps(spec):
         yield HARD, phrase, path
+    for group, name in (
+        (spec.workload_ref, "workloadRef"),
+        (spec.scheduling_group, "schedulingGroup"),
+    ):
+        if group:
+            yield HARD, "a pod group of kube-scheduler's", name
+    for index, toleration in enumerate(spec.tolerations):
+        if compares_numbers(toleration):
+            yield SOFT, "a toleration that compares numbers", f"tolerations[{index}]"
     if spec.scheduler_name not in _REPLACED_SCHEDULERS:
         yield SOFT, "another scheduler's name", "schedulerName"
 

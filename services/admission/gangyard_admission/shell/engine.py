@@ -134,6 +134,11 @@ class Engine:
         async with self.turn() as core:
             return await self._conduct(question()) if core.get(uid) else None
 
+    async def consult(self, question: Callable[[], Dialogue[Conclusion]]) -> Conclusion:
+        """A question that changes no record, so no pass follows. Raises UnavailableError."""
+        async with self.glance():
+            return await self._conduct(question())
+
     async def preview(self, draft: Workload) -> Preview:
         async with self.turn() as core:
             with suppress(UnavailableError):

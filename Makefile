@@ -15,8 +15,9 @@ run: .venv/runtime
 	$(BIN)/python examples/demo.py
 
 # With GANGYARD_SHARED set, the checks of test-shared run too, on the same servers.
-test: .tools/installed
-	$(PYTEST) $(if $(GANGYARD_SHARED),-m '')
+# KUBERNETES=1.30 takes that version's servers, and TESTS=PATH only those tests.
+test: .tools/installed $(KUBERNETES:%=.tools/kubernetes-%)
+	$(PYTEST) $(if $(GANGYARD_SHARED),-m '') $(TESTS)
 
 # Checks on users' manifests, real traces and recorded decisions, which are not in this repository.
 test-shared: .tools/installed
@@ -68,3 +69,6 @@ $(BIN)/uv:
 .tools/installed: scripts/install_tools.py scripts/kafka-pom.xml examples/go/go.mod .venv/dev
 	$(BIN)/python scripts/install_tools.py .tools
 	touch $@
+
+.tools/kubernetes-%: | .venv/dev
+	$(BIN)/python scripts/install_tools.py $@ $*

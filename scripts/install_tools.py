@@ -76,13 +76,20 @@ def install_kafka(folder: Path) -> None:
         )
 
 
-if __name__ == "__main__":
-    tools = Path(sys.argv[1]).resolve()
+def install_all(tools: Path) -> None:
     asyncio.run(install(PACKAGES, tools))
     asyncio.run(install(JAVA_PACKAGES, tools / "kafka"))
     install_kafka(tools / "kafka")
     asyncio.run(install(BROWSER_PACKAGES, tools / "browser"))
     asyncio.run(install(GO_PACKAGES, tools / "go"))
     subprocess.run([tools / "go" / "bin" / "go", "mod", "download"], cwd=GO_EXAMPLE, check=True)
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1]).resolve()
+    if sys.argv[2:]:  # Only the servers of this version of Kubernetes.
+        asyncio.run(install([f"kubernetes-server {sys.argv[2]}.*"], target))
+    else:
+        install_all(target)
     # rattler's threads can crash the interpreter as it shuts down, after all is installed.
     os._exit(0)

@@ -45,9 +45,12 @@ def free_port():
 
 
 def tool(name):
-    if not (TOOLS / name).is_file():
-        raise FileNotFoundError(f"{TOOLS / name} is missing: `make test` installs it")
-    return TOOLS / name
+    folder = TOOLS
+    if name.startswith("kube-") and (version := os.environ.get("KUBERNETES")):
+        folder = TOOLS.parent / f"kubernetes-{version}" / "bin"
+    if not (folder / name).is_file():
+        raise FileNotFoundError(f"{folder / name} is missing: `make test` installs it")
+    return folder / name
 
 
 class Cluster:

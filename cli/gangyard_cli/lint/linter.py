@@ -1,7 +1,7 @@
 """Runs every check over files, a cluster, or files laid over a cluster."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gangyard.manifests import Defaults, DefaultsSource, Document, ObjectRef
@@ -9,6 +9,7 @@ from gangyard.manifests.bundle import Reading, examine
 from gangyard.manifests.findings import Findings, Rigour, Topic
 from gangyard.manifests.jobs import JOB_KINDS
 from gangyard.manifests.objects import SUBMITTED_KINDS, ref_of
+from gangyard.manifests.volcano.pod_groups import GROUP_SHAPES
 from gangyard.model.settings import Settings
 from gangyard.model.topology import Node, TreeRequest
 from gangyard.model.wording import some
@@ -27,6 +28,8 @@ from gangyard_cli.lint.waiting import without_settled_work
 from gangyard_cli.simulation.scenario import build_topology, laid_over
 from gangyard_topology.shell.sources.once import read_once
 
+Check = Callable[[Scope], Iterator[Problem]]
+
 _CHECKS = (check_references, check_effects, check_capacity, check_trees, check_jobs, check_gangs)
 # A live object of another kind is taken as the services take it: as it is.
 _POLICY_KINDS = (
@@ -44,10 +47,11 @@ class Verdicts:
 
 def lint(parsed: Parsed, cluster: Cluster | None, settings: Settings | None) -> Verdicts:
     """With files and a cluster, leaves out what is wrong in the cluster without the files too."""
-    verdicts = _lint(parsed, cluster, settings)
+    verdicts = run_checks(parsed, cluster, settings)
     has_files = parsed.documents or parsed.problems
     if cluster and has_files and not all(each.document.file for each in verdicts.problems):
-        before = {(p.rule, p.ref, p.field) for p in _lint(Parsed(), cluster, settings).problems}
+        alone = run_checks(Parsed(), cluster, settings)
+        before = {(p.rule, p.ref, p.field) for p in alone.problems}
         new = [
             p
             for p in verdicts.problems
@@ -67,12 +71,18 @@ def lint(parsed: Parsed, cluster: Cluster | None, settings: Settings | None) -> 
     return verdicts
 
 
-def _lint(parsed: Parsed, cluster: Cluster | None, settings: Settings | None) -> Verdicts:
+def run_checks(
+    parsed: Parsed,
+    cluster: Cluster | None,
+    settings: Settings | None,
+    checks: Sequence[Check] = _CHECKS,
+) -> Verdicts:
+    """Each object's own faults, and those that `checks` find between objects."""
     known = settings or Settings()
     defaults = Defaults(partial=True, job_kinds=known.job_kinds, tpu=known.tpu)
     live = [Document(body) for body in cluster.objects] if cluster else []
     given = without_settled_work(parsed.documents)
-    readings = [_reading(each, defaults) for each in laid_over(live, given, defaults)]
+    readings = [reading_of(each, defaults) for each in laid_over(live, given, defaults)]
     entries = examine(readings, defaults)
     for entry in entries:
         if isinstance(entry.value, DefaultsSource):
@@ -107,15 +117,18 @@ def _lint(parsed: Parsed, cluster: Cluster | None, settings: Settings | None) ->
     scope.jobs += (each for each in subjects if each.submission or each.ref.kind in SUBMITTED_KINDS)
     scope.jobs += _waiting_workloads(cluster, scope)
     _name_gaps(scope)
-    return Verdicts([*parsed.problems, *_problems(scope, subjects)], not_checked, len(subjects))
+    problems = [*parsed.problems, *_problems(scope, subjects, checks)]
+    return Verdicts(problems, not_checked, len(subjects))
 
 
-def _reading(document: Document, defaults: Defaults) -> Reading:
+def reading_of(document: Document, defaults: Defaults) -> Reading:
     ref = ref_of(document.body, defaults)
     live_rigour = Rigour.WEBHOOK if ref.kind in _POLICY_KINDS else Rigour.STORED
     findings = Findings(Rigour.FILE if document.file else live_rigour)
     # A Workload holds what its job looked up, but a job may be waiting for it.
     findings.keeps_references |= ref.kind in JOB_KINDS
+    # They name the constraints that can't be honoured.
+    findings.keeps_warnings |= ref.kind in SUBMITTED_KINDS or ref.kind in GROUP_SHAPES
     return Reading(document, ref, findings)
 
 
@@ -147,14 +160,14 @@ def _name_gaps(scope: Scope) -> None:
         scope.leave_out(f"capacity, resource names and room for gangs: {why}")
 
 
-def _problems(scope: Scope, subjects: Sequence[Subject]) -> list[Problem]:
+def _problems(scope: Scope, subjects: Sequence[Subject], checks: Sequence[Check]) -> list[Problem]:
     """A field that is at fault in itself is not also blamed for what follows from that."""
     own: list[Problem] = []
     for each in subjects:
         is_queued = bool(each.submission and scope.is_queued(each.submission))
         own += own_problems(each.document, each.ref, each.findings, is_queued)
     faulty = {(id(each.document), each.field) for each in own if each.is_error}
-    found = (problem for check in _CHECKS for problem in check(scope))
+    found = (problem for check in checks for problem in check(scope))
     across = [each for each in found if (id(each.document), each.field) not in faulty]
     worse = {(id(each.document), each.field) for each in across if each.is_error and each.field}
     return [*(each for each in own if (id(each.document), each.field) not in worse), *across]

@@ -10,6 +10,7 @@ import msgspec
 from gangyard.errors import InvalidInputError, NotFoundError, PreconditionError
 from gangyard.kube.client import ApiError, Kube, api_path, connect
 from gangyard.kube.kubeconfig import default_kubeconfig
+from gangyard.kube.nesting import decode_at_any_depth
 from gangyard.manifests import KINDS, Document, Json, Kind
 from gangyard.manifests.cards import DEVICE_CONFIG
 from gangyard.manifests.claims import CLAIM_TEMPLATE
@@ -29,7 +30,8 @@ _PAGE_SIZE = "1000"
 _DEVICE_CONFIG_NAMESPACES = ("kube-system", "volcano-system")
 # A job that is broken enough has no Workload.
 _READ_WORK = ("Workload", *JOB_KINDS)
-_QUEUE_KINDS = ("ClusterQueue", "Queue")
+LINTED_KINDS = [k for k in KINDS.values() if k.id in _READ_WORK or k.id not in SUBMITTED_KINDS]
+QUEUE_KINDS = ("ClusterQueue", "Queue")
 _NOT_EXPORTED = (PROVISIONING_CONFIG, CLAIM_TEMPLATE, *RUNTIME_KINDS, *GROUP_SHAPES)
 
 
@@ -68,17 +70,16 @@ def from_api_server(target: Target) -> Cluster:
 async def _read_cluster(target: Target) -> Cluster:
     cluster = Cluster(not_checked=["plain Pods, and kinds under jobKinds, that have no Workload"])
     refusals = {}
-    kinds = [k for k in KINDS.values() if k.id in _READ_WORK or k.id not in SUBMITTED_KINDS]
     async with connect(target.kubeconfig or default_kubeconfig(), 0, target.context) as kube:
-        for kind in kinds:
+        for kind in LINTED_KINDS:
             try:
-                cluster.objects += filter(_matters, await _list(kube, kind))
+                cluster.objects += await list_linted(kube, kind)
             except ApiError as error:
                 if error.status != 403:
                     raise PreconditionError(f"can't list {kind.plural}: {error}") from None
                 refusals[kind.id] = error
-    refused = [refusals[kind] for kind in _QUEUE_KINDS if kind in refusals]
-    if refused and not any(body["kind"] in _QUEUE_KINDS for body in cluster.objects):
+    refused = [refusals[kind] for kind in QUEUE_KINDS if kind in refusals]
+    if refused and not any(body["kind"] in QUEUE_KINDS for body in cluster.objects):
         raise PreconditionError(f"can't lint a cluster without its queues: {refused[0]}")
     cluster.unlisted = cluster.forbidden = set(refusals)
     waiting = without_settled_work([Document(body) for body in cluster.objects])
@@ -86,19 +87,25 @@ async def _read_cluster(target: Target) -> Cluster:
     return cluster
 
 
-async def _list(kube: Kube, kind: Kind) -> list[Json]:
+async def list_linted(kube: Kube, kind: Kind) -> list[Json]:
+    """Those of its objects that bear on scheduling."""
+    selectors = {}
+    if kind.id == "ConfigMap":
+        selectors["fieldSelector"] = f"metadata.name={DEVICE_CONFIG}"
+    elif kind.id in JOB_KINDS and kind.id != "VolcanoJob":
+        selectors["labelSelector"] = QUEUE_LABEL
+    return list(filter(_matters, await list_kind(kube, kind, **selectors)))
+
+
+async def list_kind(kube: Kube, kind: Kind, **selectors: str) -> list[Json]:
     """In the first version that is served. Empty for a kind that is not installed."""
     for version in kind.api_versions:
         items: list[Json] = []
-        params = {"limit": _PAGE_SIZE}
-        if kind.id == "ConfigMap":
-            params["fieldSelector"] = f"metadata.name={DEVICE_CONFIG}"
-        elif kind.id in JOB_KINDS and kind.id != "VolcanoJob":
-            params["labelSelector"] = QUEUE_LABEL
+        path, params = api_path(version, kind.plural), {"limit": _PAGE_SIZE, **selectors}
         try:
             while True:
-                reply = await kube.call("GET", api_path(version, kind.plural), params=params)
-                page = msgspec.json.decode(reply)
+                reply = await kube.call("GET", path, params=params)
+                page = decode_at_any_depth(msgspec.json.decode, reply, path)
                 items += (_trimmed(each, version, kind) for each in page["items"] or ())
                 params["continue"] = page["metadata"].get("continue", "")
                 if not params["continue"]:

@@ -61,8 +61,8 @@ def run(
         print_data(data, output)
     else:
         terminal.say_all(_lines(verdicts))
-        objects = _counted(verdicts.objects, "object")
-        terminal.say(f"{_counted(errors, 'error')}, {_counted(warnings, 'warning')} in {objects}")
+        objects = counted(verdicts.objects, "object")
+        terminal.say(f"{counted(errors, 'error')}, {counted(warnings, 'warning')} in {objects}")
     return not errors
 
 
@@ -81,5 +81,5 @@ def _lines(verdicts: Verdicts) -> Iterator[str]:
     yield from (f"not checked: {what}" for what in verdicts.not_checked)
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

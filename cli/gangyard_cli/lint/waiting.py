@@ -10,7 +10,7 @@ from gangyard.manifests.objects import SUBMITTED_KINDS
 from gangyard.manifests.paths import read
 
 _SETTLED = ("QuotaReserved", "Finished")
-_ENDED = ("Complete", "Completed", "Succeeded", "Failed")
+ENDED = ("Complete", "Completed", "Succeeded", "Failed")
 
 
 def without_settled_work(documents: Sequence[Document]) -> list[Document]:
@@ -18,12 +18,12 @@ def without_settled_work(documents: Sequence[Document]) -> list[Document]:
     work = {
         uid: each.body
         for each in documents
-        if _kind(each.body) in SUBMITTED_KINDS and (uid := _uid(each.body))
+        if kind_id(each.body) in SUBMITTED_KINDS and (uid := _uid(each.body))
     }
     dropped = {uid for uid, body in work.items() if _is_settled(body)}
     for uid, body in work.items():
-        if _kind(body) == "Workload":
-            owners = {str(each.get("uid")) for each in _owners(body)} & work.keys()
+        if kind_id(body) == "Workload":
+            owners = {str(each.get("uid")) for each in owners_of(body)} & work.keys()
             if _is_settled(body):
                 dropped |= owners
             elif any(not _is_settled(work[each]) for each in owners):
@@ -32,19 +32,19 @@ def without_settled_work(documents: Sequence[Document]) -> list[Document]:
 
 
 def _is_settled(body: Json) -> bool:
-    kind = _kind(body)
+    kind = kind_id(body)
     if kind == "Workload":
-        return _holds(body, _SETTLED)
-    if any(_kind(owner) in JOB_KINDS for owner in _owners(body)):
+        return holds_any(body, _SETTLED)
+    if any(kind_id(owner) in JOB_KINDS for owner in owners_of(body)):
         return True  # It is a part of that job.
     if kind == "Pod":
         return bool(read(body, ("spec", "nodeName")))
     if kind == "VolcanoJob":
         return read(body, ("status", "state", "phase")) not in (None, "", "Pending")
-    return _holds(body, _ENDED)
+    return holds_any(body, ENDED)
 
 
-def _kind(body: Json) -> str:
+def kind_id(body: Json) -> str:
     kind = kind_of(str(body.get("apiVersion")), str(body.get("kind")))
     return kind.id if kind else ""
 
@@ -53,11 +53,11 @@ def _uid(body: Json) -> str:
     return str(read(body, ("metadata", "uid")) or "")
 
 
-def _owners(body: Json) -> list[Json]:
+def owners_of(body: Json) -> list[Json]:
     return _mappings(read(body, ("metadata", "ownerReferences")))
 
 
-def _holds(body: Json, types: Sequence[str]) -> bool:
+def holds_any(body: Json, types: Sequence[str]) -> bool:
     conditions = _mappings(read(body, ("status", "conditions")))
     return any(each.get("type") in types and each.get("status") == "True" for each in conditions)
 

@@ -60,6 +60,7 @@ class Findings:
         self.warnings: list[Finding] = []
         self.topics: dict[Finding, Topic] = {}
         self.keeps_references = rigour is Rigour.FILE
+        self.keeps_warnings = self.strict
         self.references: dict[ObjectRef, str] = {}
         self._broken_rules = 0
         self._spellings: list[tuple[str, str]] = []
@@ -80,11 +81,12 @@ class Findings:
             self.error(field, cause, topic)
 
     def warn(self, field: str, cause: str, topic: Topic | None = None) -> None:
-        if self.strict:
+        if self.keeps_warnings:
             self.warnings.append(self._finding(field, cause, topic))
 
     def skip(self, why: str) -> None:
-        self.warn("", f"skipped: {why}", Topic.SKIPPED)
+        if self.strict:
+            self.warn("", f"skipped: {why}", Topic.SKIPPED)
 
     def refer(self, field: str, ref: ObjectRef) -> None:
         if self.keeps_references and ref.name and ref not in self.references:

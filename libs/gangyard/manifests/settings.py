@@ -1,6 +1,6 @@
 """Reads `--config`: Kueue's configuration, Volcano's and Gangyard's, or several in one file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ _SHAPES: dict[str, type[KueueShape | GangyardShape | SchedulerShape]] = {
     "config.kueue.x-k8s.io/v1beta1": KueueV1beta1Shape,
     "gangyard.dev/v1": GangyardShape,
 }
-_KUEUE_KEY = "controller_manager_config.yaml"  # In the ConfigMap kueue-manager-config.
+KUEUE_KEY = "controller_manager_config.yaml"  # In the ConfigMap kueue-manager-config.
 _EXPECTED = (
     f"must be Configuration, with one of the apiVersions {', '.join(_SHAPES)}, or this must be "
     f"Volcano's scheduler configuration, alone or as the {CONFIG_KEY} of a "
@@ -56,10 +56,17 @@ def examine_settings(
     path: Path, scheduling: bool = True
 ) -> tuple[Settings, list[tuple[Document, Findings]]]:
     """The settings count only if no document has errors."""
+    return examine_documents(_documents(path), path.absolute().parent, scheduling)
+
+
+def examine_documents(
+    documents: Iterable[Document], folder: Path, scheduling: bool = True
+) -> tuple[Settings, list[tuple[Document, Findings]]]:
+    """Relative paths in them start at `folder`."""
     changes: dict[str, Any] = {}
     readings = []
     groups = set()
-    for document in _documents(path):
+    for document in documents:
         findings, body = Findings(Rigour.FILE), document.body
         if not (group := _group(body)):
             findings.error("kind", _EXPECTED)
@@ -67,14 +74,14 @@ def examine_settings(
             findings.error("apiVersion", f"there is already a Configuration of {group}")
         else:
             groups.add(group)
-            changes |= _read(body, path.absolute().parent, scheduling, findings)
+            changes |= _read(body, folder, scheduling, findings)
         readings.append((document, findings))
     return Settings(**changes), readings
 
 
 def _documents(path: Path) -> Iterator[Document]:
     for document in parse(read_files([path])):
-        inner = inside_config_map(document, CONFIG_KEY) or inside_config_map(document, _KUEUE_KEY)
+        inner = inside_config_map(document, CONFIG_KEY) or inside_config_map(document, KUEUE_KEY)
         yield from inner or [document]
 
 

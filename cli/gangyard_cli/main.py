@@ -23,6 +23,7 @@ from gangyard_cli.commands import (
     services,
     simulate,
     topology,
+    uninstall,
     usage,
     workloads,
 )
@@ -59,6 +60,7 @@ for command in (
     simulate.simulate,
     certificates.certificates,
     crds.add_crds,
+    uninstall.uninstall,
     completion.completion,
 ):
     # Left to itself, the list of commands cuts each summary short.

@@ -1,7 +1,7 @@
 """Changes to every object of a kind: read in pages, written concurrently and conditionally."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
 
 import msgspec
@@ -11,11 +11,11 @@ from gangyard.kube.client import JSON, MERGE_PATCH, METADATA_ONLY, ApiError, Kub
 from gangyard.kube.nesting import decode_at_any_depth
 from gangyard.kube.objects import Json, find
 from gangyard.manifests.kinds import Kind
+from gangyard.model.wording import some
 
 _PAGE_SIZE = 500
 _WRITERS = 32
 _MOST_TRIES = 8
-_MOST_NAMED = 5
 
 _decode = msgspec.json.Decoder(Json).decode
 
@@ -29,11 +29,6 @@ class RefusedError(PreconditionError):
 def title(body: Json) -> str:
     """Such as "research/train"."""
     return "/".join(filter(None, (body["metadata"].get("namespace"), body["metadata"]["name"])))
-
-
-def some(names: Iterable[str]) -> str:
-    first, rest = (ordered := sorted(names))[:_MOST_NAMED], len(ordered) - _MOST_NAMED
-    return ", ".join(first) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def path_of(kind: Kind, body: Json, subresource: str = "") -> str:

@@ -1,0 +1,1 @@
+"""Takes Gangyard out of a cluster. `order` has the sequence; see docs/uninstall.md."""

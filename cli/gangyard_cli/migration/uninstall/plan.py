@@ -1,0 +1,34 @@
+"""What each part of an uninstall adds to: its steps, and what it leaves to the user."""
+
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field
+
+from gangyard.kube.client import Kube
+from gangyard.kube.labels import OUR_SCHEDULERS, SCHEDULER_NAME
+from gangyard_cli.migration.steps import Step
+
+
+@dataclass
+class Plan:
+    """A peer that is in the cluster, stopped or not, carries on with what has its names."""
+
+    kube: Kube
+    kueue_returns: bool
+    volcano_returns: bool
+    steps: list[Step] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def lost_schedulers(self) -> tuple[str, ...]:
+        return (SCHEDULER_NAME,) if self.volcano_returns else OUR_SCHEDULERS
+
+    def add(
+        self, due: Collection[object], noun: str, order: str, run: Callable[[], Awaitable[object]]
+    ) -> None:
+        """No step if nothing is due. `order` has `{}` where "3 pods" goes."""
+        if due:
+            self.steps.append(Step(order.format(counted(due, noun)), run))
+
+
+def counted(things: Collection[object], noun: str) -> str:
+    return f"{len(things):,} {noun}{'' if len(things) == 1 else 's'}"

@@ -1,0 +1,124 @@
+"""Pods that wait for a scheduler that is leaving. A pod's scheduler can't be changed."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from gangyard.kube.client import Kube
+from gangyard.kube.labels import HELD_FINALIZER
+from gangyard.kube.objects import Json
+from gangyard.manifests.kinds import KINDS, Kind, group_of
+from gangyard.model.wording import some
+from gangyard_admission.shell.kubernetes.collection import controller_of
+from gangyard_admission.shell.kubernetes.jobs import JOB_CONTROLS
+from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
+from gangyard_cli.migration import sweep
+from gangyard_cli.migration.steps import Step
+from gangyard_cli.migration.uninstall import reserved
+from gangyard_cli.migration.uninstall.plan import Plan, counted
+
+_POD = KINDS["Pod"]
+# Their controllers replace a deleted pod that never ran, and hold it against nobody.
+_REPLACING = {
+    (group_of(kind.api_version), kind.kind): kind
+    for kind in (
+        Kind("ReplicaSet", "apps/v1", "replicasets"),
+        Kind("DaemonSet", "apps/v1", "daemonsets"),
+        KINDS["StatefulSet"],
+        *(control.definition.kind for control in JOB_CONTROLS),
+    )
+}
+# A Job counts a deleted pod as failed only if it has the first of these.
+_DELAYING = ("batch.kubernetes.io/job-tracking", HELD_FINALIZER)
+_MOST_LISTED = 50
+
+
+class _Fates(NamedTuple):
+    """By UID. `stranded` has the names of the other pods, by what must be done about them."""
+
+    slots: dict[str, reserved.Slot]
+    replaceable: set[str]
+    stranded: dict[str, list[str]]
+
+
+async def plan_unbound(plan: Plan) -> None:
+    fates = await _decide(plan)
+
+    async def settle() -> None:
+        now = await _decide(plan)  # Nodes may have filled up while the plan was read.
+        for pods in _sweeps(plan):
+            await pods.do(partial(_settle, plan.kube, now))
+
+    quota = "" if plan.kueue_returns else ", without quota"
+    orders = []
+    if fates.slots:
+        orders.append(f"bind {counted(fates.slots, 'pod')} to the nodes that were reserved")
+    if fates.replaceable:
+        pods = counted(fates.replaceable, "unbound pod")
+        orders.append(f"delete {pods}, which controllers replace for another scheduler{quota}")
+    if orders:
+        plan.steps.append(Step(", and ".join(orders), settle))
+    for why, names in fates.stranded.items():
+        plan.notes.append(
+            f"Nothing will bind {counted(names, 'pod')} {why}: {some(names, _MOST_LISTED)}"
+        )
+
+
+def _sweeps(plan: Plan) -> Iterator[sweep.Sweep]:
+    for name in plan.lost_schedulers:
+        fields = f"spec.schedulerName={name},spec.nodeName=,{UNFINISHED}"
+        yield sweep.Sweep(plan.kube, _POD, _waits, fieldSelector=fields)
+
+
+def _waits(pod: Json) -> bool:
+    return not (pod["spec"].get("nodeName") or "deletionTimestamp" in pod["metadata"])
+
+
+async def _decide(plan: Plan) -> _Fates:
+    pods = [pod for each in _sweeps(plan) async for pod in each.due()]
+    fates = _Fates(await reserved.find_slots(plan.kube, pods), set(), defaultdict(list))
+    others = [pod for pod in pods if pod["metadata"]["uid"] not in fates.slots]
+    owners = [controller_of(pod["metadata"]) or {} for pod in others]
+    schedulers = await _templates_schedulers(plan.kube, list(filter(None, owners)))
+    for pod, owner in zip(others, owners, strict=True):
+        named = schedulers.get(owner.get("uid", ""))
+        if named is None:
+            why = "that no known controller would replace; recreate each without its schedulerName"
+        elif lost := named.intersection(plan.lost_schedulers):
+            why = f"whose template names the scheduler {min(lost)}; change that template"
+        else:
+            fates.replaceable.add(pod["metadata"]["uid"])
+            continue
+        fates.stranded[why].append(sweep.title(pod))
+    return fates
+
+
+async def _templates_schedulers(kube: Kube, owners: list[Json]) -> dict[str, set[str]]:
+    """By UID, for the owners that exist and replace their pods."""
+    uids = {owner["uid"] for owner in owners}
+    kinds = {(group_of(owner["apiVersion"]), owner["kind"]) for owner in owners}
+    return {
+        body["metadata"]["uid"]: set(_schedulers_in(body["spec"]))
+        for kind in kinds & _REPLACING.keys()
+        async for body in sweep.listed(kube, _REPLACING[kind])
+        if body["metadata"]["uid"] in uids
+    }
+
+
+def _schedulers_in(part: Any) -> Iterator[str]:
+    if isinstance(part, dict) and isinstance(part.get("schedulerName"), str):
+        yield part["schedulerName"]
+    if isinstance(part, dict | list):
+        for each in part.values() if isinstance(part, dict) else part:
+            yield from _schedulers_in(each)
+
+
+async def _settle(kube: Kube, fates: _Fates, pod: Json) -> None:
+    if slot := fates.slots.get(pod["metadata"]["uid"]):
+        await reserved.bind(kube, pod, slot)
+    elif pod["metadata"]["uid"] in fates.replaceable:
+        finalizers = pod["metadata"].get("finalizers", [])
+        if (others := [each for each in finalizers if each not in _DELAYING]) != finalizers:
+            pod = await sweep.patch(kube, _POD, pod, {"metadata": {"finalizers": others}})
+        await sweep.delete(kube, _POD, pod)

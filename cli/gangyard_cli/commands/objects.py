@@ -58,6 +58,7 @@ def apply(
     """
     from gangyard.common.v1.common_pb2 import ApplyAction
     from gangyard.manifests import parse
+    from gangyard.wire.unknown import name_of
     from gangyard_cli.inputs import load_manifests
     from gangyard_cli.namespacing import in_namespace
     from gangyard_cli.views.data import as_data, print_data
@@ -74,7 +75,8 @@ def apply(
         print_data(as_data(response), output)
         return
     for applied in response.objects:
-        action = ApplyAction.Name(applied.action).removeprefix("APPLY_ACTION_").lower()
+        name = name_of(ApplyAction.DESCRIPTOR, applied.action)
+        action = name.removeprefix("APPLY_ACTION_").lower()
         reference = applied.object
         terminal.say(f"{_label(reference.kind, reference.namespace, reference.name)} {action}")
 

@@ -10,6 +10,7 @@ from gangyard.common.v1.devices_pb2 import Seat
 from gangyard.model.queues import SHARED_FLAVOR, queue_title
 from gangyard.model.resources import format_amount
 from gangyard.model.wording import moment
+from gangyard.wire.unknown import name_of
 from gangyard_cli import terminal
 from gangyard_cli.views import estimates
 
@@ -25,8 +26,8 @@ def _word(enum_name: str, prefix: str) -> str:
 
 def state_of(workload: pb.Workload) -> str:
     if workload.state == pb.WORKLOAD_STATE_FINISHED:
-        return _word(pb.Result.Name(workload.outcome.result), "RESULT_")
-    return _word(pb.WorkloadState.Name(workload.state), "WORKLOAD_STATE_")
+        return _word(name_of(pb.Result.DESCRIPTOR, workload.outcome.result), "RESULT_")
+    return _word(name_of(pb.WorkloadState.DESCRIPTOR, workload.state), "WORKLOAD_STATE_")
 
 
 def obstacle_of(reason: pb.WaitReason) -> str:

@@ -9,6 +9,7 @@ from gangyard.admission.v1 import admission_pb2 as pb
 from gangyard.client._connection import Backoff, Connection
 from gangyard.errors import NotFoundError, PreconditionError, ResyncError, UnavailableError
 from gangyard.topology.v1 import topology_pb2
+from gangyard.wire.unknown import name_of
 
 Item = TypeVar("Item")
 
@@ -115,7 +116,8 @@ class _Admission(Watch[pb.Workload]):
             if event.type == pb.EVENT_TYPE_DELETED:
                 raise NotFoundError(f"{self._subject} was deleted")
             if event.workload.state == pb.WORKLOAD_STATE_FINISHED:
-                result = pb.Result.Name(event.workload.outcome.result).removeprefix("RESULT_")
+                name = name_of(pb.Result.DESCRIPTOR, event.workload.outcome.result)
+                result = name.removeprefix("RESULT_")
                 raise PreconditionError(f"{self._subject} has ended ({result.lower()})")
             whole = not event.workload.admission.HasField("damage_time")
             if event.workload.state == pb.WORKLOAD_STATE_ADMITTED and whole:

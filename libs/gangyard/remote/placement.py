@@ -1,6 +1,9 @@
 """The placement service of another process."""
 
 from collections.abc import AsyncIterator, Sequence
+from typing import TypeVar
+
+from google.protobuf.message import Message
 
 from gangyard.errors import UnavailableError
 from gangyard.model.capacity import GroupCapacity, NodeGroup
@@ -28,9 +31,12 @@ from gangyard.placement.v1 import placement_pb2 as pb
 from gangyard.placement.v1.placement_pb2_grpc import PlacementServiceStub
 from gangyard.runtime.credentials import ANONYMOUS, Credentials
 from gangyard.runtime.rpc import open_channel, translated_errors
+from gangyard.runtime.skew import Introducing, require_known
 from gangyard.wire import placement as wire
 from gangyard.wire.capacity import decode_capacity, encode_group
 from gangyard.wire.tiling import encode_formations
+
+Reply = TypeVar("Reply", bound=Message)
 
 _CALL_SECONDS = 5.0
 # A deadline that a large call can never meet would have it repeated for ever.
@@ -43,7 +49,7 @@ class RemotePlacement:
     def __init__(self, address: str, credentials: Credentials = ANONYMOUS) -> None:
         self._address, self._credentials = address, credentials
         self._channel = open_channel(address, credentials)
-        self._stub = PlacementServiceStub(self._channel)
+        self._stub = PlacementServiceStub(Introducing(self._channel))
 
     async def close(self) -> None:
         await self._channel.close()
@@ -59,7 +65,7 @@ class RemotePlacement:
         )
         with translated_errors(self._address, self._credentials):
             reply = await self._stub.Sync(request, timeout=_deadline(len(call.reservations)))
-        return reply.placement_epoch, wire.decode_change(reply.change)
+        return reply.placement_epoch, wire.decode_change(self._known(reply).change)
 
     async def change(self, fence: Fence, call: FencedCall) -> PlacementAnswer:
         stub, stamp = self._stub, wire.encode_fence(fence)
@@ -72,7 +78,7 @@ class RemotePlacement:
                         replacing=wire.encode_ids(replacing),
                     )
                     reply = await stub.Reserve(request, timeout=_deadline(len(gangs)))
-                    return list(map(wire.decode_verdict, reply.verdicts))
+                    return list(map(wire.decode_verdict, self._known(reply).verdicts))
                 case Commit(ids):
                     commit = pb.CommitRequest(fence=stamp, ids=wire.encode_ids(ids))
                     await stub.Commit(commit, timeout=_deadline(len(ids)))
@@ -82,7 +88,7 @@ class RemotePlacement:
                     return None
                 case Grow():
                     grown = await stub.Grow(wire.encode_grow(fence, call), timeout=_deadline(1))
-                    known = grown.HasField("assignment")
+                    known = self._known(grown).HasField("assignment")
                     return wire.decode_placed(grown.assignment) if known else None
                 case Shed(slots):
                     shed = pb.ShedRequest(fence=stamp, slots=wire.encode_ids(slots))
@@ -97,27 +103,28 @@ class RemotePlacement:
                 case Release(ids):
                     release = pb.ReleaseRequest(fence=stamp, ids=wire.encode_ids(ids))
                     released = await stub.Release(release, timeout=_deadline(len(ids)))
-                    return wire.decode_change(released.change)
+                    return wire.decode_change(self._known(released).change)
                 case Resize(gang):
                     resize = pb.ResizeRequest(fence=stamp, gang=wire.encode_gang(gang))
                     resized = await stub.Resize(resize, timeout=_deadline(1))
-                    return wire.decode_change(resized.change)
+                    return wire.decode_change(self._known(resized).change)
                 case SetFormations(formations):
                     listed = pb.SetFormationsRequest(
                         fence=stamp, formations=encode_formations(formations)
                     )
                     told = await stub.SetFormations(listed, timeout=_deadline(len(formations)))
-                    return wire.decode_change(told.change)
+                    return wire.decode_change(self._known(told).change)
                 case Shrink():
                     shrunk = await stub.Shrink(
                         wire.encode_shrink(fence, call), timeout=_deadline(1)
                     )
-                    return wire.decode_change(shrunk.change)
+                    return wire.decode_change(self._known(shrunk).change)
 
     async def what_if(self, call: WhatIf) -> Fits | NoRoom:
         request, timeout = wire.encode_what_if(call), _deadline(len(call.candidates))
         with translated_errors(self._address, self._credentials):
-            return wire.decode_forecast(await self._stub.WhatIf(request, timeout=timeout))
+            reply = await self._stub.WhatIf(request, timeout=timeout)
+        return wire.decode_forecast(self._known(reply))
 
     async def measure(self, groups: Sequence[NodeGroup]) -> list[GroupCapacity]:
         request = pb.MeasureCapacityRequest(groups=map(encode_group, groups))
@@ -151,10 +158,15 @@ class RemotePlacement:
         try:
             with translated_errors(self._address, self._credentials):
                 async for reply in call:
-                    yield wire.decode_change(reply.change)
+                    yield wire.decode_change(self._known(reply).change)
         finally:
             call.cancel()
         raise UnavailableError(f"the placement service at {self._address} ended the watch")
+
+    def _known(self, reply: Reply) -> Reply:
+        """For what decisions rest on. Figures that are only shown may lack a part."""
+        require_known(reply, self._address)
+        return reply
 
 
 def _deadline(gangs: int) -> float:

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import msgspec
+import structlog
 
 from gangyard.common.v1.common_pb2 import AppliedObject, ManifestFile, ObjectReference
 from gangyard.errors import UnavailableError
@@ -11,9 +12,12 @@ from gangyard.model.topology import TopologyUpdate
 from gangyard.runtime.credentials import ANONYMOUS, Credentials
 from gangyard.runtime.paging import MAX_PAGE_SIZE
 from gangyard.runtime.rpc import open_channel, seconds_to_apply, translated_errors
+from gangyard.runtime.skew import Introducing, require_known
 from gangyard.topology.v1 import topology_pb2 as pb
 from gangyard.topology.v1.topology_pb2_grpc import TopologyServiceStub
-from gangyard.wire.topology import decode_updates
+from gangyard.wire.topology import close_newer_nodes, decode_updates
+
+log = structlog.get_logger()
 
 _CALL_SECONDS = 60
 
@@ -24,7 +28,7 @@ class RemoteTopology:
     def __init__(self, address: str, credentials: Credentials = ANONYMOUS) -> None:
         self._address, self._credentials = address, credentials
         self._channel = open_channel(address, credentials)
-        self._stub = TopologyServiceStub(self._channel)
+        self._stub = TopologyServiceStub(Introducing(self._channel))
 
     async def close(self) -> None:
         await self._channel.close()
@@ -33,11 +37,23 @@ class RemoteTopology:
         call = self._stub.Watch(pb.WatchRequest())
         try:
             with translated_errors(self._address, self._credentials):
-                async for update in decode_updates(reply.update async for reply in call):
+                async for update in decode_updates(self._known(reply) async for reply in call):
                     yield update
         finally:
             call.cancel()
         raise UnavailableError(f"the topology service at {self._address} ended the watch")
+
+    def _known(self, reply: pb.WatchResponse) -> pb.Update:
+        if closed := close_newer_nodes(reply.update):
+            node, field = min(closed.items())
+            log.warning(
+                "nodes count as closed until this service is upgraded: it can't read all of them",
+                count=len(closed),
+                first=node,
+                unknown=field,
+            )
+        require_known(reply, self._address)
+        return reply.update
 
     async def apply(self, objects: Sequence[dict[str, Any]]) -> list[AppliedObject]:
         content = msgspec.json.encode({"apiVersion": "v1", "kind": "List", "items": objects})

@@ -82,6 +82,11 @@ def translated_errors(address: str, credentials: Credentials = ANONYMOUS) -> Ite
             kind = errors.UnavailableError
         if kind is errors.UnavailableError:
             message = f"Gangyard at {address} is unavailable: {explained(message, credentials)}"
+        elif error.code() is grpc.StatusCode.UNIMPLEMENTED:
+            message = (
+                f"the server at {address} does not have this call: it is an older release of "
+                f"Gangyard, or another service ({message})"
+            )
         elif kind is errors.UnauthenticatedError and not credentials.token:
             message = f"{message.rstrip('.')}. {_GIVE_TOKEN}"
         raise kind(message) from error

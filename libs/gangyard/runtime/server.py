@@ -14,6 +14,7 @@ from gangyard.errors import GangyardError, PreconditionError, UnavailableError
 from gangyard.runtime.drain import Door
 from gangyard.runtime.request_sizes import RequestSizes
 from gangyard.runtime.rpc import MAX_MESSAGE_BYTES, STATUS_CODES
+from gangyard.runtime.skew import SkewCheck
 from gangyard.runtime.streams import StreamLimits
 from gangyard.runtime.tls import TlsFolder
 
@@ -113,7 +114,7 @@ async def serving(
     door = Door(frozenset(names))
     inner = [guard, StreamLimits(guard.caller_of)] if guard else [StreamLimits()]
     server = grpc.aio.server(
-        interceptors=[door, RequestSizes(), _StatusInterceptor(services), *inner],
+        interceptors=[door, RequestSizes(), _StatusInterceptor(services), *inner, SkewCheck()],
         options=_SERVER_OPTIONS,
     )
     checks = health.aio.HealthServicer()

@@ -7,6 +7,7 @@ from gangyard.model.selectors import Taint
 from gangyard.model.topology import Capacity, Closure, Node, Supernode, Tier, TopologyUpdate, Tree
 from gangyard.topology.v1 import topology_pb2 as pb
 from gangyard.wire.devices import decode_card, decode_numa, encode_card, encode_numa
+from gangyard.wire.unknown import unknown_field
 
 
 async def decode_updates(parts: AsyncIterable[pb.Update]) -> AsyncIterator[TopologyUpdate]:
@@ -17,6 +18,17 @@ async def decode_updates(parts: AsyncIterable[pb.Update]) -> AsyncIterator[Topol
         if not part.more:
             update, whole = _decode_update(whole), pb.Update()
             yield update
+
+
+def close_newer_nodes(update: pb.Update) -> dict[str, str]:
+    """What we can't read of a node may rule pods out, so it gets no more. Returns that, by node."""
+    closed = {}
+    for node in update.nodes if unknown_field(update) else ():
+        if field := unknown_field(node):
+            node.DiscardUnknownFields()
+            node.unschedulable = node.closed = True
+            closed[node.name] = field
+    return closed
 
 
 def _decode_update(message: pb.Update) -> TopologyUpdate:

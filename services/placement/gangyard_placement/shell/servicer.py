@@ -14,14 +14,18 @@ from gangyard.model.placement import (
     SetFormations,
     Shed,
     Sync,
+    WhatIf,
 )
 from gangyard.model.reasons import NoRoom
 from gangyard.placement.v1 import placement_pb2 as pb
 from gangyard.placement.v1.placement_pb2_grpc import PlacementServiceServicer
 from gangyard.ports import PlacementPort
+from gangyard.runtime.skew import refuse_unknown
 from gangyard.wire import placement as wire
 from gangyard.wire.capacity import decode_group, encode_capacity
+from gangyard.wire.newer_gangs import not_understood, unplaceable
 from gangyard.wire.tiling import decode_formations
+from gangyard.wire.unknown import unknown_field
 
 
 class Servicer(PlacementServiceServicer):
@@ -43,13 +47,18 @@ class Servicer(PlacementServiceServicer):
         return pb.SyncResponse(placement_epoch=epoch, change=wire.encode_change(change))
 
     async def Reserve(self, request: pb.ReserveRequest, context: Any) -> pb.ReserveResponse:
+        unknown = [unknown_field(message) for message in request.gangs]
         gangs = tuple(
-            wire.decode_gang(message, f"gangs[{index}]")
+            unplaceable(message) if unknown[index] else wire.decode_gang(message, f"gangs[{index}]")
             for index, message in enumerate(request.gangs)
         )
+        request.ClearField("gangs")
+        refuse_unknown(request)
         call = Reserve(gangs, wire.decode_ids(request.replacing))
         answer = await self._placement.change(wire.decode_fence(request.fence), call)
         verdicts = cast(list[Placed | NoRoom], answer)
+        if verdicts and (field := unknown[len(verdicts) - 1]):
+            verdicts[-1] = not_understood(cast(NoRoom, verdicts[-1]), field)
         return pb.ReserveResponse(verdicts=map(wire.encode_verdict, verdicts))
 
     async def Commit(self, request: pb.CommitRequest, context: Any) -> pb.CommitResponse:
@@ -101,6 +110,9 @@ class Servicer(PlacementServiceServicer):
         return pb.SetFormationsResponse(change=wire.encode_change(cast(CapacityChange, answer)))
 
     async def WhatIf(self, request: pb.WhatIfRequest, context: Any) -> pb.WhatIfResponse:
+        if field := unknown_field(request):
+            refusal = await self._placement.what_if(WhatIf(unplaceable(request.gang)))
+            return wire.encode_forecast(not_understood(cast(NoRoom, refusal), field))
         return wire.encode_forecast(await self._placement.what_if(wire.decode_what_if(request)))
 
     async def GetUnreservedUse(

@@ -38,6 +38,7 @@ _NAMES = {
     ),
     "a service's Lease": ("address", "ca", "epoch", "pod", "webhook-address"),
     VOLCANO_QUEUE: ("namespaces",),
+    "a CRD or a webhook configuration": ("revision",),
     "a Node": ("closed-with",),
     "a Slice": ("idle-since",),
     "a Namespace, as a label": ("managed", "cross-namespace-rules"),

@@ -18,8 +18,11 @@ from gangyard.kube.crds.definitions import (
     is_ours,
 )
 from gangyard.kube.crds.optional import HYPERNODE_CRD, OPTIONAL_CRDS, OptionalCrd
+from gangyard.kube.crds.widening import widened_versions
 from gangyard.kube.objects import Json, find, revise
 from gangyard.kube.own_rights import Need, require_rights
+from gangyard.kube.stamps import is_newer, revision_of, stamped
+from gangyard.revision import REVISION
 
 # On a peer's CRD: its `spec.conversion`, as JSON, from before we pointed it at ourselves.
 SAVED_CONVERSION_ANNOTATION = "gangyard.dev/saved-conversion"
@@ -75,7 +78,7 @@ async def rehearse_crds(kube: Kube) -> None:
         def change(installed: Json | None) -> Json | None:
             if installed is None:
                 absent.append(name)
-            if installed is None or not is_ours(installed):
+            if installed is None or not _is_ours_to_upgrade(installed):
                 return None
             if isinstance(crd, OptionalCrd):
                 return _upgraded(installed, crd.definition())
@@ -109,8 +112,8 @@ async def _install_optional(kube: Kube, crd: OptionalCrd) -> None:
 
     def change(installed: Json | None) -> Json | None:
         if installed is None:
-            return ours
-        return _upgraded(installed, ours) if is_ours(installed) else None
+            return stamped(ours)
+        return _upgraded(installed, ours) if _is_ours_to_upgrade(installed) else None
 
     await revise(kube, _path(name), change)
     await _until_established(kube, name)
@@ -124,18 +127,28 @@ async def require_crds(kube: Kube) -> None:
 
 
 async def missing_crds(kube: Kube) -> list[str]:
-    """Their names. Raises if one is installed, but too old."""
+    """Their names. Raises if one is installed, but too old or too new."""
     missing = []
     found = await asyncio.gather(*(find(kube, _path(crd.name)) for crd in CRDS))
     for crd, installed in zip(CRDS, found, strict=True):
         if installed is None:
             missing.append(crd.name)
+        elif is_ours(installed) and (later := _later_stored_versions(installed)):
+            raise PreconditionError(
+                f"the CRD {crd.name} has objects stored as {', '.join(later)}, and this Gangyard "
+                f"reads up to {STORED_VERSION}: run the newer release that installed it"
+            )
         elif not _serves(installed, STORED_VERSION):
             raise PreconditionError(
                 f"the installed CRD {crd.name} does not serve {STORED_VERSION}, which Gangyard "
                 "needs: upgrade Kueue's CRDs to release 0.15 or later"
             )
     return missing
+
+
+def _later_stored_versions(installed: Json) -> list[str]:
+    stored = installed.get("status", {}).get("storedVersions") or ()
+    return [name for name in stored if name not in (OLD_VERSION, STORED_VERSION)]
 
 
 async def point_conversion(kube: Kube, address: WebhookAddress) -> list[Crd]:
@@ -161,8 +174,8 @@ async def _install(kube: Kube, crd: Crd, address: WebhookAddress | None) -> None
 
     def change(installed: Json | None) -> Json | None:
         if installed is None:
-            return ours
-        if is_ours(installed):
+            return stamped(ours)
+        if _is_ours_to_upgrade(installed):
             return _upgraded(installed, ours)
         return _pointed(installed, crd, address) if address else None
 
@@ -170,14 +183,21 @@ async def _install(kube: Kube, crd: Crd, address: WebhookAddress | None) -> None
     await _until_established(kube, crd.name)
 
 
+def _is_ours_to_upgrade(installed: Json) -> bool:
+    """A newer release's is treated like a peer's: only its conversion is ours to point."""
+    return is_ours(installed) and not is_newer(installed)
+
+
 def _upgraded(installed: Json, ours: Json) -> Json | None:
     """None if it is up to date: validating each CRD again would slow every takeover."""
-    spec = ours["spec"]
+    spec = ours["spec"] | {"versions": widened_versions(installed, ours["spec"]["versions"])}
     as_stored = {"conversion": {"strategy": "None"}} | spec
     as_stored["names"] = installed["spec"]["names"] | _without_empty(spec["names"])
     as_stored["versions"] = list(map(_without_empty, spec["versions"]))
     is_current = msgspec.json.decode(msgspec.json.encode(as_stored)) == installed["spec"]
-    return None if is_current else installed | {"spec": spec}
+    if is_current and revision_of(installed) == REVISION:
+        return None
+    return stamped(installed | {"spec": spec})
 
 
 def _without_empty(fields: Json) -> Json:

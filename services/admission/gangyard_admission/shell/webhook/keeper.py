@@ -9,6 +9,7 @@ from gangyard.errors import PreconditionError, UnavailableError
 from gangyard.kube.client import Kube
 from gangyard.kube.crds import WebhookAddress
 from gangyard.kube.objects import Json, find, revise
+from gangyard.kube.stamps import is_newer
 from gangyard_admission.shell.webhook.configurations import readdressed
 from gangyard_admission.shell.webhook.registration import (
     MUTATING,
@@ -27,6 +28,7 @@ class Keeper:
 
     A deleted configuration stays deleted: after `helm uninstall` it would refuse jobs for good.
     Without `install` the webhooks are the operator's to edit, and only emptied ones are put back.
+    The same goes for those of a newer release.
     """
 
     def __init__(self, kube: Kube, address: WebhookAddress, install: bool) -> None:
@@ -61,7 +63,7 @@ class Keeper:
             return None
         self._deleted.discard(kind)
         found = current.get("webhooks", [])
-        if found and not (self._install and self._webhooks[kind]):
+        if found and (is_newer(current) or not (self._install and self._webhooks[kind])):
             self._webhooks[kind] = found
             return None
         wanted = [readdressed(each, self.address) for each in self._webhooks[kind]]

@@ -86,7 +86,7 @@ class WebhookPort:
 
     async def _answer(self, route: str, body: bytes) -> web.Response:
         if not (answer := _CONVERSIONS.get(route) or self.reviewers.get(route)):
-            raise web.HTTPNotFound
+            raise web.HTTPNotFound(text="this release of Gangyard is older than this webhook")
         try:
             review = decode_at_any_depth(_decode, body, route)
         except msgspec.DecodeError as error:

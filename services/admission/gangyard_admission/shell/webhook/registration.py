@@ -16,7 +16,9 @@ from gangyard.kube.crds import (
 )
 from gangyard.kube.crds.definitions import OWNER, OWNER_LABEL
 from gangyard.kube.objects import Json, find, revise
+from gangyard.kube.stamps import REVISION_ANNOTATION, is_newer, revision_of, stamped
 from gangyard.model.settings import Settings
+from gangyard.revision import REVISION
 from gangyard_admission.shell.webhook.configurations import (
     DEFAULT_QUEUE_JOBS,
     JOBS,
@@ -64,6 +66,8 @@ async def register(
     mutating, validating = mutating_webhooks(address, settings), validating_webhooks(address)
     if install:
         await missing_crds(kube)  # Refuses a CRD that we can't use before anything has changed.
+        mutating = await _of_a_newer_release(kube, MUTATING, address) or mutating
+        validating = await _of_a_newer_release(kube, VALIDATING, address) or validating
     else:
         await require_crds(kube)
         mutating = await _installed(kube, MUTATING, address, mutating)
@@ -87,6 +91,8 @@ async def register(
 
     await _store(kube, VALIDATING, validating)
     if install:
+        for kind in (MUTATING, VALIDATING):
+            await revise(kube, configuration_path(kind), _with_our_revision)
         await install_crds(kube, address)
         if not is_new:
             return
@@ -160,6 +166,24 @@ async def _installed(
             kind=kind,
         )
     return [readdressed(webhook, address) for webhook in webhooks]
+
+
+async def _of_a_newer_release(kube: Kube, kind: str, address: WebhookAddress) -> list[Json]:
+    """Its webhooks, with our address. Ours might let through what it holds."""
+    installed = await find(kube, configuration_path(kind))
+    if not (installed and is_newer(installed) and installed.get("webhooks")):
+        return []
+    log.warning(
+        "keeping the webhooks of a newer release; to replace them, remove the annotation "
+        f"{REVISION_ANNOTATION} and restart",
+        kind=kind,
+        revision=revision_of(installed),
+    )
+    return [readdressed(webhook, address) for webhook in installed["webhooks"]]
+
+
+def _with_our_revision(current: Json | None) -> Json | None:
+    return stamped(current) if current and revision_of(current) < REVISION else None
 
 
 async def _required(kube: Kube, kind: str) -> list[Json]:

@@ -21,6 +21,10 @@ class PreconditionError(GangyardError):
     """The object's state does not allow the request (FAILED_PRECONDITION)."""
 
 
+class NewerFormatError(PreconditionError):
+    """A newer release stored this, so it must be neither read as if damaged, nor replaced."""
+
+
 class ResyncError(GangyardError):
     """The caller's view is too old to continue from; it must start afresh (OUT_OF_RANGE)."""
 

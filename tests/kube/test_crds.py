@@ -1,14 +1,23 @@
 import asyncio
+import copy
 import re
 from pathlib import Path
 
 import pytest
 import yaml
 
-from gangyard.errors import PreconditionError
+from gangyard.errors import NewerFormatError, PreconditionError
 from gangyard.kube.client import JSON_PATCH, ApiError, connect
 from gangyard.kube.crds import install_crds, install_hypernode_crd, require_crds
+from gangyard.kube.stamps import REVISION_ANNOTATION
 from gangyard.manifests.kinds import V1BETA1, V1BETA2
+from gangyard.model.reports import UsageHistory
+from gangyard.revision import REVISION
+from gangyard.runtime.server import serving
+from gangyard_admission.shell.kubernetes.queues.namespace_history import NamespaceHistories
+from gangyard_admission.shell.webhook.registration import MUTATING, VALIDATING, configuration_path
+from gangyard_topology.shell.service import TopologyService
+from tests.admission.kubernetes.support import RECORD, start
 from tests.support.cluster_objects import (
     CRD_PATH,
     POD_SPEC,
@@ -19,6 +28,7 @@ from tests.support.cluster_objects import (
     kueue,
     path_of,
 )
+from tests.support.waiting import wait_until
 
 EVERY_FIELD = yaml.safe_load(Path(__file__).with_name("every_field.yaml").read_text())
 HYPERNODES = "/apis/topology.volcano.sh/v1alpha1/hypernodes"
@@ -296,3 +306,115 @@ def test_our_hypernode_crd_is_upgraded_and_volcanos_is_left_alone(cluster):
         assert cluster.get(path)["spec"] == theirs["spec"]
     finally:
         cluster.patch(path, {"spec": {"versions": ours}})
+
+
+def stamp(cluster, path, revision):
+    return cluster.patch(path, {"metadata": {"annotations": {REVISION_ANNOTATION: str(revision)}}})
+
+
+def spec_fields(version):
+    return version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+
+
+def test_an_install_drops_no_stored_field_or_version(cluster):
+    path = f"{CRD_PATH}/hypernodes.topology.volcano.sh"
+    (ours,) = cluster.get(path)["spec"]["versions"]
+    wider = copy.deepcopy(ours) | {"additionalPrinterColumns": [], "storage": False}
+    spec_fields(wider)["members"]["items"]["properties"]["cooling"] = {"type": "string"}
+    cluster.patch(path, {"spec": {"versions": [wider, wider | {"name": "v1", "storage": True}]}})
+    stamp(cluster, path, REVISION - 1)
+    body = hypernode("cooled", {"exactMatch": {"name": "a"}})
+    body["spec"]["members"][0]["cooling"] = "water"
+    wait_until(
+        lambda: (
+            cluster.apply(f"{HYPERNODES}/cooled", body, "test")["spec"] == body["spec"]
+            if serves_v1(cluster)
+            else None
+        )
+    )
+
+    run(cluster, install_hypernode_crd)
+    upgraded = cluster.get(path)
+    first, second = upgraded["spec"]["versions"]
+    assert first["additionalPrinterColumns"] == ours["additionalPrinterColumns"]
+    assert (first["storage"], first["schema"], second["name"]) == (True, wider["schema"], "v1")
+    assert upgraded["metadata"]["annotations"][REVISION_ANNOTATION] == str(REVISION)
+    assert cluster.get(f"{HYPERNODES}/cooled")["spec"] == body["spec"]
+    run(cluster, install_hypernode_crd)
+    assert cluster.get(path)["metadata"]["generation"] == upgraded["metadata"]["generation"]
+
+
+def serves_v1(cluster):
+    return cluster.find("/apis/topology.volcano.sh/v1/hypernodes")
+
+
+def test_objects_stored_in_a_later_version_are_refused(cluster):
+    name = "provisioningrequestconfigs.kueue.x-k8s.io"
+    versions = cluster.get(f"{CRD_PATH}/{name}")["spec"]["versions"]
+    later = [versions[0] | {"name": "v1"}, *(each | {"storage": False} for each in versions)]
+    before = cluster.patch(f"{CRD_PATH}/{name}", {"spec": {"versions": later}})
+    with pytest.raises(PreconditionError, match=r"stored as v1, .* run the newer release"):
+        run(cluster, install_crds, None)
+    assert cluster.get(f"{CRD_PATH}/{name}")["spec"] == before["spec"]
+    cluster.kubectl("delete", "crd", name)
+    run(cluster, install_crds, None)
+
+
+CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
+
+
+async def test_newer_closures_stop_the_topology_service(cluster):
+    data = {"closures.json": '{"version": 2}'}
+    before = cluster.create(CONFIG_MAPS, {"metadata": {"name": "gangyard-closures"}, "data": data})
+    async with connect(cluster.kubeconfig, qps=0) as kube:
+        with pytest.raises(NewerFormatError, match="gangyard-closures have format 2"):
+            async with serving("127.0.0.1:0", [TopologyService.kubernetes(kube)]):
+                pass
+    assert cluster.get(f"{CONFIG_MAPS}/gangyard-closures") == before
+    cluster.delete(f"{CONFIG_MAPS}/gangyard-closures")
+
+
+async def test_a_newer_history_of_usage_is_not_replaced(cluster):
+    path = f"{CONFIG_MAPS}/gangyard-usage"
+    body = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"usage-v2.json": "{}"}}
+    before = cluster.apply(path, body | {"metadata": {"name": "gangyard-usage"}}, "gangyard")
+    async with connect(cluster.kubeconfig, qps=0) as kube:
+        histories = NamespaceHistories(kube, None)
+        await histories.restore()
+        histories.changed({("team", "/research"): UsageHistory({"cpu": 1.0}, 1)})
+        await asyncio.wait_for(histories.run(), 30)
+    assert cluster.get(path) == before
+
+
+def test_a_rollback_keeps_what_the_newer_release_installed_and_recorded(cluster):
+    """It comes last, since it leaves conversion pointed at a process that has gone."""
+    paths = [configuration_path(kind) for kind in (MUTATING, VALIDATING)]
+    with start(cluster) as first:
+        assert first.address
+    for path in paths:
+        installed = cluster.get(path)
+        assert installed["metadata"]["annotations"][REVISION_ANNOTATION] == str(REVISION)
+        rule = {"apiGroups": ["next.example.com"], "resources": ["runs"], "apiVersions": ["v1"]}
+        installed["webhooks"][0]["rules"].append(rule | {"operations": ["CREATE"]})
+        cluster.patch(path, {"webhooks": installed["webhooks"]})
+    rules = [stamp(cluster, path, REVISION + 1)["webhooks"][0]["rules"] for path in paths]
+    crd = f"{CRD_PATH}/clusterqueues.kueue.x-k8s.io"
+    versions = cluster.get(crd)["spec"]["versions"]
+    spec_fields(versions[0])["queueingStrategy"]["enum"].append("Lottery")
+    cluster.patch(crd, {"spec": {"versions": versions}})
+    stamp(cluster, crd, REVISION + 1)
+    workload = create(cluster, kueue("Workload", "newer", queueName="team", podSets=[POD_SET]))
+    record = condition(RECORD, reason="V2", message="not for us to read")
+    workload = apply_status(cluster, workload, "gangyard", conditions=[record])
+
+    with start(cluster) as second:
+        assert second.process.wait(90) == 1
+        assert "keeping the webhooks of a newer release" in second.log
+        assert f"workload default/newer has a {RECORD} of version V2" in second.log
+        assert "Traceback" not in second.log
+    assert cluster.get(path_of(workload)) == workload
+    for path, kept in zip(paths, rules, strict=True):
+        installed = cluster.get(path)
+        assert installed["webhooks"][0]["rules"] == kept
+        assert installed["metadata"]["annotations"][REVISION_ANNOTATION] == str(REVISION + 1)
+    assert cluster.get(crd)["spec"]["versions"] == versions

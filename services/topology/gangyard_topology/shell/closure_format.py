@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gangyard.errors import PreconditionError
+from gangyard.errors import NewerFormatError, PreconditionError
 from gangyard.model.topology import Closure
 from gangyard_topology.core.closures import Closures
 
@@ -14,6 +14,10 @@ class _Item(msgspec.Struct, rename="camel"):
     name: str
     reason: str
     closed_at: int
+
+
+class _Versioned(msgspec.Struct):
+    version: int
 
 
 class _List(msgspec.Struct):
@@ -31,14 +35,14 @@ def read_closures(text: str, place: str) -> Closures:
     if not text:
         return {}
     try:
+        if (version := msgspec.json.decode(text, type=_Versioned).version) != _VERSION:
+            raise NewerFormatError(
+                f"the closed supernodes in {place} have format {version}, and this release "
+                f"reads {_VERSION}: run the newer release that wrote them"
+            )
         stored = msgspec.json.decode(text, type=_List)
     except msgspec.DecodeError as error:
         raise PreconditionError(f"can't read the closed supernodes in {place}: {error}") from None
-    if stored.version != _VERSION:
-        raise PreconditionError(
-            f"the closed supernodes in {place} have format {stored.version}, and this release "
-            f"reads {_VERSION}"
-        )
     return {
         (each.tree, each.name): Closure(each.reason, each.closed_at) for each in stored.closures
     }

@@ -46,6 +46,7 @@ class ClusterObjects:
                 group.create_task(follower.run())
             for follower in followers:
                 await follower.synced.wait()
+            self._closures.refuse_newer()
             self._publish()
             group.create_task(self._cordons.run())
             on_loaded()

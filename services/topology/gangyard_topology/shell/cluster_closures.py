@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import structlog
 
-from gangyard.errors import PreconditionError
+from gangyard.errors import NewerFormatError, PreconditionError
 from gangyard.kube.client import ApiError, Kube, api_path
 from gangyard.kube.informer import Informer
 from gangyard.kube.objects import Json, find, revise
@@ -30,6 +30,15 @@ class ClosureMap:
             self._take,
             params={"fieldSelector": f"metadata.name={NAME}"},
         )
+
+    def refuse_newer(self) -> None:
+        """Call once synced. Without the closures, a start would offer their nodes as open."""
+        try:
+            _read(self.informer.get(NAMESPACE, NAME))
+        except NewerFormatError:
+            raise
+        except PreconditionError:
+            pass  # Damage has been reported, and no release could read more.
 
     async def stored(self) -> Closures:
         return _read(await find(self._kube, _PATH))

@@ -67,6 +67,7 @@ from gangyard_admission.shell.kubernetes.refusals import refusal
 from gangyard_admission.shell.kubernetes.submissions import Submitter
 from gangyard_admission.shell.kubernetes.tpu.controller import SliceController
 from gangyard_admission.shell.kubernetes.volcano_jobs.controller import VolcanoJobs
+from gangyard_admission.shell.kubernetes.workloads.record import refuse_newer_records
 from gangyard_admission.shell.kubernetes.workloads.recorder import Recorder
 from gangyard_admission.shell.kubernetes.workloads.revisions import EstimateRevisions
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
@@ -229,6 +230,7 @@ class KubernetesBackend:
         await self._slices.load(group)
         group.create_task(self._tracker.collection.run())
         await self._tracker.collection.synced.wait()
+        refuse_newer_records(self._tracker.collection)
         await asyncio.gather(*(each.drop_orphans() for each in self._job_controllers))
         files, self._files = self._files, ()
         for warning in (await self._applier.apply(files))[1]:

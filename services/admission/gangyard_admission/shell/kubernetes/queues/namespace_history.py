@@ -32,12 +32,17 @@ class _Row(msgspec.Struct, array_like=True):
     sampled_at: int
 
 
+def _is_newer(key: str) -> bool:
+    return key != KEY and key.startswith("usage-v")
+
+
 class NamespaceHistories:
     def __init__(self, kube: Kube, engine: Engine) -> None:
         self._kube, self._engine = kube, engine
         self._path = api_path("v1", "configmaps", NAMESPACE, NAME)
         self._rows: dict[LocalKey, _Row] = {}
         self._changed = asyncio.Event()
+        self._is_newer = False
 
     async def restore(self) -> None:
         """History only orders work, so Gangyard starts without one that it can't read."""
@@ -47,6 +52,13 @@ class NamespaceHistories:
         except (PreconditionError, msgspec.DecodeError, RecursionError) as error:
             log.warning("namespaces start without their history of usage", error=str(error))
             return
+        if newer := [key for key in stored.get("data", {}) if _is_newer(key)]:
+            self._is_newer = True
+            log.warning(
+                "namespaces' history of usage is not being stored: a newer release wrote it",
+                config_map=f"{NAMESPACE}/{NAME}",
+                keys=newer,
+            )
         for row in rows:
             key, history = (
                 (row.namespace, f"/{row.queue}"),
@@ -64,7 +76,7 @@ class NamespaceHistories:
                 self._changed.set()
 
     async def run(self) -> None:
-        while True:
+        while not self._is_newer:  # Applying our key would remove the other.
             await self._changed.wait()
             self._changed.clear()
             try:

@@ -68,6 +68,10 @@ class State(Value, frozen=True):
     damaged_at: int | None = None
 
 
+class _Versioned(msgspec.Struct):
+    format: int
+
+
 class _Record(msgspec.Struct, rename="camel", omit_defaults=True):
     """Each task's indexes are runs: the first and the last of each."""
 
@@ -90,11 +94,9 @@ def read_state(job: Job, status: Json) -> State:
     record, shown = _Record(_FORMAT), status.get("state", {})
     try:
         if has_record(status):
-            record = msgspec.json.decode(status[RECORD_FIELD][RECORD_KEY], type=_Record)
+            record = _read_record(status[RECORD_FIELD][RECORD_KEY])
     except msgspec.DecodeError as error:
         raise InvalidInputError(f"status.{RECORD_FIELD}[{RECORD_KEY}]: {error}") from error
-    if record.format != _FORMAT:
-        raise InvalidInputError(f"its record has format {record.format}, of a later Gangyard")
     return State(
         Phase(shown.get("phase") or Phase.PENDING),
         shown.get("reason", ""),
@@ -110,6 +112,12 @@ def read_state(job: Job, status: Json) -> State:
         record.generation,
         record.damaged_at,
     )
+
+
+def _read_record(text: str) -> _Record:
+    if (found := msgspec.json.decode(text, type=_Versioned).format) != _FORMAT:
+        raise InvalidInputError(f"its record has format {found}, of a later Gangyard")
+    return msgspec.json.decode(text, type=_Record)
 
 
 def record_text(state: State) -> str:

@@ -6,7 +6,7 @@ import structlog
 
 from gangyard.errors import InvalidInputError
 from gangyard_admission.shell.engine import Engine
-from gangyard_admission.shell.kubernetes.workloads.record import RECORD, read_record
+from gangyard_admission.shell.kubernetes.workloads.record import RECORD, newer_version, read_record
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
 
@@ -48,8 +48,10 @@ class LateRecords:
 
     def _judge(self, tracked: Tracked) -> None:
         with suppress(InvalidInputError):
-            record = read_record(tracked.stored.conditions())
-            if record and record.epoch != self._engine.epoch:
+            conditions = tracked.stored.conditions()
+            if newer_version(conditions) or (
+                (record := read_record(conditions)) and record.epoch != self._engine.epoch
+            ):
                 log.warning("reverting a deposed leader's record", workload=tracked.durable.key)
                 self._shown.add(tracked)
 

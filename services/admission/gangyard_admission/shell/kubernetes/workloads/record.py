@@ -5,17 +5,20 @@ zlib and in base64, continued if need be in the conditions `gangyard.dev/Record-
 """
 
 import base64
+import re
 import zlib
+from collections.abc import Iterable
 from itertools import count, takewhile
 
 import msgspec
 from msgspec.structs import replace
 
-from gangyard.errors import InvalidInputError
+from gangyard.errors import InvalidInputError, NewerFormatError
 from gangyard.kube.conditions import MAX_MESSAGE, Conditions
 from gangyard.model.value import Value
 from gangyard.model.workloads import PodSet, WorkloadSpec, WorkloadStatus, sizeless
 from gangyard_admission.shell.kubernetes.workloads.slots import Slots
+from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
 
 RECORD = "gangyard.dev/Record"
 
@@ -97,6 +100,24 @@ def read_record(conditions: Conditions) -> Record | None:
         return _decode(zlib.decompressobj().decompress(base64.b64decode(text), _MAX_UNPACKED_BYTES))
     except (ValueError, zlib.error) as error:
         raise InvalidInputError(f"{RECORD} can't be read: {error}") from error
+
+
+def newer_version(conditions: Conditions) -> str:
+    """That of a record which a newer release wrote, or else empty."""
+    version: str = conditions[RECORD]["reason"] if RECORD in conditions else ""
+    return version if version != _VERSION and re.fullmatch(r"V[1-9]\d{0,3}", version) else ""
+
+
+def refuse_newer_records(workloads: Iterable[StoredWorkload]) -> None:
+    """Call before the first write, which would replace what such a record has."""
+    found = {each.key: v for each in workloads if (v := newer_version(each.conditions()))}
+    if found:
+        key, version = min(found.items())
+        others = f" (as do {len(found) - 1:,} more)" if len(found) > 1 else ""
+        raise NewerFormatError(
+            f"workload {'/'.join(key)} has a {RECORD} of version {version}{others}, and this "
+            f"Gangyard reads {_VERSION}: run the newer release that wrote it"
+        )
 
 
 def _encoded(record: Record) -> bytes:

@@ -27,6 +27,7 @@ _SERVICES = {
     "admission": "gangyard.admission.v1.AdmissionService",
     "maintenance": "gangyard.admission.v1.MaintenanceService",
     "overview": "gangyard.admission.v1.OverviewService",
+    "differences": "gangyard.admission.v1.DifferenceService",
     "usage": "gangyard.admission.v1.UsageService",
     "topology": "gangyard.topology.v1.TopologyService",
     "placement": "gangyard.placement.v1.PlacementService",

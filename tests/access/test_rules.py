@@ -99,6 +99,7 @@ async def test_a_tenant_runs_its_own_work_and_cannot_touch_or_find_anothers(user
         yield "ReportCheckpoint", named | {"attempt": 1}
         for view in ("overview.GetOverview", "overview.GetOccupancy", "usage.GetUsage"):
             yield view, {"namespace": namespace}
+        yield "differences.GetDifferences", {"namespace": namespace}
         yield "ListLocalQueues", {"namespace": namespace}
         yield "ListVolcanoQueues", {"namespace": namespace}
         yield "ListObjects", {"kind": "lq", "namespace": namespace}

@@ -132,6 +132,7 @@ _SERVICES: dict[str, dict[str, Rule]] = {
         "GetOverview": Rule(_listing("Workload")),
         "GetOccupancy": Rule(_listing("Workload")),
     },
+    "gangyard.admission.v1.DifferenceService": {"GetDifferences": Rule(_listing("Workload"))},
     "gangyard.admission.v1.UsageService": {"GetUsage": Rule(_listing("Workload"))},
     "gangyard.topology.v1.TopologyService": {
         "GetSnapshot": Rule(_fixed("list", "HyperNode"), _FOLLOWERS),

@@ -179,7 +179,7 @@ def veil_in(settings: Settings, namespace: str) -> Veil:
 
 _EDITS: dict[str, Callable[[Veil, Any], None]] = {
     **dict.fromkeys(("Preemptor", "Victim", "Waiter", "Holder", "Occupant"), Veil._other_workload),
-    **dict.fromkeys(("Eviction", "QueueStatus"), Veil._message),
+    **dict.fromkeys(("Eviction", "QueueStatus", "Difference"), Veil._message),
     **dict.fromkeys(
         ("SubmitWorkloadResponse", "PreviewWorkloadsResponse", "ApplyResponse"), Veil._warnings
     ),

@@ -172,6 +172,7 @@ class AsyncClient(Connection):
     delete = _call(_calls.delete)
     objects = _call(_calls.objects)
     usage = _call(_calls.usage)
+    differences = _call(_calls.differences)
     cluster_queues = _call(_calls.cluster_queues)
     local_queues = _call(_calls.local_queues)
     volcano_queues = _call(_calls.volcano_queues)

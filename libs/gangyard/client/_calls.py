@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
 from gangyard.admission.v1 import admission_pb2 as pb
-from gangyard.admission.v1 import maintenance_pb2, usage_pb2
+from gangyard.admission.v1 import differences_pb2, maintenance_pb2, usage_pb2
 from gangyard.client._connection import Connection
 from gangyard.client._leases import renewal_request
 from gangyard.common.v1.common_pb2 import ManifestFile, ObjectReference
@@ -251,6 +251,17 @@ def usage(
             field.FromDatetime(time.astimezone(UTC))
     response: usage_pb2.GetUsageResponse = yield Step(self._usage.GetUsage, request)
     return response
+
+
+def differences(
+    self: Connection, *, namespace: str = ""
+) -> Call[differences_pb2.GetDifferencesResponse]:
+    """Shadow mode's report. An empty namespace matches all. Other modes raise PreconditionError."""
+    request = differences_pb2.GetDifferencesRequest(namespace=namespace)
+    report: differences_pb2.GetDifferencesResponse = yield Step(
+        self._differences.GetDifferences, request
+    )
+    return report
 
 
 def cluster_queues(self: Connection) -> Call[list[pb.ClusterQueue]]:

@@ -8,6 +8,7 @@ from typing import Any
 import grpc
 
 from gangyard.admission.v1.admission_pb2_grpc import AdmissionServiceStub
+from gangyard.admission.v1.differences_pb2_grpc import DifferenceServiceStub
 from gangyard.admission.v1.maintenance_pb2_grpc import MaintenanceServiceStub
 from gangyard.admission.v1.usage_pb2_grpc import UsageServiceStub
 from gangyard.errors import PreconditionError, UnavailableError
@@ -66,6 +67,7 @@ class Connection:
         self._reached = False
         self._admission = AdmissionServiceStub(channel)
         self._usage = UsageServiceStub(channel)
+        self._differences = DifferenceServiceStub(channel)
         self._maintenance = MaintenanceServiceStub(channel)
         self._topology = TopologyServiceStub(channel)
 

@@ -36,6 +36,7 @@ from gangyard_admission.core.census import Census
 from gangyard_admission.core.deadlines import ring
 from gangyard_admission.core.diagnosis import holds, obstructions, remedies, trials
 from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.differences.critic import Critic, Patience
 from gangyard_admission.core.entry import LocalKey
 from gangyard_admission.core.estimates.answers import estimate_of
 from gangyard_admission.core.estimates.forecast import Forecast
@@ -324,6 +325,15 @@ class AdmissionCore:
         """What `add` would lead to. Yields only WhatIf calls, and changes nothing."""
         self._link.refresh()
         return preview(self._registry, draft)
+
+    def critic(self, patience: Patience) -> Critic:
+        """For a core that mirrors another scheduler's decisions."""
+
+        def settle() -> int:
+            self._link.refresh()
+            return self.policy_revision
+
+        return Critic(self._registry, settle, patience)
 
     def cluster_queue_names(self) -> list[str]:
         return sorted(self._registry.directory.cluster_queues)

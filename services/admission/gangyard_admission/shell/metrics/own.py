@@ -48,3 +48,8 @@ LARGEST_GANG = _gauge(
     (*_POOL, "tree", "tier"),
     "Accelerators of the largest gang of whole nodes that fits in one domain now",
 )
+
+# Gauges, since a finding is withdrawn if an autoscaler turns out to have been at work.
+DIFFERENCES = _gauge("shadow_findings", ("kind",), "Differences from the peer since the start")
+DIFFERENT_TIME = _gauge("shadow_gpu_seconds", ("kind",), "GPU time of those differences")
+DIFFERENT_GPUS = _gauge("shadow_gpus", ("kind",), "GPUs of the differences that last now")

@@ -1,0 +1,1 @@
+"""Where Gangyard would have decided otherwise than the peer that the core mirrors."""

@@ -1,0 +1,1 @@
+"""The report of shadow mode: its pace, and its gRPC face."""

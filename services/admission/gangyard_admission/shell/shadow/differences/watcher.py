@@ -1,0 +1,66 @@
+"""Has the critic look at the mirrored cluster, at a pace that keeps it cheap."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+
+from gangyard.errors import GangyardError
+from gangyard.kube.containment import contained
+from gangyard.ports import PlacementPort
+from gangyard.runtime import series
+from gangyard.runtime.clock import now_ms
+from gangyard_admission.core.differences.critic import Patience
+from gangyard_admission.core.differences.findings import Inquiry
+from gangyard_admission.shell.engine import Engine
+from gangyard_admission.shell.metrics.own import DIFFERENCES, DIFFERENT_GPUS, DIFFERENT_TIME
+from gangyard_admission.shell.shadow.sightings import PeerEviction, Sightings
+
+PATIENCE = Patience()
+PAUSE_SECONDS = 2.0
+# It rests this many times as long as it has worked, and so takes under 2% of a core.
+_REST_FACTOR = 50
+_SLICE_SECONDS = 0.003
+
+
+class Watcher:
+    def __init__(self, engine: Engine, placement: PlacementPort, sightings: Sightings) -> None:
+        self.critic = engine.core.critic(PATIENCE)
+        self.sightings = sightings
+        self._engine, self._placement = engine, placement
+        sightings.listeners.append(self)
+
+    async def run(self) -> None:
+        while True:
+            async with self._engine.glance():
+                unbound = {uid: pods.since for uid, pods in self.sightings.unbound().items()}
+                cost = await self._conduct(self.critic.look(now_ms(), unbound))
+            await asyncio.sleep(max(PAUSE_SECONDS, _REST_FACTOR * cost))
+
+    async def before_evictions(self, evictions: Sequence[PeerEviction]) -> None:
+        told = [(each.victim, each.preemptor, each.at) for each in evictions]
+        async with self._engine.glance():
+            unbound = set(self.sightings.unbound())
+            await self._conduct(self.critic.before_evictions(now_ms(), told, unbound))
+
+    async def read_metrics(self) -> series.Readings:
+        readings, journal = series.Readings(), self.critic.journal
+        current = journal.current()
+        for kind, total in journal.totals().items():
+            label = (kind.name.lower(),)
+            readings.add(DIFFERENCES, label, total.findings)
+            readings.add(DIFFERENT_TIME, label, total.gpu_ms / 1000)
+            readings.add(DIFFERENT_GPUS, label, sum(f.gpus for f in current if f.kind is kind))
+        return readings
+
+    async def _conduct(self, inquiry: Inquiry[None]) -> float:
+        """Returns the processor time that it took. Without placement, nothing is concluded."""
+        answer, cost, began = None, 0.0, time.thread_time()
+        with contained("differences"), suppress(StopIteration, GangyardError), closing(inquiry):
+            while True:
+                call = inquiry.send(answer)
+                answer = await self._placement.what_if(call) if call else None
+                if (spent := time.thread_time() - began) > _SLICE_SECONDS:
+                    await asyncio.sleep(0)
+                    cost, began = cost + spent, time.thread_time()
+        return cost + time.thread_time() - began

@@ -23,6 +23,7 @@ from gangyard_cli.commands import (
     objects,
     services,
     simulate,
+    takeover,
     topology,
     uninstall,
     usage,
@@ -62,6 +63,7 @@ for command in (
     simulate.simulate,
     certificates.certificates,
     crds.add_crds,
+    takeover.takeover,
     uninstall.uninstall,
     completion.completion,
 ):

@@ -54,7 +54,7 @@ subjects: {{ hasKey . "subjects" | ternary .subjects (list $account) | toJson }}
 - {apiGroups: [apps], resources: [deployments], verbs: [list]}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  resourceNames: [c1f6bfd2.kueue.x-k8s.io, volcano]
+  resourceNames: [c1f6bfd2.kueue.x-k8s.io, volcano, vc-controller-manager]
   verbs: [list]
 {{- end }}
 

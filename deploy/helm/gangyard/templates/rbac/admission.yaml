@@ -73,6 +73,14 @@
     - podgroups.scheduling.x-k8s.io
   verbs: [update]
 {{- include "gangyard.rules.peers" . }}
+# To see a peer's webhooks, and to lift the placeholder of `gangyard takeover`.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  verbs: [list]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+  resourceNames: [gangyard-takeover-placeholder]
+  verbs: [get, delete]
 {{- include "gangyard.rules.reviews" . }}
 {{- if $features.apply }}
 # features.apply

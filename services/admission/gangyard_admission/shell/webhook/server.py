@@ -10,6 +10,7 @@ import structlog
 from gangyard.errors import PreconditionError, UnavailableError
 from gangyard.kube.client import Kube
 from gangyard.kube.crds import WebhookAddress
+from gangyard.kube.placeholder import lift_placeholder
 from gangyard.model.settings import Settings
 from gangyard.runtime.tls import TlsFolder
 from gangyard_admission.shell.kubernetes.ancestry import Ancestry
@@ -70,6 +71,7 @@ async def run_webhook(
         keeper = Keeper(kube, address, install)
         await keeper.remember()
         await stack.enter_async_context(follow_default_queues(kube, settings, keeper))
+        await lift_placeholder(kube)
         stack.callback(asyncio.create_task(keeper.run()).cancel)
         if tls:
             stack.callback(asyncio.create_task(_follow_ca(kube, keeper, tls)).cancel)

@@ -32,9 +32,11 @@ SCHEDULER_NAMES = ("volcano", "gangyard")
 COSCHEDULING_LABEL = "scheduling.x-k8s.io/pod-group"
 QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 MIN_MEMBER_ANNOTATION = "scheduling.volcano.sh/group-min-member"
+ALLOCATION_GATE = "scheduling.volcano.sh/queue-allocation-gate"
+GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 # Volcano reads only the first. Published guides use the others.
 _GROUP_ANNOTATIONS = (
-    "scheduling.k8s.io/group-name",
+    GROUP_ANNOTATION,
     "scheduling.volcano.sh/pod-group-name",
     "scheduling.volcano.sh/group-name",
 )
@@ -151,6 +153,11 @@ def group_named(labels: Mapping[str, str], annotations: Mapping[str, str]) -> tu
             return VOLCANO_GROUP, name
     name = labels.get(COSCHEDULING_LABEL, "")
     return name and COSCHEDULING_GROUP, name
+
+
+def automatic_name(uid: str) -> str:
+    """Of the group of a controller's pods, or of a pod without one."""
+    return f"podgroup-{uid}"
 
 
 def _read_terms(shape: GroupShape, findings: Findings) -> Terms:

@@ -4,10 +4,13 @@ Where the pods don't need each other, one that the group can't hold is marked as
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
+from gangyard.errors import InvalidInputError
 from gangyard.kube.client import Kube
+from gangyard.kube.conditions import milliseconds
 from gangyard.kube.events import Events
 from gangyard.kube.labels import (
     GANG_ANNOTATION,
@@ -23,17 +26,20 @@ from gangyard.manifests.volcano.pod_groups import (
     QUEUE_ANNOTATION,
     SCHEDULER_NAMES,
     Terms,
+    automatic_name,
     implied_terms,
     inherited_annotations,
 )
 from gangyard.manifests.volcano.queue_names import DEFAULT, queue_spelling
 from gangyard_admission.shell.kubernetes.ancestry import Ancestry
 from gangyard_admission.shell.kubernetes.collection import Key
+from gangyard_admission.shell.kubernetes.pod_groups.interface import Groups
+from gangyard_admission.shell.kubernetes.pod_groups.live import Group
 from gangyard_admission.shell.kubernetes.pod_groups.owners import Owners, is_volcano_job
 from gangyard_admission.shell.kubernetes.pod_groups.places import Places
 from gangyard_admission.shell.kubernetes.pod_groups.planning import plan_of, take_census
 from gangyard_admission.shell.kubernetes.pods.gangs import Gangs
-from gangyard_admission.shell.kubernetes.pods.interface import Gang, Grouping, Plan
+from gangyard_admission.shell.kubernetes.pods.interface import Gang, Plan
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
 
@@ -55,10 +61,19 @@ def usual_queue(gang: Gang, catalog: Catalog) -> str:
 
 
 def _own_group(pod: Pod) -> str:
-    return f"podgroup-{pod.metadata.uid}"
+    return automatic_name(pod.metadata.uid)
 
 
-class AutomaticGroups(Grouping):
+def _stand_in(gang: Gang) -> Json:
+    metadata = {"namespace": gang.namespace, "name": gang.name}
+    return {"apiVersion": VOLCANO_V1BETA1, "kind": "PodGroup", "metadata": metadata}
+
+
+def _is_daemon(pod: Pod) -> bool:
+    return pod.controller is not None and pod.controller["kind"] == "DaemonSet"
+
+
+class AutomaticGroups(Groups):
     kind = "AutomaticPodGroup"
     precedence = 70
 
@@ -86,7 +101,7 @@ class AutomaticGroups(Grouping):
             return None
         if pod.controller is None or self._is_apart(pod):
             return _own_group(pod)
-        return f"podgroup-{pod.controller['uid']}"
+        return automatic_name(pod.controller["uid"])
 
     def _mark(self, pod: Pod) -> str:
         return f"{self.kind}/{_own_group(pod)}"
@@ -96,14 +111,45 @@ class AutomaticGroups(Grouping):
 
     def plan(self, gang: Gang) -> Plan | None:
         self._leaving.pop((gang.namespace, gang.name), None)
-        metadata: Json = {"namespace": gang.namespace, "name": gang.name}
-        group = {"apiVersion": VOLCANO_V1BETA1, "kind": "PodGroup", "metadata": metadata}
         pods = self._owners.unqueued(gang)
         if pods is None:
-            return Plan(group, None, take_census(Terms(), gang.pods).set_of)
+            return Plan(_stand_in(gang), None, take_census(Terms(), gang.pods).set_of)
         if not pods:
             return None
-        newest, findings = pods[-1].metadata, Findings()
+        terms, group = self._implied(gang, pods)
+        if self._is_loose(terms, pods):
+            return self._plan_loosely(gang, terms, group, pods)
+        return self._plan(gang, terms, group, pods)
+
+    async def survey(self, gang: Gang) -> Group | None:
+        await self._owners.look_up(gang)
+        if not (pods := self._owners.unqueued(gang)):
+            return None
+        (terms, body), queue = self._implied(gang, pods), usual_queue(gang, self._catalog)
+        return Group(self.kind, body, terms, pods, queue, self.queued_at(gang) or 0)
+
+    def queued_at(self, gang: Gang) -> int | None:
+        oldest = next((pod for pod in gang.pods if pod.active), None)
+        return milliseconds(oldest.metadata.creation_timestamp) if oldest else None
+
+    async def set_apart(self, running: Sequence[Pod], gang: Gang) -> None:
+        """Before they are adopted, if their group could not hold them."""
+        if not running or (len(gang.pods) <= MAX_POD_SETS and not _is_daemon(running[-1])):
+            return
+        with suppress(InvalidInputError):
+            group = await self.survey(gang)
+            if group and self._is_loose(group.terms, group.pods):
+                roles = take_census(group.terms, group.pods, adopting=True).members
+                if _is_daemon(running[-1]) or len(roles) > MAX_POD_SETS:
+                    await self._mark_apart(running)
+
+    def _is_loose(self, terms: Terms, pods: Sequence[Pod]) -> bool:
+        alone = self._is_apart(pods[-1]) or not pods[-1].controller
+        return terms.minimum == 1 and not terms.bound and not alone
+
+    def _implied(self, gang: Gang, pods: Sequence[Pod]) -> tuple[Terms, Json]:
+        group = _stand_in(gang)
+        metadata, newest, findings = group["metadata"], pods[-1].metadata, Findings()
         owner = self._owners.of(gang, pods[-1])
         assert owner is not None
         terms = implied_terms(
@@ -113,18 +159,14 @@ class AutomaticGroups(Grouping):
         metadata["annotations"] = inherited_annotations(owner.annotations)
         labels = newest.labels.items()
         metadata["labels"] = {k: v for k, v in labels if pods[0].metadata.labels.get(k) == v}
-        if self._is_apart(pods[-1]):
-            terms = replace(terms, minimum=1)
-        elif terms.minimum == 1 and not terms.bound and pods[-1].controller:
-            return self._plan_loosely(gang, terms, group, pods)
-        return self._plan(gang, terms, group, pods)
+        return replace(terms, minimum=1) if self._is_apart(pods[-1]) else terms, group
 
     def _plan_loosely(
         self, gang: Gang, terms: Terms, group: Json, pods: Sequence[Pod]
     ) -> Plan | None:
         waiting = [pod for pod in pods if pod.active and not pod.started]
         leaving: set[Pod] = set()
-        if (pods[-1].controller or {})["kind"] == "DaemonSet":
+        if _is_daemon(pods[-1]):
             # Each has only one node, and a full one must not hold up the others.
             leaving.update(waiting)
         elif len(waiting) > MAX_POD_SETS and not gang.holds_quota:
@@ -146,9 +188,12 @@ class AutomaticGroups(Grouping):
         queue = usual_queue(gang, self._catalog)
         return plan_of(gang, terms, group, census, queue, self._places.are_fixed)
 
-    async def report(self, gang: Gang, plan: Plan | None) -> None:
-        for pod in self._leaving.pop((gang.namespace, gang.name), ()):
+    async def _mark_apart(self, pods: Sequence[Pod]) -> None:
+        for pod in pods:
             mark = {"metadata": {"annotations": {GANG_ANNOTATION: self._mark(pod)}}}
             await self._gangs.pods.patch(pod, mark)
+
+    async def report(self, gang: Gang, plan: Plan | None) -> None:
+        await self._mark_apart(self._leaving.pop((gang.namespace, gang.name), ()))
         if await self._owners.look_up(gang):
             self._gangs.touch(self.kind, (gang.namespace, gang.name))

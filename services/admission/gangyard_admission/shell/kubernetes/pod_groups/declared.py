@@ -7,14 +7,17 @@ from http import HTTPStatus
 from gangyard.access.veil import veil_in
 from gangyard.errors import InvalidInputError
 from gangyard.kube.client import ApiError, Kube
+from gangyard.kube.conditions import milliseconds
 from gangyard.kube.events import Events, Subject
 from gangyard.manifests import KINDS, Json, translate_object
 from gangyard.manifests.metadata import PRIORITY_CLASS_LABEL
 from gangyard.manifests.volcano.pod_groups import (
+    GROUP_ANNOTATION,
     QUEUE_ANNOTATION,
     VOLCANO_GROUP,
     GroupDefinition,
     Terms,
+    automatic_name,
     group_named,
 )
 from gangyard.manifests.volcano.queue_names import queue_key
@@ -30,12 +33,14 @@ from gangyard_admission.shell.kubernetes.collection import (
 )
 from gangyard_admission.shell.kubernetes.pod_groups import planning, status
 from gangyard_admission.shell.kubernetes.pod_groups.automatic import is_free, usual_queue
+from gangyard_admission.shell.kubernetes.pod_groups.interface import Groups
+from gangyard_admission.shell.kubernetes.pod_groups.live import Group
 from gangyard_admission.shell.kubernetes.pod_groups.owners import Owners, is_volcano_job
 from gangyard_admission.shell.kubernetes.pod_groups.places import Places
 from gangyard_admission.shell.kubernetes.pod_groups.pledges import Pledge, Pledges
 from gangyard_admission.shell.kubernetes.pod_groups.status import NOT_ENOUGH_RESOURCES, Standing
 from gangyard_admission.shell.kubernetes.pods.gangs import Gangs
-from gangyard_admission.shell.kubernetes.pods.interface import Gang, Grouping, Plan
+from gangyard_admission.shell.kubernetes.pods.interface import Gang, Plan
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
 from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
@@ -43,7 +48,7 @@ from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
 
 
-class DeclaredGroups(Grouping):
+class DeclaredGroups(Groups):
     """Of one kind. `plan` leaves notes for the `report` that follows it."""
 
     precedence = 50
@@ -73,14 +78,19 @@ class DeclaredGroups(Grouping):
         tracker.listeners.append(self._on_workload)
 
     def gang_of(self, pod: Pod) -> str | None:
-        kind, name = group_named(pod.metadata.labels, pod.metadata.annotations)
+        annotations = pod.metadata.annotations
+        # Volcano wrote that one, and the controller's next pods will come without it.
+        owner = pod.controller["uid"] if pod.controller else pod.metadata.uid
+        if annotations.get(GROUP_ANNOTATION) == automatic_name(owner):
+            annotations = annotations | {GROUP_ANNOTATION: ""}
+        kind, name = group_named(pod.metadata.labels, annotations)
         return name if kind == self.kind and is_free(pod) else None
 
     def _on_group(self, old: Json | None, new: Json | None) -> None:
         if old and (controller := controller_of(old["metadata"])):
             self._by_controller.pop(controller["uid"], None)
         if new and (controller := controller_of(new["metadata"])):
-            if is_volcano_job(controller):
+            if _is_volcanos_own(new):
                 return
             self._by_controller[controller["uid"]] = key_of(new)
         self._gangs.touch(self.kind, key_of(new or old or {}))
@@ -101,7 +111,18 @@ class DeclaredGroups(Grouping):
 
     def _group(self, key: Key) -> Json | None:
         group = self._groups.get(*key)
-        return None if group is None or is_volcano_job(controller_of(group["metadata"])) else group
+        return None if group is None or _is_volcanos_own(group) else group
+
+    async def survey(self, gang: Gang) -> Group | None:
+        if (body := self._group((gang.namespace, gang.name))) is None:
+            return None
+        await self._owners.look_up(gang)
+        pods, queue = self._owners.unqueued(gang) or (), usual_queue(gang, self._catalog)
+        return Group(self.kind, body, self._terms(body), pods, queue, self.queued_at(gang) or 0)
+
+    def queued_at(self, gang: Gang) -> int | None:
+        body = self._group((gang.namespace, gang.name))
+        return milliseconds(body["metadata"]["creationTimestamp"]) if body else None
 
     def _terms(self, group: Json) -> Terms:
         definition = translate_object(group, self._catalog.defaults)
@@ -213,3 +234,9 @@ class DeclaredGroups(Grouping):
                 raise
             # Volcano's CRD has no status subresource.
             await self._groups.patch(key_of(group), {"status": after}, lazy=lazy)
+
+
+def _is_volcanos_own(group: Json) -> bool:
+    """A Volcano Job's, or one that Volcano made for pods that named none. It decides nothing."""
+    owner, name = controller_of(group["metadata"]), group["metadata"]["name"]
+    return is_volcano_job(owner) or (owner is not None and name == automatic_name(owner["uid"]))

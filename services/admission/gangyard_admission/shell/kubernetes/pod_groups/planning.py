@@ -11,7 +11,7 @@ from gangyard.manifests.roles import common_template
 from gangyard.manifests.volcano import group_gangs
 from gangyard.manifests.volcano.group_gangs import Role, Shortfall
 from gangyard.manifests.volcano.pod_groups import Terms
-from gangyard.model.resources import Resources
+from gangyard.model.resources import PODS, Resources
 from gangyard.model.workloads import Result, State
 from gangyard_admission.shell.kubernetes.pod_groups.places import (
     in_their_places,
@@ -35,11 +35,15 @@ class Census:
         total: Counter[str] = Counter()
         for pods in self.members.values():
             total.update({name: len(pods) * each for name, each in pods[0].requests.items()})
+            total[PODS] += len(pods)
         return dict(total)
 
 
-def take_census(terms: Terms, pods: Sequence[Pod]) -> Census:
-    """Pods that another scheduler bound count toward the minimum, but are given no room."""
+def take_census(terms: Terms, pods: Sequence[Pod], *, adopting: bool = False) -> Census:
+    """Pods that another scheduler bound count toward the minimum, but are given no room.
+
+    For `adopting` them, they are members like any other.
+    """
     roles: dict[str, Role] = {}
     members = defaultdict(list)
     names = {}
@@ -47,13 +51,14 @@ def take_census(terms: Terms, pods: Sequence[Pod]) -> Census:
         metadata = {"labels": pod.metadata.labels, "annotations": pod.metadata.annotations}
         role = group_gangs.role_of(terms, {"metadata": metadata}, pod.role)
         role = roles.setdefault(role.name, role)
-        if pod.succeeded or (pod.active and pod.inherited):
+        is_outside = pod.inherited and not adopting
+        if pod.succeeded or (pod.active and is_outside):
             role.succeeded += 1
         elif pod.active:
             members[role.name].append(pod)
             role.count += 1
             role.placed += bool(pod.node)
-        if not pod.inherited:
+        if not is_outside:
             names[pod.metadata.uid] = role.name
     for name, alike in members.items():
         role = roles[name]

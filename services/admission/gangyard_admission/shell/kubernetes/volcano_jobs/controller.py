@@ -1,6 +1,7 @@
 """Carries out what is decided for each Volcano Job."""
 
 import asyncio
+from collections.abc import Sequence
 from functools import partial
 from http import HTTPStatus
 
@@ -16,8 +17,14 @@ from gangyard.runtime.clock import now_ms
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.ancestry import Ancestry
 from gangyard_admission.shell.kubernetes.collection import JsonCollection, Key, key_of, path_of
+from gangyard_admission.shell.kubernetes.from_volcano.adopter import (
+    Adopter,
+    before_the_first_pass,
+    until_settled,
+)
 from gangyard_admission.shell.kubernetes.queues.catalog import DEFAULTS_KINDS, Catalog
 from gangyard_admission.shell.kubernetes.tending import WorkloadsByJob, faults_reported
+from gangyard_admission.shell.kubernetes.volcano_jobs.adoption import JobAdoption, queued_at
 from gangyard_admission.shell.kubernetes.volcano_jobs.companions import provide_plugin_objects
 from gangyard_admission.shell.kubernetes.volcano_jobs.life_cycle import Facts, next_step
 from gangyard_admission.shell.kubernetes.volcano_jobs.orphans import job_behind, wind_up
@@ -29,8 +36,9 @@ from gangyard_admission.shell.kubernetes.volcano_jobs.pod_bodies import (
 from gangyard_admission.shell.kubernetes.volcano_jobs.pod_groups import PodGroups
 from gangyard_admission.shell.kubernetes.volcano_jobs.pod_watch import PodWatch, in_batches
 from gangyard_admission.shell.kubernetes.volcano_jobs.pods import Pod, StoredPod
-from gangyard_admission.shell.kubernetes.volcano_jobs.roster import roster
+from gangyard_admission.shell.kubernetes.volcano_jobs.roster import roster, standing_by
 from gangyard_admission.shell.kubernetes.volcano_jobs.state import (
+    ACTIVE,
     FINISHED,
     Phase,
     Place,
@@ -41,6 +49,7 @@ from gangyard_admission.shell.kubernetes.volcano_jobs.state import (
 from gangyard_admission.shell.kubernetes.volcano_jobs.status import job_status
 from gangyard_admission.shell.kubernetes.volcano_jobs.workloads import Workloads, standing_for
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
+from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
@@ -69,6 +78,9 @@ class VolcanoJobs:
         self._pods = PodWatch(kube, self._work.add)
         self._groups = PodGroups(kube, self._work.add)
         self._workloads = Workloads(kube, engine, tracker, catalog, events)
+        adopter = Adopter(kube, engine, tracker, catalog)
+        self._adoption = JobAdoption(adopter, self._workloads, self._pods)
+        self._is_settling = False
         self._kube, self._tracker, self._catalog, self._events = kube, tracker, catalog, events
         self._settings = engine.core.settings
         self._tracked: WorkloadsByJob[Key] = WorkloadsByJob()
@@ -78,6 +90,7 @@ class VolcanoJobs:
         tracker.listeners.append(self._on_workload)
         tracker.owners.register(VOLCANO_JOB, self._news)
         tracker.owners.recognise(job_behind)
+        tracker.owners.dates.append(self._queued_at)
         ancestry.register(VOLCANO_JOB, lambda _: True, cache=self.jobs)
         catalog.listen(DEFAULTS_KINDS, self._on_defaults)
 
@@ -88,6 +101,39 @@ class VolcanoJobs:
             group.create_task(collection.run())
         for collection in collections:
             await collection.answered.wait()
+
+    async def settle(self) -> None:
+        """Call once the Workloads are listed. The first pass then knows what runs, what waits and
+        what is over, whether Volcano left it so or it came about while nobody led.
+        """
+        if not (self.jobs.synced.is_set() and self._pods.collection.synced.is_set()):
+            return
+        ages = {key_of(body): body["metadata"]["creationTimestamp"] for body in self.jobs}
+        keys = filter(self._is_unsettled, {*ages, *self._tracked})
+        self._is_settling = True
+        await before_the_first_pass(sorted(keys, key=lambda k: (ages.get(k, ""), k)), self._settle)
+        self._is_settling = False
+
+    def _is_unsettled(self, key: Key) -> bool:
+        pods = [pod for _, pod in self._pods.of(key).values()]
+        if any(pod.inherited and pod.node and pod.busy for pod in pods):
+            return True
+        body, workloads = self.jobs.get(*key), self._tracked.get(key, ())
+        if body and not self._tracker.owned_by(body["metadata"]["uid"], key[0]):
+            phase = body.get("status", {}).get("state", {}).get("phase")
+            return bool(workloads) or not phase or phase in ACTIVE
+        holds = any(holds_quota(each.durable.status) for each in workloads)
+        return not body or (holds and not any(pod.busy for pod in pods))
+
+    async def _settle(self, key: Key) -> None:
+        earlier = list(self._tracked.get(key, ()))
+        for _ in range(2 if earlier else 1):  # A step moves a job on by one phase.
+            await self._tend(key)
+            await until_settled(self._tracker, earlier)
+
+    def _queued_at(self, job: Subject) -> int | None:
+        body = self.jobs.get(job.namespace, job.name)
+        return queued_at(body) if body and body["metadata"]["uid"] == job.uid else None
 
     async def run(self) -> None:
         # A job or a pod that is not listed must not be taken for one that has gone.
@@ -151,7 +197,28 @@ class VolcanoJobs:
 
     async def _tend_job(self, body: Json, uid: str) -> None:
         key, job = key_of(body), job_of(body)
-        state, now = read_state(job, body.get("status", {})), now_ms()
+        state = read_state(job, body.get("status", {}))
+        facts, own, tracked = await self._look(body, job, state)
+        # The record is written only after the adoption. Volcano keeps it, should it come back.
+        if not has_record(body.get("status", {})) or (
+            self._is_settling and any(pod.by_volcano for pod in facts.pods)
+        ):
+            await self._adoption.adopt(body, state, facts, own, tracked)
+            facts, own, tracked = await self._look(body, job, state)
+        state, taken, wake_at = next_step(state, facts)
+        body = await self._record(body, state, facts)
+        for action in taken:
+            self._events.note(Subject.of(body), "ExecuteAction", action)
+        self._wake_later(key, job, state, facts.pods, wake_at)
+        for command in self._commands_for(uid):
+            if command["metadata"]["uid"] in facts.commands:
+                await self._commands.delete(key_of(command), command["metadata"]["uid"])
+        await self._act(body, state, facts, tracked, own)
+
+    async def _look(
+        self, body: Json, job: Job, state: State
+    ) -> tuple[Facts, _Pods, Tracked | None]:
+        key, uid, now = key_of(body), job.metadata.uid, now_ms()
         own = {id_: each for id_, each in self._pods.of(key).items() if each[0].job_uid == uid}
         overdue_before = now - self._settings.eviction_grace_ms
         pods = await self._pods.without_hope([pod for _, pod in own.values()], overdue_before)
@@ -159,15 +226,11 @@ class VolcanoJobs:
         commands = self._commands_for(uid)
         actions = {each["metadata"]["uid"]: each.get("action", "") for each in commands}
         standing = standing_for(job, state, tracked)
-        facts = Facts(job, body["metadata"]["generation"], pods, standing, actions, now)
-        state, taken, wake_at = next_step(state, facts)
-        body = await self._record(body, state, facts)
-        for action in taken:
-            self._events.note(Subject.of(body), "ExecuteAction", action)
-        self._wake_later(key, job, state, pods, wake_at)
-        for command in commands:
-            await self._commands.delete(key_of(command), command["metadata"]["uid"])
-        await self._act(body, state, facts, tracked, own)
+        return (
+            Facts(job, body["metadata"]["generation"], pods, standing, actions, now),
+            own,
+            tracked,
+        )
 
     def _commands_for(self, uid: str) -> list[Json]:
         found = [each for each in self._commands if each.get("target", {}).get("uid") == uid]
@@ -186,7 +249,7 @@ class VolcanoJobs:
         return body
 
     def _wake_later(
-        self, key: Key, job: Job, state: State, pods: list[Pod], wake_at: int | None
+        self, key: Key, job: Job, state: State, pods: Sequence[Pod], wake_at: int | None
     ) -> None:
         now, grace = now_ms(), self._settings.eviction_grace_ms
         times = [wake_at] if wake_at is not None else []
@@ -203,20 +266,24 @@ class VolcanoJobs:
     ) -> None:
         job = facts.job
         facts = facts._replace(standing=standing_for(job, state, tracked))
-        plan, quiet = roster(state, facts), not any(pod.busy for pod in facts.pods)
+        plan, waiting = roster(state, facts), standing_by(state, facts)
+        quiet = not any(pod.busy and pod.uid not in waiting for pod in facts.pods)
         doomed = {pod.uid for pod in plan.delete}
         leaving = doomed.union(pod.uid for pod in plan.untrack)
         await in_batches(sorted(leaving), lambda uid: self._pods.let_go(own[uid][0], uid in doomed))
         if tracked and facts.standing.slots is not None and state.phase not in FINISHED:
             self._tracker.tell_readiness(tracked, plan.ready)
         await self._workloads.follow(body, job, state, tracked, quiet)
-        if tracked and (plan.create or not quiet) and state.phase not in FINISHED:
+        if tracked and (plan.create or plan.enlist or not quiet) and state.phase not in FINISHED:
             await self._provide(body, job, tracked)
             await self._create_pods(job, state, tracked, plan.create)
+            if standing_for(job, state, tracked).slots is not None:
+                enlisted = {pod.uid: own[pod.uid] for pod in plan.enlist}
+                await self._adoption.enlist(enlisted, job, state, tracked.durable)
         expiry = _expiry(job, state)
         if expiry is not None and expiry <= now_ms() and quiet:
             await self.jobs.delete(key_of(body), job.metadata.uid)
-        else:
+        elif not self._is_settling:
             await self._groups.show(body, state, facts, tracked)
 
     async def _provide(self, body: Json, job: Job, tracked: Tracked) -> None:

@@ -68,7 +68,9 @@ class Step(NamedTuple):
 def counts_for(job: Job, state: State, pod: Pod) -> bool:
     task = job.tasks.get(pod.task)
     wanted = task is not None and 0 <= pod.index < task.replicas
-    return wanted and pod.version >= state.version and pod.uid not in state.dismissed
+    # Volcano raises the version whenever it stops a job, and the pods that it keeps still count.
+    current = pod.version >= (0 if pod.inherited else state.version)
+    return wanted and current and pod.uid not in state.dismissed
 
 
 def next_step(before: State, facts: Facts) -> Step:
@@ -135,14 +137,17 @@ class _Stepper:
             if known or not (pod.ended or pod.deleted):
                 continue
             disrupted = pod.disruption not in ("", _BY_KUBELET)
+            if pod.inherited and (pod.version < state.version or state.phase not in ACTIVE):
+                (succeeded if pod.phase == SUCCEEDED else failed).add(place)  # It is no news.
+                done[pod.task] += pod.phase == SUCCEEDED
             # A process that is told to stop may well exit with 0.
-            if pod.phase == SUCCEEDED and not (pod.deleted and (disrupted or pod.cut_short)):
+            elif pod.phase == SUCCEEDED and not (pod.deleted and (disrupted or pod.cut_short)):
                 succeeded.add(place)
                 done[pod.task] += 1
                 if done[pod.task] == self._job.tasks[pod.task].replicas:
                     happenings.append(Happening(Event.TASK_COMPLETED, pod))
             elif pod.phase == FAILED and not (disrupted or pod.deleted or pod.rejected):
-                if state.phase in ACTIVE and not self._admitted:
+                if state.phase in ACTIVE and not (self._admitted or pod.inherited):
                     lost.add(pod.uid)  # We are stopping its peers.
                 else:
                     failed.add(place)
@@ -170,7 +175,9 @@ class _Stepper:
 
     def _troubles(self) -> Iterator[Happening]:
         live = self._live() if self._admitted else []
-        yield from (Happening(Event.POD_PENDING, pod) for pod in live if pod.phase == PENDING)
+        # Volcano's pods are as old as their job's wait in the queue.
+        pending = (pod for pod in live if pod.phase == PENDING and not pod.by_volcano)
+        yield from (Happening(Event.POD_PENDING, pod) for pod in pending)
         for name, task in self._job.tasks.items():
             own = [pod for pod in live if pod.task == name]
             if 0 < task.max_retry <= sum(pod.restarts for pod in own):

@@ -11,12 +11,15 @@ from gangyard.model.value import Value
 from gangyard_admission.shell.kubernetes.collection import Key, Metadata, controller_of
 
 JOB_VERSION = "volcano.sh/job-version"
+# Volcano marks a pod so before it deletes it for a restart, and raises no event for it.
+OUT_OF_SYNC = "volcano.sh/controller-out-of-sync"
 # A pod can't vanish before its job's record has its end, even while Gangyard is down.
 TRACKING_FINALIZER = "gangyard.dev/job-tracking"
 
 PENDING, RUNNING, SUCCEEDED, FAILED = "Pending", "Running", "Succeeded", "Failed"
 
 _REJECTED = "Pod was rejected"  # How the kubelet begins each refusal.
+_VOLCANO = "volcano"  # The pods that we make name another scheduler.
 _MAX_DIGITS = 10
 
 
@@ -24,7 +27,8 @@ class Pod(Value, frozen=True):
     """`version` is the job's at its creation. `disruption` is the reason of `DisruptionTarget`.
 
     It is `cut_short` if it was deleted before it had ended. It is `abandoned` if it has been
-    terminating for too long on a node that won't finish that.
+    terminating for too long on a node that won't finish that. One that was made `by_volcano`
+    is `inherited` until it has been given a slot.
     """
 
     uid: str
@@ -43,6 +47,8 @@ class Pod(Value, frozen=True):
     restarts: int = 0
     exit_codes: tuple[int, ...] = ()
     abandoned: bool = False
+    by_volcano: bool = False
+    inherited: bool = False
 
     @property
     def ended(self) -> bool:
@@ -57,6 +63,11 @@ class Pod(Value, frozen=True):
         """Whether it may still use a node."""
         return not (self.ended or self.abandoned)
 
+    @property
+    def stands_by(self) -> bool:
+        """Whether it waits for us to give it a slot, which nobody else would."""
+        return self.by_volcano and self.inherited and not (self.node or self.deleted or self.ended)
+
 
 class _Metadata(Metadata):
     deletion_grace_period_seconds: int = 0
@@ -64,6 +75,8 @@ class _Metadata(Metadata):
 
 class _Spec(msgspec.Struct, rename="camel"):
     node_name: str = ""
+    scheduler_name: str = ""
+    scheduling_gates: list[dict[str, str]] = []
 
 
 class _Condition(msgspec.Struct):
@@ -116,22 +129,28 @@ class StoredPod(msgspec.Struct):
         containers = (*status.container_statuses, *status.init_container_statuses)
         codes = (each.state.get("terminated", {}).get("exitCode") for each in containers)
         grace, deadline = metadata.deletion_grace_period_seconds, metadata.deletion_timestamp
+        tracked, outdated = (
+            TRACKING_FINALIZER in metadata.finalizers,
+            OUT_OF_SYNC in metadata.annotations,
+        )
         return Pod(
             metadata.uid,
             metadata.annotations.get(TASK_NAME, ""),
             _number(metadata.annotations.get(TASK_INDEX, "")),
-            _number(metadata.annotations.get(JOB_VERSION, "")),
+            -1 if outdated else _number(metadata.annotations.get(JOB_VERSION, "")),
             status.phase,
             self.spec.node_name,
             ready="Ready" in reasons,
             created_at=milliseconds(metadata.creation_timestamp),
             deleted_at=milliseconds(deadline) - 1000 * grace if deadline else None,
             cut_short=grace > 0,  # The API server gives a pod that has ended no grace.
-            tracked=TRACKING_FINALIZER in metadata.finalizers,
+            tracked=tracked,
             disruption=reasons.get("DisruptionTarget", ""),
             rejected=status.phase == FAILED and status.message.startswith(_REJECTED),
             restarts=sum(each.restart_count for each in containers),
             exit_codes=tuple(filter(None, codes)),
+            by_volcano=self.spec.scheduler_name == _VOLCANO,
+            inherited=not (tracked or RESERVATION_ANNOTATION in metadata.annotations),
         )
 
 

@@ -15,12 +15,16 @@ _RERUNS_OTHERS = (Action.RESTART_TASK, Action.RESTART_PARTITION)
 
 
 class Roster(NamedTuple):
-    """Only for a state that is durable. Pods to `untrack` lose their finalizer first."""
+    """Only for a state that is durable. Pods to `untrack` lose their finalizer first.
+
+    Those to `enlist` were made by Volcano, and take the place of new ones.
+    """
 
     create: list[Place]
     delete: list[Pod]
     untrack: list[Pod]
     ready: bool
+    enlist: list[Pod]
 
 
 def roster(state: State, facts: Facts) -> Roster:
@@ -28,7 +32,8 @@ def roster(state: State, facts: Facts) -> Roster:
     slots = facts.standing.slots if state.phase in ACTIVE else None
     ended = state.succeeded | state.failed
     counting = [pod for pod in pods if counts_for(job, state, pod)]
-    live = [pod for pod in counting if not (pod.ended or pod.deleted)]
+    waiting = standing_by(state, facts)
+    live = [pod for pod in counting if not (pod.ended or pod.deleted or pod.uid in waiting)]
     delete = [pod for pod in pods if not (pod.deleted or counts_for(job, state, pod))]
     create: list[Place] = []
     ready = Counter(pod.task for pod in live if pod.ready)
@@ -36,18 +41,30 @@ def roster(state: State, facts: Facts) -> Roster:
     if slots is None:
         delete += live
     # New pods must not meet those of the last try.
-    elif not any(pod.busy and pod.version < state.version for pod in pods):
+    elif not any(
+        p.busy and p.version < state.version and not counts_for(job, state, p) for p in pods
+    ):
         for name, room in slots.items():
             if task := job.tasks.get(name):
                 delete += _surplus(room, [pod for pod in live if pod.task == name])
                 if _may_start(job, task, ready):
-                    taken = {pod.index for pod in pods if pod.task == name}
+                    taken = {
+                        pod.index for pod in pods if pod.task == name and pod.uid not in waiting
+                    }
                     create += _missing(task, room, taken, ended)
     doomed = {pod.uid for pod in delete}
     untrack = [p for p in pods if p.tracked and (p.ended or p.deleted or p.uid in doomed)]
     ready.update(task for task, _ in state.failed)
     enough = slots is not None and all(ready[name] >= each.minimum for name, each in slots.items())
-    return Roster(create, delete, untrack, enough)
+    at_hand = {(pod.task, pod.index): pod for pod in waiting.values()}
+    enlist = [at_hand[place] for place in create if place in at_hand]
+    return Roster([each for each in create if each not in at_hand], delete, untrack, enough, enlist)
+
+
+def standing_by(state: State, facts: Facts) -> dict[str, Pod]:
+    """By UID. They use no node, so the job may keep them while it waits."""
+    pods = facts.pods if state.phase in ACTIVE else ()
+    return {pod.uid: pod for pod in pods if pod.stands_by and counts_for(facts.job, state, pod)}
 
 
 def reclaimable(job: Job, state: State) -> dict[str, int]:

@@ -116,11 +116,16 @@ class Workloads:
                 self._tracker.tell(tracked, released)
             await self._update(body, tracked)
 
-    async def _create(self, body: Json, job: Job) -> None:
+    def wanted(self, body: Json) -> Json:
+        """Raises InvalidInputError."""
         wanted = wanted_workload(body, self._catalog.defaults, self._core.settings)
         # The garbage collector would take it from under running pods, even in an orphaning delete
         # if its watch of Workloads is behind. `wind_up` deletes it instead.
         del wanted["metadata"]["ownerReferences"]
+        return wanted
+
+    async def _create(self, body: Json, job: Job) -> None:
+        wanted = self.wanted(body)
         workloads, key = self._tracker.collection, key_of(wanted)
         try:
             async with self._creating:

@@ -25,6 +25,8 @@ class Owners:
     def __init__(self) -> None:
         self._owners: dict[tuple[str, str], _Owner] = {}
         self._recognisers: list[tuple[Recogniser, News | None]] = []
+        # For jobs whose place in line goes by their own age, and not by their Workload's.
+        self.dates: list[Callable[[Subject], int | None]] = []
 
     def recognise(self, find: Recogniser, news: News | None = None) -> None:
         """For jobs that no owner reference names. These come first, and have no `Kind`."""
@@ -52,6 +54,11 @@ class Owners:
                 identity = stored.metadata.namespace, each["name"], each["uid"]
                 return Subject(each["apiVersion"], each["kind"], *identity), owner.kind
         return None, None
+
+    def queued_at(self, job: Subject) -> int | None:
+        with contained(job.kind):
+            return next(filter(None, (date(job) for date in self.dates)), None)
+        return None
 
     def news(self, job: Subject, stored: StoredWorkload) -> tuple[Outcome | None, bool]:
         """A job that can't be read has none, and its Workload is charged all the same."""

@@ -42,6 +42,12 @@ IN_USE_FINALIZER = "kueue.x-k8s.io/resource-in-use"
 ADMISSION_GATE = "kueue.x-k8s.io/admission"
 HELD_LABEL = HELD_FINALIZER = "kueue.x-k8s.io/managed"
 
+# What Kueue leaves on the pods and templates of the work that it started.
+TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
+ELASTIC_GATE = "kueue.x-k8s.io/elastic-job"
+KUEUE_WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
+KUEUE_POD_SET_LABEL = "kueue.x-k8s.io/podset"
+
 # On the Workload of pods that exist before it does: "<kind>/<name>" of their gang.
 GANG_ANNOTATION = "gangyard.dev/gang"
 

@@ -170,6 +170,16 @@ class PodSetGrant(Value, frozen=True):
     least: int | None = None
 
 
+class Adoption(Value, frozen=True):
+    """When we first saw a grant that another scheduler made. It has no nodes of ours.
+
+    Unless it is `timed`, that scheduler had set no deadline for its pods to become ready.
+    """
+
+    at: int
+    timed: bool = True
+
+
 class Grant(Value, frozen=True):
     """`revision` counts the changes of its nodes: repairs, and spare pods that came or went.
 
@@ -188,6 +198,7 @@ class Grant(Value, frozen=True):
     former_pod_sets: tuple[PodSet, ...] = ()  # What still runs, if the spec has changed since.
     default_limit_seconds: int | None = None
     guest: bool = False
+    adoption: Adoption | None = None
 
 
 class Booking(Value, frozen=True):
@@ -333,6 +344,10 @@ class WorkloadStatus(Value, frozen=True):
 def evictions_of(status: WorkloadStatus) -> tuple[Eviction, ...]:
     """Those that are remembered, oldest first."""
     return (*status.past_evictions, status.eviction) if status.eviction else status.past_evictions
+
+
+def is_adopted(status: WorkloadStatus) -> bool:
+    return status.grant is not None and status.grant.adoption is not None
 
 
 def in_grace(status: WorkloadStatus) -> bool:

@@ -20,9 +20,11 @@ def run_limit_at(record: Workload) -> int | None:
     end, total = ends_by(record), total_limit_at(record)
     if end is None or record.owner is not Owner.JOB or record.spec.attempt_seconds is None:
         return end
-    if (readiness := record.status.readiness) and record.status.grant:
+    readiness, grant = record.status.readiness, record.status.grant
+    if grant and grant.admitted_at:
         # A pod's deadline counts from its start, which may have had to wait for a node.
-        end += max(0, readiness.since - (record.status.grant.admitted_at or readiness.since))
+        adopted_at = grant.adoption.at if grant.adoption else 0
+        end += max(0, max(readiness.since if readiness else 0, adopted_at) - grant.admitted_at)
     return end + DEADLINE_SLACK_MS if total is None else min(end + DEADLINE_SLACK_MS, total)
 
 
@@ -35,7 +37,9 @@ def total_limit_at(record: Workload) -> int | None:
 
 def awaits_pods(record: Workload) -> bool:
     """A gRPC client has no pods to report on; its lease does this job."""
-    readiness = record.status.readiness
+    readiness, grant = record.status.readiness, record.status.grant
+    if readiness is None and grant and grant.adoption and not grant.adoption.timed:
+        return False
     return (
         record.status.state is State.ADMITTED
         and record.owner is not Owner.CLIENT
@@ -48,7 +52,8 @@ def readiness_limit_at(record: Workload, policy: ReadinessPolicy | None) -> int 
     if not (policy and grant and awaits_pods(record)) or grant.admitted_at is None:
         return None
     if readiness is None:
-        return grant.admitted_at + policy.timeout_ms
+        adopted_at = grant.adoption.at if grant.adoption else 0
+        return max(grant.admitted_at, adopted_at) + policy.timeout_ms
     return readiness.since + policy.recovery_timeout_ms if policy.recovery_timeout_ms else None
 
 

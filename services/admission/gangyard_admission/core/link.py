@@ -90,11 +90,15 @@ class Link:
         if entry.state is not State.RESERVED or not all_passed(entry.record.status.checks):
             return
         moved = yield from self.move(entry)
-        if isinstance(moved, NoRoom):
+        grant = entry.record.status.grant
+        if isinstance(moved, NoRoom) and grant and grant.adoption:
+            self._life.requeue(entry)
+        elif isinstance(moved, NoRoom):
             message = f"Its admission checks select nodes that have no room. {moved.explain()}"
             self._life.fail(entry, EvictionCause.ADMISSION_CHECK, message)
         else:
-            self._life.admit(entry, moved)
+            deferred = not grants.assignment_of(moved)
+            self._life.admit(entry, moved if deferred else replace(moved, adoption=None))
 
     def capacity_changed(self, change: CapacityChange) -> None:
         registry = self._registry

@@ -12,6 +12,7 @@ from gangyard.model.placement import Assignment, Gang, Placed, ReservationId
 from gangyard.model.resources import Resources
 from gangyard.model.workloads import PodSet
 from gangyard_placement.core.ledger import Ledger
+from gangyard_placement.core.lodgers import Lodgers
 from gangyard_placement.core.shapes import demand_of
 from gangyard_placement.core.tile_homes import TileHomes
 
@@ -381,7 +382,7 @@ class Selection:
             self._hold.charge_ranks(ledger, pod_set, ranks, sign)
 
 
-Portion = Hold | Selection
+Portion = Hold | Selection | Lodgers
 
 
 class LeavingOut:

@@ -17,7 +17,8 @@ class Occupant:
     """`node` is where the pod is bound or being bound, and `rank` its slot, if it has one.
 
     `charged` is what it costs that node beyond its slot. A `dismissed` pod is being deleted.
-    `devices` are those that DRA has allocated for it.
+    `devices` are those that DRA has allocated for it. `left_out` counts the victims of a
+    running search that it would go with.
     """
 
     pod: Pod
@@ -26,6 +27,7 @@ class Occupant:
     charged: Resources = field(default_factory=dict)
     dismissed: bool = False
     devices: Resources = field(default_factory=dict)
+    left_out: int = 0
 
     @property
     def demand(self) -> Resources:

@@ -150,6 +150,9 @@ class PlacementCore:
             hold.retired = True
         for hold in self._known(call.stopping):
             hold.stopping = True
+        if self._roster.lodgings.vacancies:
+            self._roster.end_vacancies()
+            self._settle()
 
     def release(self, call: Release) -> CapacityChange:
         for hold in self._known(call.ids):
@@ -163,6 +166,7 @@ class PlacementCore:
             spare.setdefault(hold, {})[slot] = None
         for hold, slots in spare.items():
             self._resizer.release(hold, slots)
+        self._roster.end_vacancies()
         self._settle()
         return self._news.take()
 
@@ -276,6 +280,8 @@ class PlacementCore:
 
     def remove_pod(self, uid: str, succeeded: bool = False) -> None:
         """The pod has finished or is gone."""
+        if not succeeded and self._roster.keep_vacant(uid):
+            return
         place = self._roster.slot_of(uid)
         self._roster.remove(uid, succeeded)
         suspects: set[str] = set()
@@ -320,6 +326,7 @@ class PlacementCore:
             if hold.refusals or hold.strikes:
                 self._repairs.tick(hold)
         self._binder.tick()
+        self._roster.end_vacancies(ticks=1)
         for claim, slots in self._roster.slots.items():
             if slots.free:
                 slots.tick()
@@ -396,8 +403,13 @@ class PlacementCore:
         return [
             portion
             for name in dict.fromkeys(ids)
-            if (hold := get(name) or get(whole_id(name))) and (portion := hold.portion(name))
+            if (hold := get(name) or get(whole_id(name))) and (portion := self._portion(hold, name))
         ]
+
+    def _portion(self, hold: Hold, name: ReservationId) -> Portion | None:
+        if hold.pod_sets or name.pod_set:
+            return hold.portion(name)
+        return self._roster.lodgings.of(hold.gang)
 
     def _spare_slots(self, ids: Iterable[ReservationId]) -> Iterator[tuple[Hold, Slot]]:
         for name in ids:

@@ -8,6 +8,9 @@ from gangyard.model.value import Value
 from gangyard_placement.core.eligibility import Constraint
 from gangyard_placement.core.rules import Resident
 
+# On the Workload of a job. Other pods of the namespace may copy a pod's annotations.
+JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
+
 
 class Claim(Value, frozen=True):
     """The pod set that a pod says it belongs to. `namespace` is the pod's own."""
@@ -23,6 +26,8 @@ class Pod(Value, frozen=True):
     A `pinned` pod is bound by kube-scheduler; `pin` is the node, once it has been given one.
     `gated` is about other controllers' gates. `owners` are the UIDs of its owner references.
     It is `placed` if we have bound or pinned it, in this run or an earlier one.
+    `group` is the workload that another scheduler's marks name. That scheduler has `anchored` it
+    if its replacement is to get the same node.
     """
 
     uid: str
@@ -42,6 +47,8 @@ class Pod(Value, frozen=True):
     rules: PodRules | None = None
     presence: Presence = Presence()
     placed: bool = False
+    group: str = ""
+    anchored: bool = False
 
     @property
     def resident(self) -> Resident:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from gangyard.model.placement import ReservationId
 from gangyard_placement.core.holds import Hold, Slot
 from gangyard_placement.core.ledger import Ledger
+from gangyard_placement.core.lodgers import VACANCY_TICKS, Lodgings
 from gangyard_placement.core.occupancy import Occupancy, Occupant
 from gangyard_placement.core.pods import Claim, Pod, Removal
 from gangyard_placement.core.slots import Slots
@@ -17,6 +18,7 @@ class Roster:
         self.occupants: dict[str, Occupant] = {}
         self.slots: dict[Claim, Slots] = {}
         self.occupancy = Occupancy(ledger)
+        self.lodgings = Lodgings()
         self.removals: list[Removal] = []
         self.stirred_slots: dict[Claim, Slots] = {}
         self.stirred_nodes: set[str] = set()
@@ -39,6 +41,8 @@ class Roster:
         occupant = self.occupants[pod.uid] = Occupant(pod, dismissed=bool(old and old.dismissed))
         if node:
             self.occupy(occupant, node)
+            if pod.anchored and (vacancy := self.lodgings.vacancy_for(occupant)):
+                self.remove(vacancy.pod.uid)
         if claim := pod.claim:
             if claim not in self.slots:
                 self.slots[claim] = Slots(claim, self._holds.get(claim.reservation))
@@ -49,6 +53,7 @@ class Roster:
         occupant = self.occupants.pop(uid, None)
         if occupant is None:
             return
+        self.lodgings.forget(occupant)
         if claim := occupant.pod.claim:
             slots = self.stirred_slots[claim] = self.slots[claim]
             if occupant.rank is not None:
@@ -61,6 +66,24 @@ class Roster:
         if occupant.node:
             self.occupancy.leave(occupant)
             self.stirred_nodes.add(occupant.node)
+
+    def keep_vacant(self, uid: str) -> bool:
+        """Whether a pod that has gone stays charged, for a replacement that needs its node."""
+        occupant = self.occupants.get(uid)
+        if not (occupant and occupant.pod.anchored and self._expects_successor(occupant)):
+            return False
+        self.lodgings.vacancies.setdefault(occupant, VACANCY_TICKS)
+        return True
+
+    def end_vacancies(self, ticks: int = 0) -> None:
+        vacancies = self.lodgings.vacancies
+        for occupant in list(vacancies):
+            vacancies[occupant] -= ticks
+            if vacancies[occupant] <= 0 or not self._expects_successor(occupant):
+                self.remove(occupant.pod.uid)
+
+    def _expects_successor(self, occupant: Occupant) -> bool:
+        return any(not self._holds[host].retired for host in self.lodgings.hosts_of(occupant))
 
     def is_binding(self, uid: str) -> bool:
         occupant = self.occupants.get(uid)
@@ -95,6 +118,7 @@ class Roster:
 
     def reopen(self, hold: Hold) -> None:
         """Call when the reservation has begun or ended."""
+        self.lodgings.host(hold.gang, hold.id in self._holds)
         for slots in self._slots_of(hold):
             slots.open(self._holds.get(hold.id))
             for occupant in slots.members.values():
@@ -150,6 +174,8 @@ class Roster:
     def stays(self, other: Occupant, hold: Hold) -> bool:
         """Whether there is no point in this reservation's waiting for the pod to go."""
         pod = other.pod
+        if hold.replaces and any(host in hold.replaces for host in self.lodgings.hosts_of(other)):
+            return False
         if other.leaving or not pod.claim:
             return not other.leaving
         owner = pod.claim.reservation
@@ -167,6 +193,7 @@ class Roster:
     def recharge(self, occupant: Occupant) -> None:
         claim, seated = occupant.pod.claim, occupant.rank is not None
         self.occupancy.recharge(occupant, self.slots[claim].admitted if claim and seated else {})
+        self.lodgings.note(occupant)
 
     def _slots_of(self, hold: Hold) -> list[Slots]:
         if not self.slots:

@@ -8,11 +8,9 @@ from gangyard.model.resources import describe_resources
 from gangyard.model.workloads import PodSet, Ranking
 from gangyard_placement.core.holds import Hold, Slot
 from gangyard_placement.core.occupancy import Occupant, beyond
-from gangyard_placement.core.pods import Claim, Pod
+from gangyard_placement.core.pods import JOB_UID_LABEL, Claim, Pod
 from gangyard_placement.core.shapes import demand_of
 
-# On the Workload of a job. Other pods of the namespace may copy a pod's annotations.
-JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
 # With the value "any": its pods are further down from the job, or there is none.
 POD_OWNERS_LABEL = "gangyard.dev/pod-owners"
 

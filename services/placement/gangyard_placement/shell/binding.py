@@ -7,12 +7,13 @@ from functools import partial
 
 from gangyard.errors import UnavailableError
 from gangyard.kube.client import ApiError, Kube, api_path
-from gangyard.kube.labels import PIN_ANNOTATION, PLACED_ANNOTATION, PLACEMENT_GATE
+from gangyard.kube.labels import PIN_ANNOTATION, PLACED_ANNOTATION
 from gangyard.manifests.devices import bind_annotations
 from gangyard.manifests.templates import REQUIRED
 from gangyard.model.selectors import NODE_NAME_FIELD
 from gangyard.runtime.telemetry import workload_span
 from gangyard_placement.core.pods import Bind
+from gangyard_placement.shell.pods import pinning_gate
 from gangyard_placement.shell.writes import fetch_pod, patch_pod, persist
 
 # kube-scheduler may first fail a pod for devices that its predecessor has yet to give back.
@@ -50,7 +51,8 @@ async def _bind(kube: Kube, bind: Bind) -> None:
 async def _pin(kube: Kube, bind: Bind) -> None:
     """While a pod is gated, the API server lets each term of its node affinity be narrowed."""
     pod = await fetch_pod(kube, bind.namespace, bind.name, bind.uid)
-    if {"name": PLACEMENT_GATE} not in pod["spec"].get("schedulingGates", ()):
+    gates = [each["name"] for each in pod["spec"].get("schedulingGates", ())]
+    if not (gate := pinning_gate(gates, pod["metadata"].get("annotations", {}))):
         return
     required = pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {})
     only_there = {"key": NODE_NAME_FIELD, "operator": "In", "values": [bind.node]}
@@ -60,7 +62,7 @@ async def _pin(kube: Kube, bind: Bind) -> None:
     ]
     spec = {
         "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}},
-        "schedulingGates": [{"name": PLACEMENT_GATE, "$patch": "delete"}],
+        "schedulingGates": [{"name": gate, "$patch": "delete"}],
     }
     annotations = {PIN_ANNOTATION: bind.node} | _annotations(bind)
     await patch_pod(kube, pod, {"metadata": {"annotations": annotations}, "spec": spec})

@@ -1,25 +1,31 @@
 """A Kubernetes pod, cut down to what the core needs."""
 
+from collections.abc import Container
+
 import msgspec
 import structlog
 
 from gangyard.errors import InvalidInputError
 from gangyard.kube.labels import (
+    ADMISSION_GATE,
+    KUEUE_WORKLOAD_ANNOTATION,
     PIN_ANNOTATION,
     PLACED_ANNOTATION,
     PLACEMENT_GATE,
     POD_SET_ANNOTATION,
     RESERVATION_ANNOTATION,
     SCHEDULER_NAME,
+    STARTED_ANNOTATION,
 )
 from gangyard.manifests import requests_of
 from gangyard.manifests.devices import read_presence
+from gangyard.manifests.kueue_groups import group_name
 from gangyard.manifests.pod_rules import live_pod_rules
 from gangyard.manifests.selectors import read_requirements, read_tolerations
 from gangyard.manifests.templates import TemplateSpec
 from gangyard.model.placement import ReservationId
 from gangyard.model.resources import CPU, MAX_AMOUNT, Resources
-from gangyard.model.selectors import NodeTerm
+from gangyard.model.selectors import HOSTNAME_LABEL, NodeTerm
 from gangyard_placement.core.eligibility import Constraint
 from gangyard_placement.core.pods import Claim, Pod
 
@@ -41,6 +47,7 @@ _REFUSAL_REASONS = (
 )
 _MAX_ATTEMPT_DIGITS = 10
 _OUR_NAMES = (SCHEDULER_NAME, "volcano")
+_VOLCANO_GROUP = "scheduling.k8s.io/group-name"
 
 
 class _Owner(msgspec.Struct):
@@ -88,7 +95,9 @@ def read_pod(pod: KubePod) -> Pod:
     gates = {gate["name"] for gate in spec.scheduling_gates}
     bound_by_us = spec.scheduler_name in _OUR_NAMES
     pin = "" if bound_by_us else metadata.annotations.get(PIN_ANNOTATION, "")
-    pinned = not bound_by_us and (PLACEMENT_GATE in gates or bool(pin))
+    own_gate = pinning_gate(gates, metadata.annotations)
+    pinned = not bound_by_us and bool(own_gate or pin)
+    kueues = metadata.annotations.get(KUEUE_WORKLOAD_ANNOTATION, "")
     started = pod.status.start_time is not None or pod.status.phase not in ("", "Pending")
     return Pod(
         uid=metadata.uid,
@@ -97,7 +106,7 @@ def read_pod(pod: KubePod) -> Pod:
         node=spec.node_name,
         claim=claim,
         ours=bound_by_us or pinned,
-        gated=bool(gates - {PLACEMENT_GATE} if pinned else gates),
+        gated=bool(gates - {own_gate} if pinned else gates),
         terminating=metadata.deletion_timestamp is not None,
         labels=metadata.labels,
         constraint=Constraint() if spec.node_name or not claim else _read_constraint(spec),
@@ -108,7 +117,18 @@ def read_pod(pod: KubePod) -> Pod:
         rules=live_pod_rules(metadata.name, spec),
         presence=read_presence(spec, metadata.annotations, started),
         placed=metadata.annotations.get(PLACED_ANNOTATION) == metadata.uid,
+        group=kueues
+        or group_name(metadata.labels, metadata.annotations)
+        or metadata.annotations.get(_VOLCANO_GROUP, ""),
+        anchored=bool(kueues) and HOSTNAME_LABEL in spec.node_selector,
     )
+
+
+def pinning_gate(gates: Container[str], annotations: Container[str]) -> str:
+    """No gate can be added to a pod that Kueue held, so admission leaves Kueue's for us to lift."""
+    if PLACEMENT_GATE in gates:
+        return PLACEMENT_GATE
+    return ADMISSION_GATE if ADMISSION_GATE in gates and STARTED_ANNOTATION in annotations else ""
 
 
 def _read_claim(metadata: _Metadata) -> Claim | None:

@@ -15,7 +15,6 @@ from gangyard.kube.client import ApiError, Kube
 from gangyard.kube.containment import contained, kept_running
 from gangyard.kube.crds import refuse_live_peers
 from gangyard.kube.events import Events
-from gangyard.kube.objects import find
 from gangyard.manifests import KINDS, Json, ManifestFile, ObjectRef
 from gangyard.manifests.volcano.queues import SHARED_QUEUE_KINDS
 from gangyard.model.diagnoses import PodsAtStage
@@ -26,6 +25,8 @@ from gangyard_admission.shell.audit.suspects import Search
 from gangyard_admission.shell.backend import is_still
 from gangyard_admission.shell.drafts import Draft
 from gangyard_admission.shell.engine import Engine
+from gangyard_admission.shell.kubernetes.adoption.earlier_jobs import installed_at
+from gangyard_admission.shell.kubernetes.adoption.ungater import Ungater
 from gangyard_admission.shell.kubernetes.ancestry import Ancestry
 from gangyard_admission.shell.kubernetes.applying import CLUSTERS_OWN_KINDS, Applier
 from gangyard_admission.shell.kubernetes.audiences import Audiences
@@ -35,9 +36,9 @@ from gangyard_admission.shell.kubernetes.audit.records import Records
 from gangyard_admission.shell.kubernetes.checkpoints import Checkpoints
 from gangyard_admission.shell.kubernetes.collection import (
     Collection,
+    all_objects,
     delete_object,
     key_of,
-    path_of,
 )
 from gangyard_admission.shell.kubernetes.creation import Creator
 from gangyard_admission.shell.kubernetes.crowding import Crowding
@@ -76,7 +77,8 @@ from gangyard_admission.shell.maintenance.occupants import evict_attempts
 from gangyard_admission.shell.published import Published
 from gangyard_admission.shell.usage.config_maps import ConfigMapShelf
 from gangyard_admission.shell.webhook import WebhookOptions, WebhookPort, run_webhook
-from gangyard_admission.shell.webhook.configurations import VOLCANO_JOBS
+from gangyard_admission.shell.webhook.configurations import PODS, VOLCANO_JOBS
+from gangyard_admission.shell.webhook.pods import review_unless_adopted
 from gangyard_admission.shell.webhook.prospects import foresee
 from gangyard_admission.shell.webhook.reviews import Reviewer
 from gangyard_admission.shell.webhook.shared_queues import SharedQueueReviewer
@@ -118,6 +120,7 @@ class KubernetesBackend:
         self._queue_commands = QueueCommands(kube, catalog, events)
         self._finalizers = Finalizers(engine, catalog)
         self._provisioner = Provisioner(kube, tracker, catalog, events)
+        self._ungater = Ungater(kube, tracker)
         self._slices = SliceController(kube, engine, tracker, catalog, events)
         self._ancestry = ancestry = Ancestry(kube, tracker)
         self._gangs = Gangs(kube, engine, tracker, catalog, events)
@@ -167,6 +170,7 @@ class KubernetesBackend:
         await refuse_live_peers(kube)
         has_default_queue = self._catalog.has_default_queue
         reviewers: dict[str, Reviewer] = {
+            PODS: partial(review_unless_adopted, self._tracker),
             VOLCANO_JOBS: partial(review_volcano_job, self._catalog),
             **self._shared_reviewer.routes,
         }
@@ -201,6 +205,7 @@ class KubernetesBackend:
                 self._queue_commands.run,
                 self._finalizers.run,
                 self._provisioner.run,
+                self._ungater.run,
                 self._slices.run,
                 self._events.run,
                 self._volcano_jobs.run,
@@ -232,6 +237,9 @@ class KubernetesBackend:
         await self._tracker.collection.synced.wait()
         refuse_newer_records(self._tracker.collection)
         await asyncio.gather(*(each.drop_orphans() for each in self._job_controllers))
+        since = await installed_at(self._kube)
+        await asyncio.gather(*(each.take_over(since) for each in self._job_controllers))
+        await self._gangs.take_over()
         files, self._files = self._files, ()
         for warning in (await self._applier.apply(files))[1]:
             log.warning(warning)
@@ -329,16 +337,7 @@ class KubernetesBackend:
         await self._engine.decided()
 
     async def objects(self, kind: str) -> list[Json]:
-        if kind == "ConfigMap":
-            raise PreconditionError("ConfigMaps belong to the Kubernetes cluster: use kubectl")
-        listing = await find(self._kube, path_of(KINDS[kind], ("", "")))
-        bodies = listing["items"] if listing else []
-        for body in bodies:
-            body["metadata"].pop("managedFields", None)
-        return [
-            {"apiVersion": KINDS[kind].api_version, "kind": KINDS[kind].kind} | body
-            for body in bodies
-        ]
+        return await all_objects(self._kube, KINDS[kind])
 
     def objects_in_force(self, kinds: Sequence[str]) -> list[Json]:
         return [body for kind in kinds for body in self._catalog.collections[kind]]

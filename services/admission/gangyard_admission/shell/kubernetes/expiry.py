@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from gangyard.kube.client import Kube
 from gangyard.kube.events import Events
 from gangyard.manifests import Json
 from gangyard.model.settings import Settings
-from gangyard.model.workloads import Result
+from gangyard.model.workloads import Result, Workload
 from gangyard.runtime.clock import now_ms
 from gangyard_admission.shell.kubernetes.collection import Collection, delete_object
 from gangyard_admission.shell.kubernetes.volcano_jobs.state import FINISHED
@@ -39,6 +41,7 @@ class Expiry:
         self._jobs = {(each.kind.api_version, each.kind.kind): each for each in jobs}
         self._ledger_saved_until = ledger_saved_until
         self._retention = Retention(settings)
+        self._started_at = now_ms()
         self._noted_at: dict[str, int] = {}  # For those that have had a grant, and have ended.
         self._work = WorkQueue(self._expire, _WORKERS)
         tracker.listeners.append(self._on_workload)
@@ -64,9 +67,17 @@ class Expiry:
         else:
             self._noted_at.pop(tracked.uid, None)
         if has_ended and not (tracked.gone or tracked.stored.metadata.deletion_timestamp):
-            self._retention.note(tracked.uid, workload)
+            self._retention.note(tracked.uid, self._as_retained(tracked))
         else:
             self._retention.forget(tracked.uid)
+
+    def _as_retained(self, tracked: Tracked) -> Workload:
+        """Kueue keeps what has finished, so the retention of those begins when we first run."""
+        workload, outcome = tracked.durable, tracked.durable.status.outcome
+        if not (outcome and tracked.inherited and outcome.at < self._started_at):
+            return workload
+        status = replace(workload.status, outcome=replace(outcome, at=self._started_at))
+        return replace(workload, status=status)
 
     def _on_job(self, job: Json | None) -> None:
         """It may have ended later than its Workload."""

@@ -1,15 +1,19 @@
 """What the controllers of all kinds of job have in common."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import TypeVar
 
-from gangyard.errors import InvalidInputError, PreconditionError
+from gangyard.errors import GangyardError, InvalidInputError, PreconditionError
 from gangyard.kube.client import ApiError
+from gangyard.kube.containment import contained
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 
 Key = TypeVar("Key")
+
+_WORKERS = 8
 
 
 class WorkloadsByJob(dict[Key, dict[Tracked, None]]):
@@ -39,3 +43,16 @@ def faults_reported(
         if status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
             warn("FailedUpdate", str(error))
         raise
+
+
+async def at_the_start(tend: Callable[[Key], Awaitable[None]], keys: Iterable[Key]) -> None:
+    """A few at a time. What fails is left to the controller, which comes to every key anyway."""
+    due = iter(keys)
+
+    async def work() -> None:
+        for key in due:
+            with contained("Workload", str(key)), suppress(ApiError, GangyardError):
+                await tend(key)
+            await asyncio.sleep(0)
+
+    await asyncio.gather(*(work() for _ in range(_WORKERS)))

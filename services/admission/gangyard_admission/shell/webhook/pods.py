@@ -27,10 +27,12 @@ from gangyard.manifests.pod_owners import validate_pod_owner
 from gangyard.manifests.serving import PARENT_ANNOTATION
 from gangyard.model.inventory import DEVICE_CLASS_PREFIX
 from gangyard.model.resources import describe_resources
+from gangyard.model.workloads import is_adopted
 from gangyard_admission.shell.kubernetes.ancestry import Ancestor, Ancestry
 from gangyard_admission.shell.kubernetes.collection import controller_of
 from gangyard_admission.shell.kubernetes.pods.pod import as_admitted, as_created
 from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
+from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
 from gangyard_admission.shell.webhook.holding import json_changes, with_card_counts
 from gangyard_admission.shell.webhook.reviews import Approval
 
@@ -60,6 +62,16 @@ def review_pod(pod: Json, old: Json | None) -> Approval:
     if route == ROUTE_PIN:
         return Approval(json_changes(pod, _routed(pod, pinned=True)))
     return Approval({"/spec/schedulerName": SCHEDULER_NAME} if route == ROUTE_BIND else {})
+
+
+def review_unless_adopted(tracker: Tracker, pod: Json, old: Json | None) -> Approval:
+    """A job that we started, and that Kueue has had since, still names its former reservation."""
+    reservation = read(pod, (*_ANNOTATIONS, RESERVATION_ANNOTATION)) or ""
+    tracked = tracker.get(reservation.partition("/")[0])
+    own = tracked and tracked.durable.namespace == pod["metadata"]["namespace"]
+    if tracked and own and is_adopted(tracked.durable.status):
+        return Approval()
+    return review_pod(pod, old)
 
 
 class PodReviewer:

@@ -5,11 +5,17 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from gangyard.errors import InvalidInputError
+from gangyard.kube.labels import HELD_LABEL
 from gangyard.manifests import Json, serving
-from gangyard.manifests.metadata import DEFAULT_QUEUE, INTERRUPTIBLE_ANNOTATION
+from gangyard.manifests.metadata import (
+    DEFAULT_QUEUE,
+    INTERRUPTIBLE_ANNOTATION,
+    PRIORITY_CLASS_LABEL,
+)
 from gangyard.manifests.paths import read, written
 from gangyard.manifests.pod_owners import PASSED_LABELS, validate_pod_owner
 from gangyard.manifests.roles import shape_hash
+from gangyard.manifests.topology_requests import OFFSET_ANNOTATION
 from gangyard.manifests.tpu_shapes import MOST_SUB_BLOCKS
 from gangyard.model.settings import TpuSettings
 from gangyard_admission.shell.kubernetes.ancestry import Ancestry
@@ -23,6 +29,17 @@ _FOR_OWN_PODS = (
     *(("metadata", "labels", key) for key in PASSED_LABELS),
     ("metadata", "annotations", INTERRUPTIBLE_ANNOTATION),
 )
+_MANAGED = ("metadata", "labels", HELD_LABEL)
+# What Kueue's webhook adds to templates besides. A file lacks them, and their loss is a rollout.
+_KUEUES_MARKS = {
+    "Deployment": (_MANAGED,),
+    "StatefulSet": (),
+    "LeaderWorkerSet": (
+        ("metadata", "labels", PRIORITY_CLASS_LABEL),
+        ("metadata", "annotations", "kueue.x-k8s.io/pod-group-serving"),
+        ("metadata", "annotations", OFFSET_ANNOTATION),
+    ),
+}
 
 
 class ServingReviewer:
@@ -75,7 +92,16 @@ def _marked(given: Json, body: Json, old: Json | None, tpu: TpuSettings) -> Appr
     passed = _FOR_OWN_PODS if kind == "Deployment" else (QUEUE,)
     for path in serving.template_paths(body):
         body = written(body, (*path, *_PARENT), serving.PARENTS[kind])
+        was_marked = old is not None and read(old, (*path, *_PARENT)) is not None
+        for mark in _KUEUES_MARKS[kind] if was_marked else ():
+            if read(body, (*path, *mark)) is None and (text := read(old, (*path, *mark))):
+                body = written(body, (*path, *mark), text)
+        if old is None and kind == "Deployment":  # Or Kueue would add it, on the way back.
+            body = written(body, (*path, *_MANAGED), "true")
         for mark in passed:
+            # Kueue passes on fewer.
+            if was_marked and read(old, mark) == read(body, mark) and not read(old, (*path, *mark)):
+                continue
             if read(body, mark) is not None or (old and read(old, mark)):
                 body = written(body, (*path, *mark), read(body, mark))
     if old and kind == "StatefulSet" and serving.replicas_of(old):

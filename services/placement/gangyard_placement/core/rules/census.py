@@ -125,6 +125,11 @@ class Census:
         if slot in self._sets:
             self._moved(self._sets[slot].vacant, left=False)
 
+    def count_pod(self, uid: str, counts: bool) -> None:
+        """Leaves a pod without a slot out of a search, or puts it back. Neither is news."""
+        group, _ = self._pods[uid]
+        group.set(group.node, int(counts))
+
     def remove_pod(self, uid: str) -> None:
         if uid not in self._pods:
             return

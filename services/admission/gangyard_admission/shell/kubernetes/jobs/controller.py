@@ -8,14 +8,20 @@ from http import HTTPStatus
 from gangyard.access.veil import veil_in
 from gangyard.errors import InvalidInputError, PreconditionError, UnavailableError
 from gangyard.kube.client import ApiError, Kube
+from gangyard.kube.conditions import milliseconds
+from gangyard.kube.containment import contained
 from gangyard.kube.events import RENEWAL_SECONDS, Events, Subject
+from gangyard.kube.labels import ROUTE_LABEL
 from gangyard.manifests import Json, ObjectRef
 from gangyard.manifests.findings import Findings
-from gangyard.manifests.metadata import QUEUE_LABEL, truth
+from gangyard.manifests.metadata import JOB_LABELS_ANNOTATION, QUEUE_LABEL, truth
+from gangyard.manifests.paths import read
 from gangyard.model.selectors import matches
-from gangyard.model.workloads import Outcome, Result, State
+from gangyard.model.workloads import Outcome, Result, State, is_adopted
 from gangyard.runtime.clock import now_ms
 from gangyard_admission.shell.engine import Engine
+from gangyard_admission.shell.kubernetes.adoption.earlier_jobs import LEFT_ALONE
+from gangyard_admission.shell.kubernetes.adoption.templates import is_gated, outline
 from gangyard_admission.shell.kubernetes.ancestry import Ancestry
 from gangyard_admission.shell.kubernetes.collection import JsonCollection, Key, key_of
 from gangyard_admission.shell.kubernetes.edits import edited, edits_for
@@ -27,7 +33,11 @@ from gangyard_admission.shell.kubernetes.jobs.switch import Switch, growing_sets
 from gangyard_admission.shell.kubernetes.jobs.unreadable import forgiving
 from gangyard_admission.shell.kubernetes.jobs.wishes import Comparison, wanted_workload
 from gangyard_admission.shell.kubernetes.queues.catalog import DEFAULTS_KINDS, Catalog
-from gangyard_admission.shell.kubernetes.tending import WorkloadsByJob, faults_reported
+from gangyard_admission.shell.kubernetes.tending import (
+    WorkloadsByJob,
+    at_the_start,
+    faults_reported,
+)
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
 from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
@@ -36,6 +46,10 @@ from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
 from gangyard_admission.shell.webhook.configurations import manageable_namespaces
 
 _ELASTIC_JOB = "kueue.x-k8s.io/elastic-job"
+_CANNOT_GROW = (
+    "It runs on a grant of Kueue's, which can't grow, so its further pods stay gated. To queue it "
+    "at its new size, set its Workload's spec.active to false and back to true"
+)
 _WORKERS = 8
 _POD_POLL_SECONDS = 1.0
 _UNREADY_POLL_SECONDS = 3.0
@@ -71,6 +85,9 @@ class JobController:
         self._work = WorkQueue(self._tend, _WORKERS)
         self._workloads: WorkloadsByJob[Key] = WorkloadsByJob()
         self._refused: set[Key] = set()
+        # By their UIDs: jobs that ran unqueued before we came, and those that Kueue was stopping.
+        self._left_alone: set[str] = set()
+        self._half_stopped: set[str] = set()
         # For the jobs that are being stopped: when their pods should have gone.
         self._deadlines: dict[Key, int] = {}
         # Workloads are created in the order of their jobs, since that is their order in line.
@@ -93,6 +110,58 @@ class JobController:
         if self.jobs.served:
             await asyncio.gather(*map(self._drop_if_orphaned, holders))
 
+    async def take_over(self, installed_at: int) -> None:
+        """Call before the first pass, which must not admit what Kueue's Workloads wrongly ask."""
+        for job in list(self.jobs):
+            with contained(job["kind"], "/".join(key_of(job))):
+                if self._ran_unqueued(job, installed_at):
+                    self._left_alone.add(job["metadata"]["uid"])
+        due = []
+        for key in self._workloads:
+            tracked, *others = self._ranked(key)
+            status = tracked.durable.status
+            if tracked.job and status.state is State.EVICTING and is_adopted(status):
+                self._half_stopped.add(tracked.job.uid)
+            is_new = JOB_LABELS_ANNOTATION not in tracked.stored.metadata.annotations
+            if tracked.stored.is_kueues and (others or (is_new and status.state is State.WAITING)):
+                due.append(key)
+        await at_the_start(self._align, due)
+
+    def _ran_unqueued(self, job: Json, installed_at: int) -> bool:
+        """Kueue leaves a kind alone unless that integration is on, whatever the job's labels."""
+        metadata = job["metadata"]
+        if self._tracker.owned_by(metadata["uid"]) or read_mark(job) or not self.is_queued(job):
+            return False
+        if milliseconds(metadata["creationTimestamp"]) > installed_at or not self.may_run(job):
+            return False
+        route = ("metadata", "labels", ROUTE_LABEL)
+        with suppress(InvalidInputError):
+            return not any(read(each.template, route) for each in self._switch.pod_sets(job))
+        return True
+
+    async def _align(self, key: Key) -> None:
+        job, (tracked, *others) = self.jobs.get(*key), self._ranked(key)
+        if not (job and tracked.job and tracked.job.uid == job["metadata"]["uid"]):
+            return
+        for each in others:  # The slice that an elastic job waits to grow into.
+            if each.durable.status.state is State.WAITING:
+                await self._delete(each)
+                self._tracker.tell(each, partial(self._core.delete, each.uid))
+        if tracked.durable.status.state is State.WAITING:
+            job = with_runtime(job, self.control, tracked.stored, self._catalog.defaults)
+            if (comparison := self._compare(job, tracked)).asks_for_other:
+                await self._update(job, tracked, comparison)
+
+    def _ranked(self, key: Key) -> list[Tracked]:
+        """Kueue gives an elastic job a Workload for each size. The one that counts comes first."""
+
+        def rank(tracked: Tracked) -> tuple[bool, bool, int]:
+            status, is_slice = tracked.durable.status, tracked.stored.is_kueues
+            newest = -tracked.durable.created_at if is_slice else 0
+            return bool(status.outcome), not holds_quota(status), newest
+
+        return sorted(self._workloads.get(key, ()), key=rank)
+
     async def _drop_if_orphaned(self, tracked: Tracked) -> None:
         assert tracked.job
         key, uid = (tracked.job.namespace, tracked.job.name), tracked.job.uid
@@ -106,7 +175,7 @@ class JobController:
                 await self._tracker.collection.until_gone(tracked.stored.key)
 
     def workload_of(self, key: Key) -> Tracked | None:
-        return next(iter(self._workloads.get(key, ())), None)
+        return next(iter(self._ranked(key)), None)
 
     def look_again(self, key: Key) -> None:
         self._work.add(key)
@@ -128,6 +197,8 @@ class JobController:
         assert body is not None
         body.setdefault("status", {})
         self._work.add(key_of(body))
+        if new is None or self._switch.is_suspended(new):
+            self._left_alone.discard(body["metadata"]["uid"])
         if new is None or self._switch.is_at_rest(new) or not self._switch.is_suspended(new):
             self._deadlines.pop(key_of(body), None)
 
@@ -161,7 +232,7 @@ class JobController:
 
     def is_queued(self, job: Json) -> bool:
         metadata = job["metadata"]
-        if self.control.definition.exempt(job):
+        if self.control.definition.exempt(job) or metadata.get("uid") in self._left_alone:
             return False
         if QUEUE_LABEL in metadata.get("labels", {}) or read_mark(job):
             return True
@@ -177,13 +248,18 @@ class JobController:
         job = self.jobs.get(*key)
         uid = job["metadata"]["uid"] if job and await self._is_managed(job) else None
         tracked = None
-        for each in list(self._workloads.get(key, ())):
+        for each in self._ranked(key):
             if tracked is None and each.job and each.job.uid == uid:
                 tracked = each
+            elif each.durable.status.outcome and each.job and each.job.uid == uid:
+                continue  # A slice that Kueue has replaced.
             elif await self.jobs.reread(key) and self.jobs.get(*key) is not job:
                 return  # Our view of the job was older than the Workload.
             else:
                 await self._delete(each)
+        is_spared = job and job["metadata"]["uid"] in self._left_alone and self.may_run(job)
+        if job and is_spared and await self._ancestry.of(job) is None:
+            self._events.warn(Subject.of(job), "Uncharged", LEFT_ALONE)
         if not (job and uid):
             return
         with faults_reported(key, self._refused, partial(self._events.warn, Subject.of(job))):
@@ -205,23 +281,43 @@ class JobController:
             await self._come_to_rest(job, f"Its Workload has finished: {outcome.result}")
         elif self._was_started_by_kueue(job, tracked):
             await self._switch.adopt(job, tracked)
+            self._half_stopped.discard(job["metadata"]["uid"])
         else:
             await self._follow(job, tracked)
 
     def _was_started_by_kueue(self, job: Json, tracked: Tracked) -> bool:
-        unmarked = read_mark(job) is None and not self._switch.is_suspended(job)
+        ran = not self._switch.is_suspended(job) or job["metadata"]["uid"] in self._half_stopped
+        unmarked = ran and read_mark(job) is None
         return unmarked and tracked.inherited and holds_quota(tracked.durable.status)
+
+    def _compare(self, job: Json, tracked: Tracked) -> Comparison:
+        defaults = self._catalog.defaults
+        return Comparison(original(job), tracked.stored, defaults, self._settings, self._indirect)
+
+    def _is_as_adopted(self, job: Json, tracked: Tracked) -> bool:
+        mark, grant = read_mark(job), tracked.durable.status.grant
+        if not (mark and mark.shape and grant and grant.adoption):
+            return False
+        # It may have been scaled up while no scheduler ran.
+        pods = sum(each.count for each in self._switch.pod_sets(job) if not is_gated(each))
+        paid = sum(each.count for each in grant.pod_sets)
+        done = sum(self.control.reclaimable(job).values())
+        return pods - done <= paid and mark.shape == outline(self._switch.pod_sets(original(job)))
 
     async def _follow(self, job: Json, tracked: Tracked) -> None:
         status, plain = tracked.durable.status, original(job)
         try:
-            comparison = Comparison(
-                plain, tracked.stored, self._catalog.defaults, self._settings, self._indirect
-            )
+            comparison = self._compare(job, tracked)
         except InvalidInputError:
             await self._withdraw(job, tracked, "It can't be read any more")
             raise
         scales = comparison.is_elastic or self._scales(plain)
+        if as_adopted := self._is_as_adopted(job, tracked):
+            comparison.asks_for_other = False
+        has_stopped = status.state is State.EVICTING and read_mark(job) is None
+        if has_stopped and is_adopted(status) and comparison.asks_for_other:
+            await self._update(job, tracked, comparison)  # In place, so that it keeps its turn.
+            return
         # The core decides whether it can go on with other counts, and evicts it if not.
         resizes = scales and comparison.only_resizes and status.state is State.ADMITTED
         if holds_quota(status) and comparison.asks_for_other and not resizes:
@@ -229,12 +325,14 @@ class JobController:
             return
         counts = self._reclaimable(plain, tracked)
         regrown = any(counts.get(name, 0) < count for name, count in status.reclaimable.items())
-        if holds_quota(status) and regrown and not comparison.asks_for_other:
+        if holds_quota(status) and regrown and not (comparison.asks_for_other or as_adopted):
             await self._withdraw(job, tracked, "It runs pods again whose quota it gave back")
             return
         if counts != status.reclaimable and not comparison.asks_for_other:
             self._tracker.tell(tracked, partial(self._core.set_reclaimable, tracked.uid, counts))
-        if status.state is State.ADMITTED:
+        if status.state is State.ADMITTED and as_adopted and not self._switch.is_suspended(job):
+            self._watch_adopted(job, tracked)
+        elif status.state is State.ADMITTED:
             await self._keep_running(job, tracked, scales)
         else:
             if status.state is State.EVICTING and status.eviction and read_mark(job):
@@ -244,7 +342,17 @@ class JobController:
             if await self._come_to_rest(job, why) and status.state is State.EVICTING:
                 released = partial(self._core.released, tracked.uid, status.attempt)
                 self._tracker.tell(tracked, released)
-        if patch := comparison.patch(self._catalog.defaults, holds_quota(status)):
+        await self._update(job, tracked, comparison)
+
+    def _watch_adopted(self, job: Json, tracked: Tracked) -> None:
+        seen = job
+        if any(map(is_gated, self._switch.pod_sets(job))) and self._overruns(job, tracked, False):
+            seen = self._as_granted(job, tracked)
+            self._events.warn(Subject.of(job), "CannotGrow", _CANNOT_GROW)
+        self._tracker.tell_readiness(tracked, self.control.progress(seen).ready)
+
+    async def _update(self, job: Json, tracked: Tracked, comparison: Comparison) -> None:
+        if patch := comparison.patch(self._catalog.defaults, holds_quota(tracked.durable.status)):
             stored = tracked.stored
             version = stored.metadata.resource_version
             await self._tracker.collection.patch(stored.key, patch, version=version)

@@ -14,7 +14,8 @@ _PATH = ("metadata", "annotations", STARTED_ANNOTATION)
 class Mark(Value, frozen=True):
     """The reservation that it runs under, none once it is being stopped, and what we changed.
 
-    On a pod, `shape` is its `editable_shape` from before those changes.
+    On a pod, `shape` is its `editable_shape` from before those changes. On a job that Kueue
+    started, it is its `outline` as we adopted it.
     """
 
     reservation: str = ""

@@ -14,6 +14,12 @@ from gangyard.model.placement import ReservationId
 from gangyard.model.queues import queue_title
 from gangyard.model.workloads import Workload
 from gangyard_admission.shell.kubernetes import injection
+from gangyard_admission.shell.kubernetes.adoption.templates import (
+    SET_BY_KUEUE,
+    STOPPING,
+    gate_values,
+    outline,
+)
 from gangyard_admission.shell.kubernetes.collection import JsonCollection, key_of
 from gangyard_admission.shell.kubernetes.edits import Edit, edited, edits_for
 from gangyard_admission.shell.kubernetes.jobs.interface import JobControl
@@ -21,13 +27,6 @@ from gangyard_admission.shell.kubernetes.jobs.mark import Mark, original, read_m
 from gangyard_admission.shell.kubernetes.jobs.pods import named, unfinished_pods, worth_waiting_for
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
-
-_SET_BY_KUEUE: tuple[Path, ...] = (
-    ("metadata", "annotations"),
-    ("spec", "nodeSelector"),
-    ("spec", "tolerations"),
-    ("spec", "schedulingGates"),
-)
 
 
 def reservation_of(workload: Workload) -> str:
@@ -89,7 +88,7 @@ class Switch:
             ours = read(template, ("spec", "schedulerName")) in OUR_SCHEDULERS
             misled = ours or self._control.children != ()
             inside |= injection.routing_values(grant, reservation, pod_set.name in pinned, misled)
-            injections.append((pod_set, inside))
+            injections.append((pod_set, inside | gate_values(pod_set, tracked)))
             needed = pod_set.count - workload.status.reclaimable.get(pod_set.name, 0)
             if grant.count < needed and pod_set.name not in growing_sets(workload):
                 values |= self._control.resized(job, pod_set.name, grant.count)
@@ -111,17 +110,18 @@ class Switch:
         """For a job that Kueue started: its Workload still has the templates from before."""
         listed = tracked.stored.body()["spec"].get("podSets", ())
         before = {each["name"]: each for each in listed}
-        edits = []
+        edits = [Edit(STOPPING, None, text)] if (text := read(job, STOPPING)) else []
         for pod_set in self.pod_sets(job):
             if (earlier := before.get(pod_set.name)) is None or not pod_set.in_place:
                 continue
             root = pod_set.template_path
-            values = {(*root, *path): read(earlier["template"], path) for path in _SET_BY_KUEUE}
+            values = {(*root, *path): read(earlier["template"], path) for path in SET_BY_KUEUE}
             if "minCount" in earlier:
                 values |= self._control.resized(job, pod_set.name, earlier["count"])
             edits += [Edit(e.path, e.after, e.before) for e in edits_for(job, values)]
         mark = Mark(reservation_of(tracked.durable), tuple(edits))
-        await self._jobs.replace(with_mark(job, mark))
+        shape = outline(self.pod_sets(original(with_mark(job, mark))))
+        await self._jobs.replace(with_mark(job, replace(mark, shape=shape)))
 
     async def stop(self, job: Json, workload: str, why: str, overdue: bool) -> bool:
         """Takes the next step towards rest. False if that must wait for pods to go."""

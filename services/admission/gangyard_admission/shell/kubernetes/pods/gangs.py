@@ -15,11 +15,12 @@ from gangyard.errors import InvalidInputError, PreconditionError
 from gangyard.kube.client import ApiError, Kube
 from gangyard.kube.events import RENEWAL_SECONDS, Events, Subject
 from gangyard.kube.informer import Informer
-from gangyard.manifests import ObjectRef
+from gangyard.kube.labels import ADMISSION_GATE, GANG_ANNOTATION
+from gangyard.manifests import Json, ObjectRef
 from gangyard.manifests.jobs.interface import JobPodSet
 from gangyard.manifests.metadata import JOB_UID_LABEL
 from gangyard.manifests.submissions import MAX_POD_SETS
-from gangyard.model.workloads import Outcome, Result, State, WorkloadStatus
+from gangyard.model.workloads import Outcome, Result, State, WorkloadStatus, is_adopted
 from gangyard.runtime.clock import now_ms
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.collection import Collection, Key, controller_of, key_of
@@ -29,10 +30,14 @@ from gangyard_admission.shell.kubernetes.pods.identity import POD, gang_subject
 from gangyard_admission.shell.kubernetes.pods.interface import Gang, Grouping, Plan
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.pods.routes import leads_to_deferred
-from gangyard_admission.shell.kubernetes.pods.starting import reservation_of
+from gangyard_admission.shell.kubernetes.pods.starting import excess, reservation_of
 from gangyard_admission.shell.kubernetes.pods.watch import PodWatch
 from gangyard_admission.shell.kubernetes.queues.catalog import DEFAULTS_KINDS, Catalog
-from gangyard_admission.shell.kubernetes.tending import WorkloadsByJob, faults_reported
+from gangyard_admission.shell.kubernetes.tending import (
+    WorkloadsByJob,
+    at_the_start,
+    faults_reported,
+)
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
 from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
@@ -103,6 +108,25 @@ class Gangs:
 
     async def run(self) -> None:
         await self._work.run()
+
+    async def take_over(self) -> None:
+        """Call before the first pass, which must not admit what Kueue's Workloads wrongly ask."""
+        await at_the_start(self._align, list(self._workloads))
+
+    async def _align(self, key: GangKey) -> None:
+        tracked = self.workload_of(key.kind, key[1:])
+        if tracked is None or GANG_ANNOTATION in tracked.stored.metadata.annotations:
+            return
+        if tracked.durable.status.state is not State.WAITING:
+            return
+        gang, stored = self._gang(key, tracked), tracked.stored
+        plan = self._groupings[key.kind].plan(gang)
+        if plan is None or plan.withdrawn:  # Such as a StatefulSet without replicas.
+            await self._delete(tracked)
+            self._tracker.tell(tracked, partial(self._core.delete, tracked.uid))
+        elif "spec" in (patch := self._workload_patch(key, gang, plan, tracked)):
+            version = stored.metadata.resource_version
+            await self._tracker.collection.patch(stored.key, patch, version=version)
 
     def touch(self, kind: str, key: Key) -> None:
         self._work.add(GangKey(kind, *key))
@@ -281,10 +305,13 @@ class Gangs:
         eviction = status.eviction if status.state is State.EVICTING else None
         admitted = status.state is State.ADMITTED
         current = reservation_of(tracked.durable) if tracked and admitted else None
+        # Kueue may have let pods through that have no node yet.
+        kueues = eviction is not None and is_adopted(status)
         stale = [
             pod
             for pod in gang.pods
-            if pod.started and pod.reservation != current and not pod.finished
+            if pod.started or (kueues and ADMISSION_GATE not in pod.gates)
+            if pod.reservation != current and not pod.finished
             if eviction or _is_cancelled(status) or not pod.inherited
         ]
         why = "Its Workload is not admitted" if tracked else "Its Workload was deleted"
@@ -346,14 +373,10 @@ class Gangs:
         stored, status = tracked.stored, tracked.durable.status
         if tracked.durable is not gang.workload:
             return  # It has changed during this step, and that brings the next.
-        # Kueue has written into the pods that it started, so they no longer show what was asked.
-        as_inherited = tracked in self._inherited and _size(plan.pod_sets) == _size(gang.pod_sets)
-        if plan.pod_sets and not as_inherited:
-            defaults, settings = self._catalog.defaults, self._settings
-            if patch := wishes.workload_patch(key.kind, gang, plan, stored, defaults, settings):
-                version = stored.metadata.resource_version
-                await self._tracker.collection.patch(stored.key, patch, version=version)
-                return
+        if patch := self._workload_patch(key, gang, plan, tracked):
+            version = stored.metadata.resource_version
+            await self._tracker.collection.patch(stored.key, patch, version=version)
+            return
         if status.state is State.ADMITTED and (tracked.unheard or tracked.unwritten):
             # The grant may be about to end, and a pod that has started can't always wait again.
             self._work.add_later(key, _DECISION_POLL_SECONDS)
@@ -364,7 +387,19 @@ class Gangs:
         if status.state is State.ADMITTED:
             self._tracker.tell_readiness(tracked, seating.is_ready(gang, plan))
             self._name_strays(gang, plan)
-            await self._hands.start(seating.to_start(gang, plan), tracked)
+            places = seating.places(gang, plan, stored) if is_adopted(status) else {}
+            await self._hands.start(seating.to_start(gang, plan), tracked, places)
+
+    def _workload_patch(self, key: GangKey, gang: Gang, plan: Plan, tracked: Tracked) -> Json:
+        stored, patch = tracked.stored, {}
+        # Kueue has written into the pods that it started, so they no longer show what was asked.
+        if plan.pod_sets and not (tracked in self._inherited and _fits_its_grant(gang, plan)):
+            defaults, settings = self._catalog.defaults, self._settings
+            patch = wishes.workload_patch(key.kind, gang, plan, stored, defaults, settings)
+        if identity := wishes.identity_patch(key.kind, gang, stored):
+            identity["annotations"] |= patch.get("metadata", {}).get("annotations", {})
+            patch["metadata"] = identity
+        return patch
 
     def _name_strays(self, gang: Gang, plan: Plan) -> None:
         names = {"", *(each.name for each in gang.pod_sets)}  # Without a set, it is another's.
@@ -395,6 +430,16 @@ def _controllers(pods: Sequence[Pod]) -> set[str]:
 
 def _size(pod_sets: Sequence[JobPodSet] | None) -> int:
     return sum(each.count for each in pod_sets or ())
+
+
+def _fits_its_grant(gang: Gang, plan: Plan) -> bool:
+    assert gang.workload is not None
+    admitted = {each.name: each for each in gang.workload.spec.pod_sets}
+    new = (
+        (pod, admitted.get(plan.set_of(pod))) for pod in gang.pods if ADMISSION_GATE in pod.gates
+    )
+    grown = any(pod_set and excess(pod, pod_set) for pod, pod_set in new)
+    return _size(plan.pod_sets) == _size(gang.pod_sets) and not grown
 
 
 def _is_another_gangs(tracked: Tracked, gang: Gang, plan: Plan) -> bool:

@@ -1,13 +1,14 @@
 """Starts and stops the pods of a gang."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 from gangyard.errors import InvalidInputError
 from gangyard.kube.client import Kube
 from gangyard.kube.events import Events
 from gangyard.kube.labels import HELD_FINALIZER
 from gangyard.manifests.metadata import QUEUE_LABEL
+from gangyard_admission.shell.kubernetes.adoption.domains import NodeSelector
 from gangyard_admission.shell.kubernetes.jobs.pods import named, worth_waiting_for
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.pods.starting import (
@@ -39,11 +40,15 @@ class Hands:
         self._kube, self._pods, self._catalog, self._events = kube, pods, catalog, events
         self._limit = asyncio.Semaphore(_CALLS_AT_ONCE)
 
-    async def start(self, pods: Iterable[tuple[Pod, str]], tracked: Tracked) -> None:
+    async def start(
+        self, pods: Iterable[tuple[Pod, str]], tracked: Tracked, places: Mapping[str, NodeSelector]
+    ) -> None:
         patches, misrouted = [], []
         for pod, pod_set in pods:
             try:
-                patches.append((pod, start_patch(pod, tracked, pod_set, self._catalog.flavor)))
+                place = places.get(pod.metadata.uid)
+                patch = start_patch(pod, tracked, pod_set, self._catalog.flavor, place)
+                patches.append((pod, patch))
             except InvalidInputError as error:
                 self._events.warn(pod.subject, "Misconfigured", f"Can't start: {error}")
                 if isinstance(error, WrongRouteError) and self._gets_a_successor(pod):

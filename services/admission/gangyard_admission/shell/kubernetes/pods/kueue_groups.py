@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from gangyard.kube.events import Events
 from gangyard.kube.labels import HELD_FINALIZER, HELD_LABEL
@@ -13,7 +14,7 @@ from gangyard.model.workloads import Result, State
 from gangyard_admission.shell.kubernetes.pods.identity import POD_GROUP
 from gangyard_admission.shell.kubernetes.pods.interface import Gang, Grouping, Plan
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
-from gangyard_admission.shell.kubernetes.pods.roles import by_set
+from gangyard_admission.shell.kubernetes.pods.roles import by_set, role_among
 from gangyard_admission.shell.kubernetes.pods.starting import reservation_of
 
 
@@ -73,7 +74,8 @@ def _with_pod_sets(
     if withdrawn or not pod_sets:
         message = f"Group {gang.name} is queued once it has {terms.total} pods; it has {len(pods)}"
         return replace(plan, message=message, withdrawn=withdrawn)
-    set_of: Callable[[Pod], str] = (lambda _: pod_sets[0].name) if terms.fast else plan.set_of
+    by_role = partial(role_among, pod_sets)
+    set_of: Callable[[Pod], str] = (lambda _: pod_sets[0].name) if terms.fast else by_role
     counts = {each.name: each.count for each in pod_sets}
     enough = len(pods) > terms.total
     surplus = [

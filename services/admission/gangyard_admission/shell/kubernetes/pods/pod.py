@@ -42,6 +42,7 @@ class Status(msgspec.Struct, rename="camel", gc=False):
 class _Route(msgspec.Struct, rename="camel", gc=False):
     node_name: str = ""
     scheduler_name: str = ""
+    node_selector: dict[str, str] = {}
     scheduling_gates: list[dict[str, str]] = []
 
 
@@ -73,6 +74,10 @@ class Pod(msgspec.Struct, dict=True, eq=False):
     @property
     def scheduler(self) -> str:
         return self._route.scheduler_name
+
+    @property
+    def node_selector(self) -> dict[str, str]:
+        return self._route.node_selector
 
     @property
     def gates(self) -> list[str]:

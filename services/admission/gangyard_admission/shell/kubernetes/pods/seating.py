@@ -3,9 +3,15 @@
 from collections.abc import Iterator
 
 from gangyard.model.workloads import Workload
+from gangyard_admission.shell.kubernetes.adoption.domains import (
+    NodeSelector,
+    places_for,
+    whereabouts,
+)
 from gangyard_admission.shell.kubernetes.pods.interface import Gang, Plan
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.pods.roles import by_set
+from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
 
 
 def granted(workload: Workload) -> dict[str, int]:
@@ -24,6 +30,16 @@ def to_start(gang: Gang, plan: Plan) -> Iterator[tuple[Pod, str]]:
         room -= sum(bool(pod.reservation) for pod in pods)
         line = _line([pod for pod in pods if pod not in plan.surplus], pod_set.rank_label, plan)
         yield from ((pod, name) for pod in line[: max(0, room)] if pod)
+
+
+def places(gang: Gang, plan: Plan, stored: StoredWorkload) -> dict[str, NodeSelector]:
+    """Under a grant of Kueue's: where its gated pods are to go, by their UIDs."""
+    found: dict[str, NodeSelector] = {}
+    for name, pods in by_set((pod for pod in gang.pods if pod.active), plan.set_of).items():
+        if gated := [pod.metadata for pod in pods if pod.gates and not pod.reservation]:
+            taken = [whereabouts(p.node, p.node_selector) for p in pods if p.metadata not in gated]
+            found |= places_for(stored, name, taken, gated)
+    return found
 
 
 def _line(pods: list[Pod], rank_label: str, plan: Plan) -> list[Pod | None]:

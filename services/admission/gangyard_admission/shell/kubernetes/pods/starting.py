@@ -10,6 +10,7 @@ from gangyard.kube.labels import (
     PLACEMENT_GATE,
     POD_SET_ANNOTATION,
     RESERVATION_ANNOTATION,
+    TOPOLOGY_GATE,
 )
 from gangyard.manifests import Json
 from gangyard.manifests.paths import Path, written
@@ -25,7 +26,7 @@ from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 
 # The second is on pods that were waiting when Gangyard took over from Kueue.
-_HOLDING_GATES = (ADMISSION_GATE, "kueue.x-k8s.io/topology")
+_HOLDING_GATES = (ADMISSION_GATE, TOPOLOGY_GATE)
 _GATES: Path = ("spec", "schedulingGates")
 _NODE_SELECTOR: Path = ("spec", "nodeSelector")
 
@@ -46,7 +47,11 @@ def excess(pod: Pod, admitted: PodSet) -> str:
 
 
 def start_patch(
-    pod: Pod, tracked: Tracked, pod_set: str, flavor: Callable[[str], Flavor | None]
+    pod: Pod,
+    tracked: Tracked,
+    pod_set: str,
+    flavor: Callable[[str], Flavor | None],
+    place: dict[str, str] | None = None,
 ) -> Json:
     """A merge patch, for an admitted Workload. Raises InvalidInputError if the pod can't run."""
     workload, body = tracked.durable, pod.body()
@@ -64,7 +69,7 @@ def start_patch(
             )
         updates = injection.flavor_updates(grant, flavor)
         updates += injection.check_updates(grant, tracked.stored.checks().values())
-        values = injection.updated_values(body, updates)
+        values = injection.updated_values(body, [*updates, {"nodeSelector": place or {}}])
         if not pod.gates:  # Its selector is then fixed, and its reserved node matches the flavor.
             values = {path: each for path, each in values.items() if path[:2] != _NODE_SELECTOR}
     reservation = reservation_of(workload)
@@ -74,7 +79,10 @@ def start_patch(
     edits = edits_for(body, values)
     started = with_mark(edited(body, edits), Mark(reservation, tuple(edits), editable_shape(body)))
     lifted = _HOLDING_GATES if grant.nodes else (*_HOLDING_GATES, PLACEMENT_GATE)
-    gates = [{"name": name} for name in pod.gates if name not in lifted]
+    # A pod that Kueue held can't get our gate any more, so placement pins it behind Kueue's.
+    unrouted = pod.scheduler not in OUR_SCHEDULERS and PLACEMENT_GATE not in pod.gates
+    kept = ADMISSION_GATE if grant.nodes and unrouted else ""
+    gates = [{"name": name} for name in pod.gates if name not in lifted or name == kept]
     return _difference(body, written(started, _GATES, gates or None))
 
 

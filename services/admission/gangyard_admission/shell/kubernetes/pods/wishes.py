@@ -158,6 +158,19 @@ def workload_patch(
     )
 
 
+def identity_patch(kind: str, gang: Gang, stored: StoredWorkload) -> Json:
+    """For the metadata of a Workload that Kueue made. Empty once it has been applied."""
+    metadata = stored.metadata
+    if GANG_ANNOTATION in metadata.annotations:
+        return {}
+    patch: Json = {"annotations": {GANG_ANNOTATION: f"{kind}/{gang.name}"}}
+    if kind not in (POD, "StatefulSet"):
+        patch["labels"] = {POD_OWNERS_LABEL: ANY_OWNER}
+    if kind != POD:  # It would be collected once its first pods have all been replaced.
+        patch["ownerReferences"] = [e for e in metadata.owner_references if e["kind"] != POD]
+    return patch
+
+
 def _demand(spec: Json) -> object:
     return [
         (each["name"], each.get("count", 1), each.get("minCount"), shape_hash(each["template"]))

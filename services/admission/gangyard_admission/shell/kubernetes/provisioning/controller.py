@@ -10,7 +10,7 @@ from gangyard.kube.events import Events
 from gangyard.manifests import Json, ObjectRef
 from gangyard.manifests.paths import read
 from gangyard.manifests.provisioning import PROVISIONING_CONFIG
-from gangyard.model.workloads import CheckState, State
+from gangyard.model.workloads import CheckState, State, is_adopted
 from gangyard_admission.shell.kubernetes.admission_checks import (
     OPEN,
     RECHECK_SECONDS,
@@ -113,7 +113,8 @@ class Provisioner:
         entry, state = stored.checks()[name], workload.status.state
         # Kueue numbers its requests differently, and may have made this one.
         consumed = read(entry, ("podSetUpdates", 0, "annotations", CONSUME_ANNOTATION))
-        key = (workload.namespace, consumed) if consumed else None
+        kueues = self._made_by_kueue(tracked, name)
+        key = (workload.namespace, consumed) if consumed else kueues
         if config is None or entry["state"] not in OPEN:
             return key
         answer: Json | None
@@ -122,7 +123,8 @@ class Provisioner:
             if plan is None:
                 answer = {"state": CheckState.READY, "message": "It needs no new nodes"}
             elif request := self._requests.get(*(key := key or key_of(plan.request))):
-                if entry["state"] == CheckState.PENDING and _is_outdated(request, plan):
+                is_pending = entry["state"] == CheckState.PENDING
+                if is_pending and key != kueues and _is_outdated(request, plan):
                     return None
                 answer = verdict(request, plan, config, state, entry.get("retryCount", 0))
             else:
@@ -139,6 +141,19 @@ class Provisioner:
         if answer:
             await self._answer(tracked, name, answer)
         return key
+
+    def _made_by_kueue(self, tracked: Tracked, check: str) -> Key | None:
+        """The latest, unless the retry that it led to has been counted already."""
+        if not is_adopted(tracked.durable.status):
+            return None
+        prefix = f"{tracked.durable.name}-{check}-"
+        retries = tracked.stored.checks()[check].get("retryCount", 0)
+        numbered = (
+            (int(number), key)
+            for key in self._owned.get(tracked.uid, ())
+            if (number := key[1].removeprefix(prefix)).isdecimal() and int(number) > retries
+        )
+        return max(numbered, default=(0, None))[1]
 
     async def _answer(self, tracked: Tracked, name: str, answer: Json) -> None:
         await answer_checks(self._tracker, self._events, tracked.stored, {name: answer})

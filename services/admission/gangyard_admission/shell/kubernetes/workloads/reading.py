@@ -11,15 +11,19 @@ from gangyard.manifests import Defaults, Json, translate_object
 from gangyard.manifests.findings import Findings
 from gangyard.manifests.metadata import VOLCANO_QUEUE_ANNOTATION
 from gangyard.manifests.volcano.queue_names import read_queue_key
+from gangyard.model.settings import Settings
 from gangyard.model.workloads import (
+    Adoption,
     Check,
     CheckState,
+    DeactivationCause,
     Eviction,
     EvictionCause,
     Grant,
     Outcome,
     PodSet,
     PodSetGrant,
+    PreemptionGround,
     Readiness,
     Result,
     State,
@@ -41,6 +45,9 @@ _RESULTS = {result.value: result for result in Result} | dict.fromkeys(
     ("OutOfSync", "OwnerNotFound", "FailedToStart"), Result.FAILED
 )
 _CAUSES = {cause.value: cause for cause in EvictionCause}
+_GROUNDS = {ground.value: ground for ground in PreemptionGround}
+_DEACTIVATIONS = {f"DeactivatedDueTo{cause}": cause for cause in DeactivationCause}
+_DEFAULT_SETTINGS = Settings()
 
 
 def read_spec(body: Json, defaults: Defaults) -> WorkloadSpec:
@@ -124,16 +131,26 @@ def recorded_status(stored: StoredWorkload, record: Record) -> WorkloadStatus:
     if not needs or (holds_quota(status) and not status.grant):
         raise InvalidInputError(f"{RECORD} lacks a part of the state {status.state}")
     # A preemptor has no `admission`, and the core places it anew.
-    if status.grant and status.state is not State.PREEMPTING:
+    if status.grant and status.state is not State.PREEMPTING and not status.grant.adoption:
         grant = with_nodes(status.grant, stored.status.get("admission", {}))
         return replace(status, grant=with_slots(grant, record.slots))
     return status
 
 
-def inherited_status(stored: StoredWorkload, spec: WorkloadSpec) -> WorkloadStatus:
+def inherited_status(
+    stored: StoredWorkload, spec: WorkloadSpec, settings: Settings = _DEFAULT_SETTINGS
+) -> WorkloadStatus:
     """From Kueue's fields alone: it is new, or Kueue had it. Raises InvalidInputError."""
     conditions, backoff = stored.conditions(), stored.status.get("requeueState", {})
+    eviction = _inherited_eviction(conditions, settings)
     status = WorkloadStatus(
+        # The answers that the object holds are passed on like any others.
+        checks=tuple(
+            Check(check.name, retries=check.retries)
+            for check in map(read_check, stored.checks().values())
+        ),
+        eviction=eviction,
+        queued_at=eviction.at if eviction and _goes_to_the_back(eviction, settings) else None,
         reclaimable=read_reclaimable(stored),
         requeue_at=milliseconds(backoff["requeueAt"]) if "requeueAt" in backoff else None,
         readiness_timeouts=backoff.get("count", 0),
@@ -147,7 +164,7 @@ def inherited_status(stored: StoredWorkload, spec: WorkloadSpec) -> WorkloadStat
         holds = conditions.holds(name)
         return milliseconds(conditions[name]["lastTransitionTime"]) if holds else None
 
-    admitted_at, ready_at, evicted_at = since("Admitted"), since("PodsReady"), since("Evicted")
+    admitted_at = since("Admitted")
     grant = Grant(
         admission.get("clusterQueue", ""),
         read_admission(admission, spec),
@@ -155,29 +172,45 @@ def inherited_status(stored: StoredWorkload, spec: WorkloadSpec) -> WorkloadStat
         admitted_at,
     )
     # Pods that Kueue started don't name a reservation, so one would charge their nodes twice.
-    if not stored.metadata.owner_references:
+    if not (stored.metadata.owner_references or stored.is_kueues):
         with suppress(InvalidInputError):
             grant = with_nodes(grant, admission)
-    status = replace(
+    if not any(part.nodes for part in grant.pod_sets):
+        grant = replace(grant, adoption=Adoption(now_ms(), timed="PodsReady" in conditions))
+    state = State.RESERVED if admitted_at is None else State.ADMITTED
+    readiness = None
+    if (ready_at := since("PodsReady")) is not None:
+        readiness = Readiness(True, ready_at)
+    elif conditions.get("PodsReady", {}).get("reason") == "WaitForRecovery":
+        readiness = Readiness(False, now_ms())  # Nobody may have lifted its gates for a while.
+    return replace(
         status,
-        state=State.RESERVED if admitted_at is None else State.ADMITTED,
+        state=State.EVICTING if eviction else state,
         attempt=1,
         grant=grant,
-        # The answers that the object holds are passed on like any others.
-        checks=tuple(
-            Check(check.name, retries=check.retries)
-            for check in map(read_check, stored.checks().values())
-        ),
-        # Kueue may have had no deadline for its pods, so ours starts now.
-        readiness=None
-        if admitted_at is None
-        else Readiness(ready_at is not None, ready_at or now_ms()),
+        readiness=None if admitted_at is None else readiness,
     )
-    if evicted_at is None:
-        return status
-    cause = _CAUSES.get(conditions["Evicted"]["reason"], EvictionCause.DEACTIVATED)
-    eviction = Eviction(cause, conditions["Evicted"]["message"], evicted_at, evicted_at)
-    return replace(status, state=State.EVICTING, eviction=eviction)
+
+
+def _inherited_eviction(conditions: Conditions, settings: Settings) -> Eviction | None:
+    if not conditions.holds("Evicted"):
+        return None
+    evicted = conditions["Evicted"]
+    preempted = conditions["Preempted"]["reason"] if conditions.holds("Preempted") else ""
+    return Eviction(
+        _CAUSES.get(evicted["reason"], EvictionCause.DEACTIVATED),
+        evicted["message"],
+        at=milliseconds(evicted["lastTransitionTime"]),
+        deadline=now_ms() + settings.eviction_grace_ms,
+        ground=_GROUNDS.get(preempted),
+        deactivation=_DEACTIVATIONS.get(evicted["reason"]),
+    )
+
+
+def _goes_to_the_back(eviction: Eviction, settings: Settings) -> bool:
+    if eviction.cause is EvictionCause.PODS_NOT_READY:
+        return settings.readiness is None or settings.readiness.requeue_at_back
+    return eviction.cause is EvictionCause.ADMISSION_CHECK
 
 
 def granted_spec(

@@ -116,7 +116,9 @@ def status_of(
         admission = stored.status.get("admission")
     elif status.grant and shows_grant(status):
         _set_holding(conditions, status)
-        admission = admission_of(status.grant)
+        # Kueue's topologyAssignment is in no record, and new pods still follow it.
+        kept = stored.status.get("admission") if status.grant.adoption else None
+        admission = kept or admission_of(status.grant)
     else:
         _set_waiting(conditions, status, reasons, veil)
         ours += (START_ESTIMATE,)

@@ -4,7 +4,7 @@ import msgspec
 
 from gangyard.kube.conditions import Conditions
 from gangyard.kube.events import Subject
-from gangyard.kube.labels import OWNER_ANNOTATION, OWNER_CLIENT
+from gangyard.kube.labels import IN_USE_FINALIZER, OWNER_ANNOTATION, OWNER_CLIENT
 from gangyard.manifests import KINDS, Json
 from gangyard.manifests.metadata import ELASTIC_ANNOTATION, JOB_LABELS_ANNOTATION
 from gangyard.model.workloads import Owner
@@ -33,6 +33,11 @@ class StoredWorkload(msgspec.Struct, gc=False):
         """Unless a job owns it."""
         by_client = self.metadata.annotations.get(OWNER_ANNOTATION) == OWNER_CLIENT
         return Owner.CLIENT if by_client else Owner.OTHER
+
+    @property
+    def is_kueues(self) -> bool:
+        """Whether Kueue made it, or has had it."""
+        return IN_USE_FINALIZER in self.metadata.finalizers
 
     @property
     def elastic(self) -> str:

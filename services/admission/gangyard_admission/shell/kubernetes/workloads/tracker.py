@@ -22,6 +22,7 @@ from gangyard.model.workloads import (
     Workload,
     WorkloadSpec,
     WorkloadStatus,
+    is_adopted,
 )
 from gangyard.runtime.clock import now_ms
 from gangyard.runtime.telemetry import begin_trace
@@ -195,7 +196,8 @@ class Tracker:
             trace=trace,
             status=status,
         )
-        tracked = Tracked(stored, workload, job, record is None, spec, stored, revision)
+        inherited = record is None or is_adopted(status)
+        tracked = Tracked(stored, workload, job, inherited, spec, stored, revision)
         tracked.job_kind = job_kind
         tracked.waiting_kind = record.waiting if record else ""
         self._published.publish(workload, is_news=self.collection.synced.is_set())
@@ -244,7 +246,7 @@ class Tracker:
             message = f"{error}; its state is taken from the rest of its status"
             self._events.warn(stored.subject, "UnreadableRecord", message)
         try:
-            return None, reading.inherited_status(stored, spec)
+            return None, reading.inherited_status(stored, spec, self._core.settings)
         except InvalidInputError as error:
             message = f"status.admission: {error}; it is queued afresh"
             self._events.warn(stored.subject, "UnreadableAdmission", message)

@@ -28,6 +28,7 @@ from gangyard_admission.shell.kubernetes.volcano_jobs import state as volcano_jo
 from gangyard_admission.shell.kubernetes.workloads import record
 from gangyard_admission.shell.usage import pages
 from gangyard_cli.certificates.rotation import Authority
+from gangyard_cli.migration import saved as takeover
 from gangyard_topology.shell import closure_format
 from gangyard_topology.shell import store as topology_store
 from gangyard_topology.shell.sources import last_answers
@@ -102,6 +103,7 @@ FORMATS = {
     "source-fabric": Format(Fabric, len(last_answers.MIGRATIONS)),
     "source-discovery": Format(Discovery, len(last_answers.MIGRATIONS)),
     "authority": Format(Authority, max(get_args(get_type_hints(Authority)["version"]))),
+    "takeover": Format(takeover.Saved, takeover.FORMAT, takeover.decode),
     "export-pod": Format(
         export.UnreservedPod, export.VERSION, lambda text: _export_line(f'{{"pod":{text}}}')
     ),

@@ -32,7 +32,12 @@ def renewed(seconds_ago):
 
 
 @pytest.mark.parametrize(
-    ("peer", "name"), [("Kueue", "c1f6bfd2.kueue.x-k8s.io"), ("Volcano", "volcano")]
+    ("peer", "name"),
+    [
+        ("Kueue", "c1f6bfd2.kueue.x-k8s.io"),
+        ("Volcano", "volcano"),
+        ("Volcano", "vc-controller-manager"),
+    ],
 )
 def test_a_peer_is_live_while_it_holds_its_lease(cluster, peer, name):
     held = {"holderIdentity": "replica-1", "leaseDurationSeconds": 600} | renewed(0)
@@ -54,8 +59,7 @@ def test_a_peer_is_live_until_it_is_scaled_down(cluster, peer, labels):
     template = {"metadata": {"labels": labels}, "spec": pod_spec}
     spec = {"selector": {"matchLabels": labels}, "template": template}
     cluster.create(DEPLOYMENTS, {"metadata": {"name": name, "labels": labels}, "spec": spec})
-    message = wait_until(lambda: refusal(cluster))
-    assert message.startswith(peer)
-    assert f"Deployment kube-system/{name} has available replicas" in message
+    assert refusal(cluster).startswith(peer)  # Even before its pod is ready.
+    wait_until(lambda: f"Deployment kube-system/{name} has available replicas" in refusal(cluster))
     cluster.patch(f"{DEPLOYMENTS}/{name}", {"spec": {"replicas": 0}})
     wait_until(lambda: not refusal(cluster))

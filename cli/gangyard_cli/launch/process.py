@@ -3,9 +3,10 @@
 import asyncio
 import gc
 import signal
+import socket
 import sys
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 
 import structlog
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ from gangyard_cli.dashboard.listener import bind, serving_dashboard
 from gangyard_cli.inputs import load_manifests, load_settings
 from gangyard_cli.launch.assembly import Assembly
 from gangyard_cli.launch.plan import Plan, Role
+from gangyard_cli.migration.at_start import tell_what_is_installed
 
 log = structlog.get_logger()
 
@@ -66,21 +68,34 @@ def _from_here(address: str) -> str:
     return f"{ {'0.0.0.0': '127.0.0.1', '[::]': '[::1]'}.get(host, host) }:{port}"
 
 
-async def _serve(plan: Plan, settings: Settings, files: Sequence[ManifestFile]) -> None:
-    ready = asyncio.Event()
-    stopping, address, task = asyncio.Event(), "", asyncio.current_task()
-    assert task is not None
+class _Signals:
+    """Takes over SIGINT and SIGTERM for the current task."""
 
-    def stop() -> None:
+    def __init__(self) -> None:
+        self.ready, self.stopping = asyncio.Event(), asyncio.Event()
+        self.is_serving = False
+        self._task = asyncio.current_task()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop)
+
+    def _stop(self) -> None:
         # A process that still waits for its peers has no calls to finish. A second signal
         # hurries one that has.
-        if not address or stopping.is_set():
-            task.cancel()
-        ready.clear()
-        stopping.set()
+        if self._task and (not self.is_serving or self.stopping.is_set()):
+            self._task.cancel()
+        self.ready.clear()
+        self.stopping.set()
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop)
+
+def _dashboard(
+    port: socket.socket, address: str, tls: TlsFolder | None
+) -> AbstractAsyncContextManager[str]:
+    trust = tls.trusting(Identity.ADMISSION) if tls else ANONYMOUS
+    return serving_dashboard(port, _from_here(address), trust, tls.ssl_context() if tls else None)
+
+
+async def _serve(plan: Plan, settings: Settings, files: Sequence[ManifestFile]) -> None:
+    signals = _Signals()
     identity = _IDENTITIES.get(plan.role, Identity.ADMISSION)
     tls = TlsFolder(plan.tls_dir, identity) if plan.tls_dir else None
     async with AsyncExitStack() as stack:
@@ -91,14 +106,11 @@ async def _serve(plan: Plan, settings: Settings, files: Sequence[ManifestFile]) 
         assembly = Assembly(plan, settings, files, stack, advert, tls)
         services = await assembly.build()
         guard = assembly.guard()
-        replica, sources, later = (
-            assembly.replica,
-            assembly.metric_sources,
-            assembly.service_metrics,
-        )
+        replica = assembly.replica
+        sources, later = assembly.metric_sources, assembly.service_metrics
 
         def is_ready() -> bool:
-            return ready.is_set() and not (replica and replica.election.is_in_doubt)
+            return signals.ready.is_set() and not (replica and replica.election.is_in_doubt)
 
         metrics = serving_metrics(plan.metrics_choices, sources, is_ready)
         del files, assembly  # The services let go of them once they are applied.
@@ -109,19 +121,19 @@ async def _serve(plan: Plan, settings: Settings, files: Sequence[ManifestFile]) 
         # A replica is ready before it leads: the first leader needs its Service to register.
         listen = plan.listen
         if replica:
-            listen = await stack.enter_async_context(replica.leading(ready.set))
+            listen = await stack.enter_async_context(replica.leading(signals.ready.set))
         sources += later
-        address = await stack.enter_async_context(serving(listen, services, tls=tls, guard=guard))
-        ready.set()
+        server = serving(listen, services, tls=tls, guard=guard, read_only=plan.shadow)
+        address = await stack.enter_async_context(server)
+        signals.is_serving = True
+        signals.ready.set()
+        if plan.install and plan.kubeconfig and plan.role in (Role.ALL, Role.ADMISSION):
+            tell_what_is_installed(plan.kubeconfig)
         lines = [f"listening on {address}"]
         if port:
-            trust = tls.trusting(Identity.ADMISSION) if tls else ANONYMOUS
-            site = serving_dashboard(
-                port, _from_here(address), trust, tls.ssl_context() if tls else None
-            )
-            url = await stack.enter_async_context(site)
+            url = await stack.enter_async_context(_dashboard(port, address, tls))
             lines.append(f"dashboard on {url}")
         # In one write, since a reader may close the pipe after the first line.
         sys.stdout.write("".join(f"{line}\n" for line in lines))
         sys.stdout.flush()
-        await stopping.wait()
+        await signals.stopping.wait()

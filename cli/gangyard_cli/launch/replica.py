@@ -18,6 +18,7 @@ from gangyard.runtime.server import first_failure
 from gangyard_cli import addresses
 from gangyard_cli.launch.plan import Plan, Role
 from gangyard_cli.launch.rehearsal import rehearse
+from gangyard_cli.migration.at_start import park_leftovers, watching_for_peers
 
 if TYPE_CHECKING:
     from gangyard_admission.shell.webhook import WebhookOptions, WebhookPort
@@ -72,6 +73,9 @@ class Replica:
                 own_host, own_port = self._webhook.listening
                 own_host = told_host if plan.advertised else own_host
                 advert[WEBHOOK_ANNOTATION] = addresses.joined(own_host, own_port)
+            if plan.role is not Role.PLACEMENT:
+                await park_leftovers(self._kube, plan)
+                stack.enter_context(watching_for_peers(self._kube))
             async with relaying(listener, partial(self._leader, ADDRESS_ANNOTATION)):
                 on_standing()
                 await stack.enter_async_context(self.election.won(advert))

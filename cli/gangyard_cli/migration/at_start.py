@@ -18,15 +18,14 @@ from gangyard.kube.crds.peers import (
     webhooks_of,
 )
 from gangyard_cli import terminal
+from gangyard_cli.launch.plan import Plan
 
 log = structlog.get_logger()
 
 CHECK_SECONDS = 60.0
 
 
-async def park_leftovers(
-    kube: Kube, install: bool, kubeconfig: Path | None, has_config: bool
-) -> None:
+async def park_leftovers(kube: Kube, plan: Plan) -> None:
     """The peers must be known to have stopped. Their CRDs alone are in nobody's way."""
     configurations = await webhook_configurations(kube)
     names = [p.name for p in PEERS if any(webhooks_of(p, each) for each in configurations)]
@@ -38,7 +37,7 @@ async def park_leftovers(
 
     peers = " and ".join(names)
     cause = f"the webhooks of {peers} are still registered, and would refuse or change our work"
-    if not install:
+    if not plan.install:
         raise PreconditionError(f"{cause}: run `gangyard takeover`, or add --install")
     try:
         await require_takeover_rights(kube)
@@ -46,9 +45,9 @@ async def park_leftovers(
         remedy = "run `gangyard takeover` as the cluster's administrator"
         raise PreconditionError(f"{cause}: {remedy} ({error})") from error
     steps = await plan_takeover(kube)
-    terminal.note(f"Taking over from {peers}. To go back: {undo_command(kubeconfig)}")
+    terminal.note(f"Taking over from {peers}. To go back: {undo_command(plan.kubeconfig)}")
     await carry_out(steps)
-    for configuration in () if has_config else await find_configurations(kube):
+    for configuration in () if plan.config else await find_configurations(kube):
         first, *rest = configuration.advice()
         terminal.warn([first])
         for line in rest:

@@ -41,8 +41,8 @@ async def take_over(kubeconfig: Path, settings: Settings | None, yes: bool, forc
             await carry_out(steps)
             if left := await plan_takeover(kube):
                 raise PreconditionError(
-                    f"something has put a part back, and there is again a need to {left[-1].sentence}: "
-                    "suspend the GitOps controller or operator that did, and run this again"
+                    f"something has undone a step ({left[0].sentence}): suspend the GitOps "
+                    "controller or operator that did, and run this again"
                 )
         record = await read_saved(kube)
         if not (steps or record):

@@ -24,7 +24,7 @@ def policy_paths(name: str) -> tuple[str, str]:
 
 
 async def lift_placeholder(kube: Kube) -> None:
-    """Returns once queued jobs get past it. The policy goes last, since it marks the work as due."""
+    """Returns once queued jobs get past it. The policy goes last: it marks the work as due."""
     if await find_if_allowed(kube, policy_paths(PLACEHOLDER)[0]):
         await remove_policy(kube, PLACEHOLDER)
         await until_placeholder(kube, is_in_force=False)

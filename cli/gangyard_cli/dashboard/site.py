@@ -88,7 +88,7 @@ def _application(source: Source, checks_host: bool) -> web.Application:
 
     application = web.Application(middlewares=[guard])
     application.on_response_prepare.append(_add_headers)
-    for name in ("overview", "occupancy", "topology", "workload"):
+    for name in ("overview", "occupancy", "topology", "workload", "differences"):
         application.router.add_get(f"/api/{name}", partial(_answer, getattr(source, name)))
     for file in _STATIC.iterdir():
         if file.suffix in _TYPES:

@@ -11,6 +11,8 @@ from google.protobuf.json_format import MessageToDict
 from gangyard.admission.v1 import overview_pb2 as pb
 from gangyard.admission.v1.admission_pb2 import ExplainWorkloadRequest, ListClusterQueuesRequest
 from gangyard.admission.v1.admission_pb2_grpc import AdmissionServiceStub
+from gangyard.admission.v1.differences_pb2 import GetDifferencesRequest, GetDifferencesResponse
+from gangyard.admission.v1.differences_pb2_grpc import DifferenceServiceStub
 from gangyard.admission.v1.overview_pb2_grpc import OverviewServiceStub
 from gangyard.errors import InvalidInputError, PreconditionError, UnauthenticatedError
 from gangyard.runtime.credentials import stays_on_this_machine
@@ -31,6 +33,9 @@ _CALL_SECONDS = 30
 _FRESH_SECONDS = 0.5
 _REST_FACTOR = 3
 _PROBE_SECONDS = 5
+_NOT_SHADOW = (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNIMPLEMENTED)
+# One more than the page shows, so that it can tell when there are more.
+_FINDINGS = 51
 
 
 class Source:
@@ -40,6 +45,7 @@ class Source:
         self._upstream = upstream
         self._admission = AdmissionServiceStub(channel)
         self._overviews = OverviewServiceStub(channel)
+        self._differences = DifferenceServiceStub(channel)
         self._topology = TopologyServiceStub(channel)
         self._answers = SharedAnswers[Body](_FRESH_SECONDS, _REST_FACTOR)
         self._probes = SharedAnswers[None](_PROBE_SECONDS)
@@ -57,6 +63,10 @@ class Source:
         request = ExplainWorkloadRequest(**_of(query, "namespace", "name"))
         return await self._shared(viewer, self._admission.ExplainWorkload, request, _whole_json)
 
+    async def differences(self, viewer: Viewer, query: Mapping[str, str]) -> Body:
+        request = GetDifferencesRequest(**_of(query, "namespace"))
+        return await self._shared(viewer, self._report_if_shadow, request, _report_json)
+
     async def topology(self, viewer: Viewer, query: Mapping[str, str]) -> Body:
         """It is large and the same for all, so those who prove their right share one copy."""
         await self._check_upstream(viewer)
@@ -66,6 +76,14 @@ class Source:
                 FindCommonSupernodeRequest(), timeout=_CALL_SECONDS, metadata=viewer.metadata
             )
         return await self._maps.get("topology", partial(self._read_topology, viewer))
+
+    async def _report_if_shadow(self, request: GetDifferencesRequest, **options: Any) -> Any:
+        try:
+            return await self._differences.GetDifferences(request, **options)
+        except grpc.RpcError as error:
+            if error.code() not in _NOT_SHADOW:
+                raise
+        return GetDifferencesResponse()
 
     async def _check_upstream(self, viewer: Viewer) -> None:
         upstream = self._upstream
@@ -120,6 +138,11 @@ class Source:
 
 def _of(query: Mapping[str, str], *names: str) -> dict[str, Any]:
     return {name: query.get(name, "") for name in names}
+
+
+async def _report_json(report: GetDifferencesResponse) -> dict[str, Any]:
+    del report.current[_FINDINGS:], report.past[_FINDINGS:]
+    return MessageToDict(report)
 
 
 async def _whole_json(response: Any) -> dict[str, Any]:

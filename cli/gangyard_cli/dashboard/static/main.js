@@ -3,6 +3,7 @@
 import { choose, chosen, onChoice } from "./choices.js";
 import { capacityOf, readOccupancy, readTopology, resourcesOf } from "./cluster.js";
 import { showDetail } from "./detail.js";
+import { showDifferences } from "./differences.js";
 import { byId, show, showOptions } from "./dom.js";
 import { showEvictions } from "./evictions.js";
 import { Feed } from "./feed.js";
@@ -22,6 +23,7 @@ const topology = new Feed("topology", changed, { digest: readTopology });
 const occupancy = new Feed("occupancy", changed, { digest: readOccupancy });
 const overview = new Feed("overview", changed);
 const workload = new Feed("workload", changed, { pause: 4000 });
+const differences = new Feed("differences", changed, { pause: 4000 });
 let resource = "",
   resources = [],
   scheduled = false;
@@ -49,6 +51,7 @@ function ask() {
   // Amounts of the resource before would be shown in the wrong unit.
   overview.ask({ namespace, resource, queue, search }, resource !== before);
   occupancy.ask({ namespace, resource }, resource !== before);
+  differences.ask({ namespace });
   const picked = {
     namespace: chosen.workload.slice(0, Math.max(0, slash)),
     name: chosen.workload.slice(slash + 1),
@@ -57,6 +60,7 @@ function ask() {
 }
 
 function render() {
+  showDifferences(differences.data);
   if (showSession(overview.failure)) {
     byId("notice").hidden = true;
     byId("pulse").className = "faint";

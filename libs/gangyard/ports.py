@@ -12,6 +12,8 @@ from gangyard.model.placement import (
     FencedCall,
     Fits,
     PlacementAnswer,
+    Reservation,
+    ReservationId,
     Sync,
     WhatIf,
 )
@@ -58,3 +60,15 @@ class PlacementPort(Protocol):
 
     def export_state(self) -> AsyncIterator[bytes]:
         """Placement's lines of an export, as of one moment."""
+
+
+class MirrorPort(PlacementPort, Protocol):
+    """Placement in shadow mode, which is always in admission's process."""
+
+    def reflect(self, ended: ReservationId | None, reservation: Reservation | None) -> None:
+        """Puts `reservation` in place of `ended`, whether or not it fits."""
+
+    def enrol(self, pod: str, reservation: ReservationId, namespace: str, pod_set: str) -> None:
+        """The pod with this UID takes a slot of that reservation."""
+
+    def disown(self, pod: str) -> None: ...

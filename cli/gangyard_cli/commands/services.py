@@ -4,7 +4,7 @@ import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option, Typer
 
@@ -66,6 +66,10 @@ InCluster = Annotated[
     Option("--in-cluster", help="In a pod: use its cluster and service account, not --kubeconfig."),
 ]
 Install = Annotated[bool, Option("--install", help="Add or upgrade the CRDs and the webhook.")]
+Shadow = Annotated[
+    bool,
+    Option("--shadow", help="Only watch, beside a live Kueue or Volcano. Nothing is written."),
+]
 KubeQps = Annotated[
     float | None,
     Option(
@@ -169,6 +173,7 @@ def up(
     kubeconfig: Kubeconfig = None,
     in_cluster: InCluster = False,
     install: Install = False,
+    shadow: Shadow = False,
     kube_qps: KubeQps = None,
     webhook_url: WebhookUrl = None,
     webhook_service: WebhookService = None,
@@ -183,33 +188,10 @@ def up(
     \b
     Examples:
       gangyard up -f examples/cluster
+      gangyard up --kubeconfig ~/.kube/config --shadow
       gangyard up --kubeconfig ~/.kube/config --install
     """
-    _launch(
-        Plan(
-            Role.ALL,
-            listen,
-            insecure_no_auth,
-            log_level,
-            tls_dir=tls_dir,
-            auth=auth,
-            token_file=token_file,
-            metrics_listen=metrics_listen,
-            dashboard_listen=dashboard_listen,
-            files=files or (),
-            data_dir=data_dir,
-            config=config,
-            fair_sharing=fair_sharing,
-            kubeconfig=kubeconfig,
-            in_cluster=in_cluster,
-            install=install,
-            kube_qps=kube_qps,
-            webhook_url=webhook_url,
-            webhook_service=webhook_service,
-            webhook_listen=webhook_listen,
-            advertise=advertise,
-        )
-    )
+    _launch(Role.ALL, **locals())
 
 
 @serve.command("admission")
@@ -242,32 +224,7 @@ def serve_admission(
     Example:
       gangyard serve admission -f examples/cluster --placement 127.0.0.1:7471
     """
-    _launch(
-        Plan(
-            Role.ADMISSION,
-            listen,
-            insecure_no_auth,
-            log_level,
-            tls_dir=tls_dir,
-            auth=auth,
-            token_file=token_file,
-            metrics_listen=metrics_listen,
-            files=files or (),
-            data_dir=data_dir,
-            placement=placement,
-            topology=topology,
-            config=config,
-            fair_sharing=fair_sharing,
-            kubeconfig=kubeconfig,
-            in_cluster=in_cluster,
-            install=install,
-            kube_qps=kube_qps,
-            webhook_url=webhook_url,
-            webhook_service=webhook_service,
-            webhook_listen=webhook_listen,
-            advertise=advertise,
-        )
-    )
+    _launch(Role.ADMISSION, **locals())
 
 
 @serve.command("placement")
@@ -289,21 +246,7 @@ def serve_placement(
     Example:
       gangyard serve placement --topology 127.0.0.1:7472
     """
-    _launch(
-        Plan(
-            Role.PLACEMENT,
-            listen,
-            insecure_no_auth,
-            log_level,
-            tls_dir=tls_dir,
-            metrics_listen=metrics_listen,
-            topology=topology,
-            kubeconfig=kubeconfig,
-            in_cluster=in_cluster,
-            kube_qps=kube_qps,
-            advertise=advertise,
-        )
-    )
+    _launch(Role.PLACEMENT, **locals())
 
 
 @serve.command("topology")
@@ -334,28 +277,12 @@ def serve_topology(
     Example:
       gangyard serve topology --kubeconfig ~/.kube/config
     """
-    _launch(
-        Plan(
-            Role.TOPOLOGY,
-            listen,
-            insecure_no_auth,
-            log_level,
-            tls_dir=tls_dir,
-            auth=auth,
-            token_file=token_file,
-            metrics_listen=metrics_listen,
-            files=files or (),
-            data_dir=data_dir,
-            config=config,
-            kubeconfig=kubeconfig,
-            in_cluster=in_cluster,
-            install=install,
-            kube_qps=kube_qps,
-        )
-    )
+    _launch(Role.TOPOLOGY, **locals())
 
 
-def _launch(plan: Plan) -> None:
+def _launch(role: Role, files: list[Path] | None = None, **flags: Any) -> None:
+    """Each command's parameters are named as the fields of `Plan`."""
+    plan = Plan(role, files=files or (), **flags)
     # Until the event loop takes these over, nothing is open that needs closing.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))

@@ -59,12 +59,14 @@ class Assembly:
             if plan.data_dir and not has_sources:
                 terminal.warn(["--data-dir has no effect with a cluster and no topology.sources"])
             qps = DEFAULT_KUBE_QPS if plan.kube_qps is None else plan.kube_qps
-            cluster = plan.kubeconfig or InCluster()
-            self._kube = await self._stack.enter_async_context(connect(cluster, qps))
-            if plan.role is not Role.TOPOLOGY:
+            client = connect(plan.kubeconfig or InCluster(), qps, read_only=plan.shadow)
+            self._kube = await self._stack.enter_async_context(client)
+            if plan.role is not Role.TOPOLOGY and not plan.shadow:
                 self.replica = Replica(plan, self._settings, self._kube, self._advert)
                 self.metric_sources.append(self.replica.read_metrics)
         match plan.role:
+            case Role.ALL if plan.shadow:
+                await self._shadow()
             case Role.ALL:
                 # Admission applies the files, nodes included, so a fault in any changes nothing.
                 topology = self._topology(files=())
@@ -140,7 +142,20 @@ class Assembly:
                 settings, placement, topology, self._data_dir, files
             )
         self._services.append(service)
-        self.service_metrics.append(service.metrics.read)
+        self.service_metrics += service.metric_sources
+
+    async def _shadow(self) -> None:
+        from gangyard_admission.shell.service import AdmissionService
+        from gangyard_cli.launch.shadow import prepare
+        from gangyard_placement.shell.shadow import ShadowPlacement
+
+        assert self._kube
+        self._settings = await prepare(self._kube, self._plan, self._settings)
+        topology = self._topology(files=())
+        placement = ShadowPlacement(topology, self._kube)
+        admission = AdmissionService.shadow(self._settings, placement, topology, self._kube)
+        self._services += placement, admission
+        self.service_metrics += placement.read_metrics, *admission.metric_sources
 
     def _for(self, peer: Identity) -> Credentials:
         return self._tls.as_peer_of(peer) if self._tls else ANONYMOUS

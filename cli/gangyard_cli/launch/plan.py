@@ -54,6 +54,7 @@ class Plan:
     kubeconfig: Path | None = None
     in_cluster: bool = False
     install: bool = False
+    shadow: bool = False
     kube_qps: float | None = None
     webhook_url: str | None = None
     webhook_service: str | None = None
@@ -103,7 +104,9 @@ class Plan:
             raise InvalidInputError("give --kubeconfig or --in-cluster, not both")
         if self.auth and self.token_file:
             raise InvalidInputError("give --auth or --token-file, not both")
-        if self.token_file and self.has_cluster:
+        if self.shadow:
+            self._check_shadow()
+        elif self.token_file and self.has_cluster:
             raise InvalidInputError(
                 "--token-file is for embedded mode; with a cluster, use --auth kubernetes"
             )
@@ -125,18 +128,31 @@ class Plan:
         if self.kube_qps is not None and not 0 <= self.kube_qps < math.inf:
             raise InvalidInputError(f"--kube-qps: must be 0 or more, not {self.kube_qps:g}")
         if not self.has_cluster:
-            for flag, given in (
-                ("--install", self.install),
-                ("--auth kubernetes", self.auth is not None),
-                ("--kube-qps", self.kube_qps is not None),
-                ("--webhook-url", self.webhook_url is not None),
-                ("--webhook-service", self.webhook_service is not None),
-                ("--webhook-listen", self.webhook_listen is not None),
-                ("--advertise", self.advertise is not None),
-            ):
-                if given:
-                    raise InvalidInputError(f"{flag} needs --kubeconfig or --in-cluster")
+            for flag in (*self._writing_flags(), *["--kube-qps"] * (self.kube_qps is not None)):
+                raise InvalidInputError(f"{flag} needs --kubeconfig or --in-cluster")
         elif self.files and self.role is Role.TOPOLOGY:
             raise InvalidInputError(
                 "-f: with --kubeconfig or --in-cluster, nodes and trees come from the cluster"
             )
+
+    def _check_shadow(self) -> None:
+        if not self.has_cluster:
+            raise InvalidInputError("--shadow needs --kubeconfig or --in-cluster")
+        flags = self._writing_flags()
+        if self.files:
+            flags["-f"] = "applies manifests; `gangyard submit --dry-run -f` tries a job"
+        for flag, why in flags.items():
+            raise InvalidInputError(f"--shadow writes nothing to the cluster, but {flag} {why}")
+
+    def _writing_flags(self) -> dict[str, str]:
+        """Those given that make Gangyard write to its cluster, each with how."""
+        webhook = "is for a webhook, which has to be registered"
+        flags = (
+            ("--install", self.install or None, "adds CRDs and a webhook"),
+            ("--auth kubernetes", self.auth, "creates token reviews; use --token-file"),
+            ("--webhook-url", self.webhook_url, webhook),
+            ("--webhook-service", self.webhook_service, webhook),
+            ("--webhook-listen", self.webhook_listen, webhook),
+            ("--advertise", self.advertise, "is for a Lease"),
+        )
+        return {flag: why for flag, value, why in flags if value is not None}

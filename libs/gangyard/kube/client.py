@@ -16,12 +16,12 @@ from contextlib import asynccontextmanager, contextmanager, nullcontext, suppres
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 from urllib.parse import quote
 
 import msgspec
 
-from gangyard.errors import UnavailableError
+from gangyard.errors import PreconditionError, UnavailableError
 from gangyard.kube.credentials import Credentials, Loader
 from gangyard.kube.kubeconfig import InCluster, find_context, load_in_cluster, load_kubeconfig
 from gangyard.kube.rate_limit import Pauses, RateLimit
@@ -68,11 +68,21 @@ def api_path(
 
 
 class Kube:
-    """Calls raise ApiError, or UnavailableError when the outcome is unknown or worth a retry."""
+    """Calls raise ApiError, or UnavailableError when the outcome is unknown or worth a retry.
+
+    One that `is_read_only` sends nothing but GET, whatever its credentials allow. Informers then do
+    without a collection that they may not follow, and keep its path in `forbidden`.
+    """
 
     def __init__(
-        self, credentials: Credentials, session: "aiohttp.ClientSession", qps: float
+        self,
+        credentials: Credentials,
+        session: "aiohttp.ClientSession",
+        qps: float,
+        read_only: bool = False,
     ) -> None:
+        self.is_read_only: Final = read_only
+        self.forbidden: set[str] = set()
         self._credentials = credentials
         self._pauses = Pauses()
         self._session = session
@@ -160,6 +170,8 @@ class Kube:
     ) -> AsyncIterator["aiohttp.ClientResponse"]:
         import aiohttp
 
+        if self.is_read_only and method != "GET":
+            raise PreconditionError(f"shadow mode only reads, so it did not send {method} {path}")
         credentials = self._credentials
         for may_renew in (True, False):
             configuration, tls = credentials.configuration, credentials.tls
@@ -211,7 +223,7 @@ class Kube:
 
 @asynccontextmanager
 async def connect(
-    cluster: Path | InCluster, qps: float, context: str | None = None
+    cluster: Path | InCluster, qps: float, context: str | None = None, *, read_only: bool = False
 ) -> AsyncIterator[Kube]:
     """A path is a kubeconfig's. A `qps` of 0 lifts the rate limit."""
     import aiohttp
@@ -227,4 +239,4 @@ async def connect(
         read_bufsize=_MAX_EVENT_BYTES,
         headers={"User-Agent": USER_AGENT},
     ) as session:
-        yield Kube(credentials, session, qps)
+        yield Kube(credentials, session, qps, read_only)

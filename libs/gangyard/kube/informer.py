@@ -26,6 +26,7 @@ _WATCH_SECONDS = 30, 45
 _OVERDUE_SECONDS = 15
 _RETRY_SECONDS = 1.0
 _ABSENT_SECONDS = 60
+_FORBIDDEN_SECONDS = 15
 _SETTLE_SECONDS = 0.2
 _TRIES_AFTER_A_CHANGE = 3
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -78,7 +79,8 @@ class Informer(Generic[Object]):
     recreated under its name is a deletion and then a creation. Versions never go backwards.
     With `optional`, a collection whose CRD is not installed counts as empty until it is;
     `on_served` is called whenever `served` changes. `on_outage` gets the cause of each failure, and
-    "" once the cache is current again.
+    "" once the cache is current again. On a read-only client every collection is optional, and one
+    that is forbidden stays as it was last seen.
     """
 
     def __init__(
@@ -101,7 +103,7 @@ class Informer(Generic[Object]):
         self._decode = msgspec.json.Decoder(kind).decode
         self._on_change = on_change
         self._params = dict(params or {})
-        self._optional = optional
+        self._optional = optional or kube.is_read_only
         self._on_served = on_served
         self._on_outage = on_outage
         self._cache: dict[tuple[str, str], _Cached[Object]] = {}
@@ -167,6 +169,7 @@ class Informer(Generic[Object]):
                 if not listed:
                     await self._list()
                     listed = True
+                    self._kube.forbidden.discard(self._path)
                     self._set_synced(served=True)
                 began, version = time.monotonic(), self._version
                 await self._watch()
@@ -176,9 +179,15 @@ class Informer(Generic[Object]):
             except ApiError as error:
                 listed = False
                 if error.status == 404 and self._optional:
+                    self._kube.forbidden.discard(self._path)
                     self._forget(list(self._cache))
                     self._set_synced(served=False)
                     await self._until_defined()
+                    continue
+                if error.status == 403 and self._kube.is_read_only:
+                    self._kube.forbidden.add(self._path)
+                    self._set_synced(served=bool(self.served))
+                    await asyncio.sleep(_FORBIDDEN_SECONDS)
                     continue
                 if error.status != 410:
                     self.answered.set()
@@ -201,7 +210,8 @@ class Informer(Generic[Object]):
             "fieldSelector": f"metadata.name={steps[-1]}.{steps[2]}",
             "timeoutSeconds": str(_ABSENT_SECONDS),
         }
-        pause = _RETRY_SECONDS
+        # A read-only account may well lack the right to watch CRDs.
+        pause = _FORBIDDEN_SECONDS if self._kube.is_read_only else _RETRY_SECONDS
         with suppress(ApiError, UnavailableError, msgspec.DecodeError):
             lines = self._kube.stream(_CRDS, params, _ABSENT_SECONDS + _OVERDUE_SECONDS)
             async with aclosing(lines):

@@ -30,6 +30,7 @@ class Obstacle(StrEnum):
     PREEMPTION_SUSPENDED = "PreemptionSuspended"
     BOOKED = "Booked"
     MIN_RUN_TIME = "MinRunTime"
+    WOULD_START = "WouldStart"
 
 
 class Blocked(Value, frozen=True):

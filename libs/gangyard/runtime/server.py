@@ -12,6 +12,7 @@ from grpc_reflection.v1alpha import reflection
 
 from gangyard.errors import GangyardError, PreconditionError, UnavailableError
 from gangyard.runtime.drain import Door
+from gangyard.runtime.read_only import ReadOnly
 from gangyard.runtime.request_sizes import RequestSizes
 from gangyard.runtime.rpc import MAX_MESSAGE_BYTES, STATUS_CODES
 from gangyard.runtime.skew import SkewCheck
@@ -105,6 +106,7 @@ async def serving(
     *,
     tls: TlsFolder | None = None,
     guard: "Guard | None" = None,
+    read_only: bool = False,
 ) -> AsyncIterator[str]:
     """Yields the address once every service is ready; port 0 in `listen` takes a free one.
 
@@ -113,6 +115,8 @@ async def serving(
     names = [name for service in services for name in service.names]
     door = Door(frozenset(names))
     inner = [guard, StreamLimits(guard.caller_of)] if guard else [StreamLimits()]
+    if read_only:
+        inner.append(ReadOnly())
     server = grpc.aio.server(
         interceptors=[door, RequestSizes(), _StatusInterceptor(services), *inner, SkewCheck()],
         options=_SERVER_OPTIONS,

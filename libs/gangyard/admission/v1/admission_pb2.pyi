@@ -209,6 +209,8 @@ class _ObstacleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Obstacle.Val
     """The quota or room that it needs is booked for another workload, and it may not end in time."""
     OBSTACLE_MIN_RUN_TIME: _Obstacle.ValueType  # 19
     """The workloads that it would evict have not had their minimum run time."""
+    OBSTACLE_WOULD_START: _Obstacle.ValueType  # 20
+    """In shadow mode: Gangyard would start it now, and the cluster's own scheduler has not."""
 
 class Obstacle(_Obstacle, metaclass=_ObstacleEnumTypeWrapper):
     """What stands between a workload and its start. Later releases may add values."""
@@ -252,6 +254,8 @@ OBSTACLE_BOOKED: Obstacle.ValueType  # 18
 """The quota or room that it needs is booked for another workload, and it may not end in time."""
 OBSTACLE_MIN_RUN_TIME: Obstacle.ValueType  # 19
 """The workloads that it would evict have not had their minimum run time."""
+OBSTACLE_WOULD_START: Obstacle.ValueType  # 20
+"""In shadow mode: Gangyard would start it now, and the cluster's own scheduler has not."""
 Global___Obstacle: _TypeAlias = Obstacle  # noqa: Y015
 
 class _Verdict:

@@ -10,6 +10,8 @@ import grpc
 from gangyard.admission.v1 import (
     admission_pb2,
     admission_pb2_grpc,
+    differences_pb2,
+    differences_pb2_grpc,
     maintenance_pb2,
     maintenance_pb2_grpc,
     overview_pb2,
@@ -22,7 +24,8 @@ from gangyard.kube.lease import Election
 from gangyard.manifests import ManifestFile
 from gangyard.model.settings import Settings
 from gangyard.model.workloads import Workload
-from gangyard.ports import PlacementPort, TopologyPort
+from gangyard.ports import MirrorPort, PlacementPort, TopologyPort
+from gangyard.runtime.series import Source
 from gangyard_admission.core.admission import AdmissionCore
 from gangyard_admission.shell.audit.rounds import Audit
 from gangyard_admission.shell.backend import Backend
@@ -33,11 +36,13 @@ from gangyard_admission.shell.metrics.source import AdmissionMetrics
 from gangyard_admission.shell.overview.servicer import OverviewServicer
 from gangyard_admission.shell.published import Published
 from gangyard_admission.shell.servicer import AdmissionServicer
+from gangyard_admission.shell.shadow.differences.servicer import DifferenceServicer
 from gangyard_admission.shell.usage.keeper import Keeper
 from gangyard_admission.shell.usage.servicer import UsageServicer
 
 if TYPE_CHECKING:
     from gangyard_admission.shell.life_cycle.sender import EventSender
+    from gangyard_admission.shell.shadow.differences.watcher import Watcher
     from gangyard_admission.shell.webhook import WebhookOptions, WebhookPort
 
 
@@ -49,6 +54,7 @@ class AdmissionService:
         maintenance_pb2.DESCRIPTOR.services_by_name["MaintenanceService"].full_name,
         usage_pb2.DESCRIPTOR.services_by_name["UsageService"].full_name,
         overview_pb2.DESCRIPTOR.services_by_name["OverviewService"].full_name,
+        differences_pb2.DESCRIPTOR.services_by_name["DifferenceService"].full_name,
     )
 
     def __init__(
@@ -65,6 +71,8 @@ class AdmissionService:
         self.keeper = Keeper(engine, published, backend.ledger_shelf)
         self.audit = Audit(engine, placement)
         self.metrics = AdmissionMetrics(engine, published, backend.loaded, self.keeper, self.audit)
+        self.metric_sources: list[Source] = [self.metrics.read]
+        self._differences: Watcher | None = None
         self._published = published
         self._maintenance = MaintenanceServicer(engine, backend, topology, placement)
 
@@ -107,6 +115,24 @@ class AdmissionService:
         service.audit.searches += backend.audit_searches
         return service
 
+    @classmethod
+    def shadow(
+        cls, settings: Settings, placement: MirrorPort, topology: TopologyPort, kube: Kube
+    ) -> Self:
+        """Follows what Kueue or Volcano decides, through a read-only client."""
+        from gangyard_admission.core.mirror import MirrorCore
+        from gangyard_admission.shell.shadow.backend import ShadowBackend
+        from gangyard_admission.shell.shadow.differences.watcher import Watcher
+
+        core = MirrorCore(settings)
+        engine = Engine(core, placement, has_pods=True)
+        published = Published(str(engine.epoch))
+        backend = ShadowBackend(engine, core, published, placement, kube)
+        service = cls(engine, published, backend, topology, placement)
+        service._differences = watcher = Watcher(engine, placement, backend.mirror)
+        service.metric_sources += watcher.read_metrics, backend.blind_spots.read_metrics
+        return service
+
     def register(self, server: grpc.aio.Server) -> None:
         servicer = AdmissionServicer(self.engine, self._published, self.backend)
         admission_pb2_grpc.add_AdmissionServiceServicer_to_server(servicer, server)
@@ -114,6 +140,8 @@ class AdmissionService:
         usage_pb2_grpc.add_UsageServiceServicer_to_server(UsageServicer(self.keeper), server)
         overviews = OverviewServicer(self.engine, self._published)
         overview_pb2_grpc.add_OverviewServiceServicer_to_server(overviews, server)
+        differences = DifferenceServicer(self._differences)
+        differences_pb2_grpc.add_DifferenceServiceServicer_to_server(differences, server)
 
     async def run(self) -> None:
         events = self._event_sender()
@@ -128,6 +156,8 @@ class AdmissionService:
                 group.create_task(events.run())
             await self.engine.synced.wait()
             group.create_task(self.audit.run())
+            if self._differences:
+                group.create_task(self._differences.run())
             self.ready.set()
 
     async def drain(self) -> None:

@@ -67,9 +67,11 @@ class PlacementService:
 
     names: Sequence[str] = (pb.DESCRIPTOR.services_by_name["PlacementService"].full_name,)
 
-    def __init__(self, topology: TopologyPort, kube: Kube | None = None) -> None:
+    def __init__(
+        self, topology: TopologyPort, kube: Kube | None = None, core: PlacementCore | None = None
+    ) -> None:
         self.ready = asyncio.Event()
-        self.core = PlacementCore(binds_pods=kube is not None)
+        self.core = core or PlacementCore(binds_pods=kube is not None)
         self._topology = topology
         self._kube = kube
         self._fences = FenceKeeper(new_epoch())
@@ -88,7 +90,7 @@ class PlacementService:
         add_PlacementServiceServicer_to_server(Servicer(self), server)
 
     async def run(self) -> None:
-        if self._kube:
+        if self._kube and not self._kube.is_read_only:
             await refuse_live_peers(self._kube)
         async with asyncio.TaskGroup() as group:
             group.create_task(self._follow_topology())
@@ -217,7 +219,8 @@ class PlacementService:
         for informer in informers:
             await informer.synced.wait()
         group.create_task(self._keep_time())
-        group.create_task(self._explain_pods())
+        if not kube.is_read_only:
+            group.create_task(self._explain_pods())
 
     async def _keep_time(self) -> None:
         while True:

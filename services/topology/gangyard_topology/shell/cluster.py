@@ -48,7 +48,8 @@ class ClusterObjects:
                 await follower.synced.wait()
             self._closures.refuse_newer()
             self._publish()
-            group.create_task(self._cordons.run())
+            if not self._kube.is_read_only:
+                group.create_task(self._cordons.run())
             on_loaded()
             while True:
                 await self._changed.wait()

@@ -96,6 +96,8 @@ class OptionalKind(Generic[Object]):
                 if isinstance(error, ApiError) and error.status == 404:
                     self._report("probe", "")
                     return False
+                if isinstance(error, ApiError) and error.status == 403 and self._kube.is_read_only:
+                    return True  # Its informer does without it.
                 log.warning("can't list objects", path=path, error=str(error))
                 # Only this notices a server that hangs: a watch would just be silent.
                 self._report("probe", str(error))

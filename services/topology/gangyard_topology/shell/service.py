@@ -115,7 +115,7 @@ class TopologyService:
         return await set_closure(self._publisher, self._source, request)
 
     def _followers(self) -> Iterator[Follower]:
-        if self._kube:
+        if self._kube and not self._kube.is_read_only:
             yield Outputs(self._publisher, self._kube, self._settings.topology)
         if (kafka := self._settings.kafka) and kafka.topology_topic:
             from gangyard_topology.shell.kafka.feed import KafkaFeed  # It loads aiokafka.

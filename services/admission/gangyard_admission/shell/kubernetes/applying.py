@@ -177,6 +177,8 @@ class Applier:
 
     async def _rehearse(self, steps: list[_Step]) -> list[str]:
         """A dry run, so that if the API server would refuse one object, none is applied."""
+        if self._kube.is_read_only:  # A dry run takes the right to write.
+            return []
         coming = {e.ref.name for e, _, before in steps if e.ref.kind == "Namespace" and not before}
         errors = []
         for step in steps:

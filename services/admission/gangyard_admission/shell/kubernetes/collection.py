@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from gangyard.errors import PreconditionError
 from gangyard.kube.client import APPLY_PATCH, MERGE_PATCH, ApiError, Kube, api_path
 from gangyard.kube.informer import Informer
+from gangyard.kube.objects import find
 from gangyard.manifests import Json, Kind
 
 Object = TypeVar("Object")
@@ -46,6 +48,17 @@ def path_of(kind: Kind, key: Key, subresource: str = "") -> str:
 
 def controller_of(metadata: Json) -> Json | None:
     return next((o for o in metadata.get("ownerReferences", ()) if o.get("controller")), None)
+
+
+async def all_objects(kube: Kube, kind: Kind) -> list[Json]:
+    """As the API server has them now, for `gangyard get`."""
+    if kind.id == "ConfigMap":
+        raise PreconditionError("ConfigMaps belong to the Kubernetes cluster: use kubectl")
+    listing = await find(kube, path_of(kind, ("", "")))
+    bodies = listing["items"] if listing else []
+    for body in bodies:
+        body["metadata"].pop("managedFields", None)
+    return [{"apiVersion": kind.api_version, "kind": kind.kind} | body for body in bodies]
 
 
 async def delete_object(

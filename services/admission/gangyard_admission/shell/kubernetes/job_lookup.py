@@ -69,7 +69,7 @@ class JobLookup:
     async def workloads(self, namespace: str, text: str) -> list[str]:
         """The unfinished ones, oldest first, or else the latest. See `Backend.workloads_of_job`."""
         spelling, slash, name = text.rpartition("/")
-        if slash and _is_spelt(KINDS["Workload"], spelling):
+        if slash and is_spelt(KINDS["Workload"], spelling):
             return [name] if self._tracker.named((namespace, name)) else []
         if found := await self._find(namespace, text):
             if not found.workloads:
@@ -78,14 +78,14 @@ class JobLookup:
         pods = self._gangs.pods_of(GangKey(POD_GROUP, namespace, text))
         if why := self._events.latest({pod.metadata.uid for pod in pods}, _FAULTS + _SHORTFALLS):
             raise NotFoundError(f"pod group {namespace}/{text} has no workload: {why}")
-        may_be_pod = not slash or _is_spelt(KINDS["Pod"], spelling)
+        may_be_pod = not slash or is_spelt(KINDS["Pod"], spelling)
         if may_be_pod and (why := self._events.latest_of_pod(namespace, name, "Stopped")):
             raise NotFoundError(f"Pod {namespace}/{name} was stopped, and is gone: {why}")
         return []
 
     async def halt(self, namespace: str, text: str) -> str | None:
         """Each pod of a Deployment is a workload, and so is each pod that replaces one."""
-        if _is_spelt(KINDS["Workload"], text.rpartition("/")[0]):
+        if is_spelt(KINDS["Workload"], text.rpartition("/")[0]):
             return None
         found = await self._find(namespace, text)
         if found and found.kind.id == "Deployment":
@@ -101,7 +101,7 @@ class JobLookup:
 
     async def _find(self, namespace: str, text: str) -> _Found | None:
         spelling, slash, name = text.rpartition("/")
-        kinds = [kind for kind in self._kinds if not slash or _is_spelt(kind, spelling)]
+        kinds = [kind for kind in self._kinds if not slash or is_spelt(kind, spelling)]
         if not kinds:
             raise no_such_kind(spelling, (kind.id for kind in self._kinds))
         if any(not each.strip(".") or len(each) > _MAX_NAME for each in (namespace, name)):
@@ -209,7 +209,7 @@ def _spelling(kind: Kind) -> str:
     return f"{kind.kind.lower()}.{group_of(kind.api_version)}" if namesake else kind.kind.lower()
 
 
-def _is_spelt(kind: Kind, text: str) -> bool:
+def is_spelt(kind: Kind, text: str) -> bool:
     """As NAME, NAME.GROUP or NAME.VERSION.GROUP."""
     name, _, qualifier = text.lower().partition(".")
     group, _, version = kind.api_version.rpartition("/")

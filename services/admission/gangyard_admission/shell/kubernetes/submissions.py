@@ -66,7 +66,7 @@ class Submitter:
             if earlier := self._repeated(each):
                 drafts.append(Draft(earlier.durable, True))
             else:
-                body = await self._body(each)
+                body = await body_for(each, self._catalog)
                 objects.append(NewObject(self._tracker.collection, body, _title(each)))
                 drafts.append(draft(each, read_spec(body, self._catalog.defaults), False))
         self._creator.require_room(new.key[0] for new in objects)
@@ -96,24 +96,26 @@ class Submitter:
         return tracked
 
     async def _object(self, submission: Submission, traceparent: str) -> NewObject:
-        body = await self._body(submission)
+        body = await body_for(submission, self._catalog)
         if trace := begin_trace(f"{submission.namespace}/{submission.name}", traceparent):
             body["metadata"]["annotations"][TRACE_ANNOTATION] = trace
         return NewObject(self._tracker.collection, body, _title(submission))
 
-    async def _body(self, submission: Submission) -> Json:
-        try:
-            spec = self._catalog.defaults.resolve(submission)
-        except InvalidInputError as error:
-            raise InvalidInputError(f"{_title(submission)}: spec.priority_class: {error}") from None
-        queue = submission.namespace, spec.queue
-        if not (spec.queue or await self._catalog.has_shared_queue(spec.shared_queue)):
-            cause = f"there is no {ref_of_key(spec.shared_queue)}"
-            raise InvalidInputError(f"{_title(submission)}: spec.volcano_queue: {cause}")
-        if spec.queue and not await self._catalog.has_queue(*queue):
-            cause = missing_queue(ObjectRef("LocalQueue", *queue))
-            raise InvalidInputError(f"{_title(submission)}: spec.queue: {cause}")
-        return for_client(workload_body(replace(submission, spec=spec)))
+
+async def body_for(submission: Submission, catalog: Catalog) -> Json:
+    """Raises InvalidInputError for an unknown queue or class."""
+    try:
+        spec = catalog.defaults.resolve(submission)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{_title(submission)}: spec.priority_class: {error}") from None
+    queue = submission.namespace, spec.queue
+    if not (spec.queue or await catalog.has_shared_queue(spec.shared_queue)):
+        cause = f"there is no {ref_of_key(spec.shared_queue)}"
+        raise InvalidInputError(f"{_title(submission)}: spec.volcano_queue: {cause}")
+    if spec.queue and not await catalog.has_queue(*queue):
+        cause = missing_queue(ObjectRef("LocalQueue", *queue))
+        raise InvalidInputError(f"{_title(submission)}: spec.queue: {cause}")
+    return for_client(workload_body(replace(submission, spec=spec)))
 
 
 def _title(submission: Submission) -> str:

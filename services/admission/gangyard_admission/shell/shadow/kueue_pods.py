@@ -1,0 +1,73 @@
+"""Which pods are a Workload's, by the marks that Kueue and the pods' owners leave. No I/O."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from gangyard_admission.shell.kubernetes.pods.pod import Pod
+from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
+from gangyard_admission.shell.shadow.sightings import Member
+
+_WORKLOAD = "kueue.x-k8s.io/workload"  # Only with Kueue's TopologyAwareScheduling gate.
+_GROUP = "kueue.x-k8s.io/pod-group-name"
+_SLICES = "kueue.x-k8s.io/workload-slice-name"  # Of an elastic job: its first Workload's name.
+_POD_SET, _ROLE = "kueue.x-k8s.io/podset", "kueue.x-k8s.io/role-hash"
+
+# A namespace, and a Workload's name or an owner's UID.
+_Tie = tuple[str, str]
+Item = TypeVar("Item")
+
+
+class PodIndex:
+    def __init__(self) -> None:
+        self._pods: dict[_Tie, dict[str, Pod]] = {}
+        self._workloads: dict[_Tie, dict[str, None]] = {}
+
+    def follow_pod(self, old: Pod | None, new: Pod | None) -> set[str]:
+        """Returns the UIDs of the Workloads that it belongs to, or did."""
+        before, after = (_ties_of_pod(pod) if pod else set() for pod in (old, new))
+        if old:
+            _untie(self._pods, before, old.metadata.uid)
+        if new:
+            for tie in after:
+                self._pods.setdefault(tie, {})[new.metadata.uid] = new
+        return {uid for tie in before | after for uid in self._workloads.get(tie, ())}
+
+    def follow_workload(self, old: StoredWorkload | None, new: StoredWorkload | None) -> None:
+        if old:
+            _untie(self._workloads, _ties_of_workload(old), old.metadata.uid)
+        if new:
+            for tie in _ties_of_workload(new):
+                self._workloads.setdefault(tie, {})[new.metadata.uid] = None
+
+    def members(self, stored: StoredWorkload, pod_sets: Sequence[str]) -> list[Member]:
+        pods: dict[str, Pod] = {}
+        for tie in sorted(_ties_of_workload(stored)):
+            pods |= self._pods.get(tie, {})
+        return [Member(pod, _pod_set_of(pod, pod_sets)) for pod in pods.values()]
+
+
+def _untie(index: dict[_Tie, dict[str, Item]], ties: set[_Tie], uid: str) -> None:
+    for tie in ties:
+        del index[tie][uid]
+        if not index[tie]:
+            del index[tie]
+
+
+def _ties_of_pod(pod: Pod) -> set[_Tie]:
+    metadata = pod.metadata
+    marks = [metadata.annotations.get(key) for key in (_WORKLOAD, _GROUP, _SLICES)]
+    marks += metadata.labels.get(_GROUP), metadata.uid, (pod.controller or {}).get("uid")
+    return {(metadata.namespace, mark) for mark in marks if mark}
+
+
+def _ties_of_workload(stored: StoredWorkload) -> set[_Tie]:
+    metadata = stored.metadata
+    marks = [metadata.name, metadata.annotations.get(_SLICES)]
+    marks += (owner["uid"] for owner in metadata.owner_references)
+    return {(metadata.namespace, mark) for mark in marks if mark}
+
+
+def _pod_set_of(pod: Pod, pod_sets: Sequence[str]) -> str:
+    if len(pod_sets) == 1:
+        return pod_sets[0]
+    return pod.metadata.labels.get(_POD_SET) or pod.metadata.annotations.get(_ROLE, "")

@@ -1,0 +1,63 @@
+"""A core whose reservations are where another scheduler's pods are. It moves and binds nothing."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from gangyard.model.placement import Reservation, ReservationId
+from gangyard_placement.core.binder import Binder
+from gangyard_placement.core.holds import Hold
+from gangyard_placement.core.placement import PlacementCore
+from gangyard_placement.core.pods import Claim, Pod
+from gangyard_placement.core.slots import Slots
+
+
+class _IdleBinder(Binder):
+    def bind(self, nodes: set[str], claims: list[Slots]) -> None:
+        pass
+
+
+class MirrorCore(PlacementCore):
+    """A pod that is enrolled is paid for by its reservation, so a search can free its room."""
+
+    def __init__(self) -> None:
+        super().__init__(binds_pods=True)
+        self._binder = _IdleBinder(
+            self._cluster, self._ledger, self._roster, self._inspector, self._repairs, self._news
+        )
+        self._claims: dict[str, Claim] = {}
+
+    def reflect(self, ended: ReservationId | None, reservation: Reservation | None) -> None:
+        """Puts `reservation` in place of `ended`, whether or not it fits."""
+        hold = self._holds.get(ended) if ended else None
+        before = self._ledger.snapshot(hold.nodes() if hold else set())
+        if hold:
+            self._end(hold)
+        if reservation:
+            self._restore(reservation, None, ())
+        self._settle()
+        self._gained(self._ledger.relieved_since(before))
+
+    def enrol(self, uid: str, claim: Claim | None) -> None:
+        """Says whose pod this is. That may come before the pod does."""
+        if claim:
+            self._claims[uid] = claim
+        else:
+            self._claims.pop(uid, None)
+        if occupant := self._roster.occupants.get(uid):
+            self.update_pod(occupant.pod)
+
+    def update_pod(self, pod: Pod) -> None:
+        """Whatever the pod itself claims, it is not ours to bind."""
+        claim = self._claims.get(pod.uid)
+        placed = claim is not None
+        super().update_pod(replace(pod, claim=claim, ours=False, placed=placed, anchored=False))
+
+    def kubelet_refused(self, uid: str, message: str) -> None:
+        self.remove_pod(uid)
+
+    def _inspect(self, nodes: set[str]) -> None:
+        """A slot is lost when the mirror says so."""
+
+    def _find_astray(self, holds: Iterable[Hold]) -> set[str]:
+        return set()

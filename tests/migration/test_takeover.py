@@ -1,0 +1,413 @@
+"""Taking a cluster over from Kueue and Volcano, and giving it back."""
+
+import asyncio
+import json
+from contextlib import suppress
+from unittest.mock import patch
+
+import pytest
+from structlog.testing import capture_logs
+
+from gangyard.errors import PreconditionError
+from gangyard.kube.client import ApiError, Kube, connect
+from gangyard.kube.crds import WebhookAddress, point_conversion, refuse_live_peers
+from gangyard.kube.crds.peers import WEBHOOK_KINDS
+from gangyard.kube.placeholder import PLACEHOLDER, lift_placeholder, policy_paths
+from gangyard.manifests.kinds import KUEUE_GROUP, V1BETA1
+from gangyard.manifests.metadata import QUEUE_LABEL
+from gangyard_cli.launch.plan import Plan, Role
+from gangyard_cli.migration import at_start, policies, saved, takeover
+from gangyard_cli.migration.peer_configuration import find_configurations, settings_of
+from gangyard_cli.migration.peers import path_to, survey
+from gangyard_cli.migration.restore import plan_hold, plan_restore, returning_peers
+from gangyard_cli.migration.takeover import plan_takeover
+from gangyard_cli.migration.takeover_session import take_over
+from tests.migration.installations import (
+    KUEUE_CONFIGURATION,
+    add_kueue_crds,
+    add_volcano_crds,
+    answering_webhook,
+    dead_url,
+    hold_lease,
+    install_kueue,
+    install_volcano,
+)
+from tests.support.cluster_objects import CRD_PATH, collection_of, create, job, kueue, path_of, pod
+from tests.support.processes import up
+from tests.support.waiting import eventually, wait_until
+
+QUEUED = {QUEUE_LABEL: "team"}
+QUEUE_CRD = f"{CRD_PATH}/clusterqueues.{KUEUE_GROUP}"
+LOCAL_QUEUE_CRD = f"{CRD_PATH}/localqueues.{KUEUE_GROUP}"
+OURS = [saved.PATH, *policy_paths(PLACEHOLDER), *policy_paths(policies.GUARD)]
+
+
+class KilledError(BaseException):
+    pass
+
+
+@pytest.fixture(scope="module")
+def url(cluster):
+    with answering_webhook(cluster) as url:
+        add_kueue_crds(cluster, url=url, inject=True)
+        add_volcano_crds(cluster)
+        yield url
+
+
+@pytest.fixture(autouse=True)
+def _bare_cluster(cluster, url, monkeypatch):
+    monkeypatch.setattr(policies, "OTHER_SERVERS_SECONDS", 0)
+    yield
+    for kind in WEBHOOK_KINDS:
+        cluster.delete(path_to(kind))
+    for each in cluster.list(path_to("Deployment")):
+        cluster.delete(
+            path_to("Deployment", each["metadata"]["name"], each["metadata"]["namespace"])
+        )
+    visibility = path_to("APIService", f"v1beta2.visibility.{KUEUE_GROUP}")
+    for path in filter(cluster.find, [visibility, *OURS]):
+        cluster.delete(path)
+
+
+def run(cluster, act, *arguments, kubeconfig=None):
+    async def connected():
+        async with connect(kubeconfig or cluster.kubeconfig, qps=0) as kube:
+            return await act(kube, *arguments)
+
+    return asyncio.run(connected())
+
+
+def carry_out(cluster, plan):
+    async def act(kube):
+        for step in (steps := await plan(kube)):
+            await step.run()
+        return [step.sentence for step in steps]
+
+    return run(cluster, act)
+
+
+def killed_after_each_write(cluster, plan):
+    """Starts over after each write whose answer it lost, yielding between, until it finishes."""
+    seen, call = set(), Kube.call
+
+    async def deadly(kube, method, path, body=None, **options):
+        reply = await call(kube, method, path, body, **options)
+        write = (method, path, json.dumps(body))
+        if method == "GET" or options.get("params") or body == {} or write in seen:
+            return reply
+        seen.add(write)
+        raise KilledError
+
+    while True:
+        with patch.object(Kube, "call", deadly), suppress(KilledError):
+            carry_out(cluster, plan)
+            return
+        yield
+
+
+def fate(cluster, body):
+    try:
+        stored = cluster.create(f"{collection_of(body)}?dryRun=All", body)
+    except ApiError as error:
+        return "placeholder" if PLACEHOLDER in str(error) else f"refused: {error}"
+    return "held" if stored["spec"].get("suspend") else "free"
+
+
+def snapshot(cluster, paths):
+    found = {}
+    for path in paths:
+        body = cluster.get(path)
+        metadata = body["metadata"]
+        managers = {each["manager"] for each in metadata["managedFields"]}
+        found[path] = [body.get(key) for key in ("spec", "webhooks", "data")]
+        found[path] += [metadata.get("labels"), metadata.get("annotations")]
+        found[path].append(body["kind"] == "Deployment" or "gangyard" not in managers)
+    return found
+
+
+def repoint(cluster):
+    """As a leader does. Its webhook is gone by the time of a restore."""
+    ca = (cluster.folder / "server.crt").read_bytes()
+    run(cluster, point_conversion, WebhookAddress(dead_url(), ca))
+
+
+def deployments(cluster):
+    return {
+        each["metadata"]["name"]: each["spec"]["replicas"]
+        for each in cluster.list(path_to("Deployment"))
+    }
+
+
+def start_plan(cluster, install=True):
+    return Plan(Role.ALL, "", False, "info", kubeconfig=cluster.kubeconfig, install=install)
+
+
+def test_there_and_back_though_killed_after_every_write(cluster, url):
+    paths = install_kueue(cluster, namespace="batch", release="queues", url=url)
+    paths += [*install_volcano(cluster, namespace="batch", release="vc"), QUEUE_CRD]
+    before, replicas = snapshot(cluster, paths), deployments(cluster)
+    wait_until(lambda: fate(cluster, job("new", QUEUED)) == "held")
+
+    records = []
+    for _ in killed_after_each_write(cluster, plan_takeover):
+        records.append(cluster.get(saved.PATH)["data"])
+        assert fate(cluster, job("new", QUEUED)) in ("held", "placeholder")
+        assert fate(cluster, pod("ordinary")) == "free"
+    assert len(records) == 1 + 2 + 2 + 4 + 1 + 6 + 4  # Record, policies, CRDs, API, hooks, scales.
+    assert all(each == records[0] for each in records)
+    assert records[0]["kueue.yaml"] == KUEUE_CONFIGURATION
+    assert run(cluster, plan_takeover) == []
+    assert set(deployments(cluster).values()) == {0}
+    assert not cluster.list("/api/v1/namespaces/batch/pods")
+    assert not cluster.get(QUEUE_CRD)["metadata"].get("annotations")
+    run(cluster, refuse_live_peers)
+    with pytest.raises(ApiError, match="would be deleted with it"):
+        cluster.delete(QUEUE_CRD)
+
+    repoint(cluster)
+    run(cluster, lift_placeholder)
+    assert fate(cluster, job("new", QUEUED)) == "free"  # As after `helm uninstall`.
+    carry_out(cluster, plan_hold)
+    for _ in killed_after_each_write(cluster, plan_restore):
+        wait_until(lambda: fate(cluster, job("new", QUEUED)) != "free", seconds=1)
+        if any(deployments(cluster).values()):
+            assert all(each.get("webhooks") for each in cluster.list(path_to(WEBHOOK_KINDS[0])))
+    wait_until(lambda: fate(cluster, job("new", QUEUED)) == "held")
+    assert (snapshot(cluster, paths), deployments(cluster)) == (before, replicas)
+    assert not any(map(cluster.find, OURS))
+    assert run(cluster, plan_restore) == run(cluster, plan_hold) == []
+
+
+def test_the_placeholder_refuses_what_kueue_would_have_held(cluster):
+    for name, labels in (("opted", {"batch": "yes"}), ("exempt", {}), ("plain", {"batch": "yes"})):
+        cluster.add_namespace(name, labels)
+    for namespace in ("opted", "exempt"):
+        queue = kueue("LocalQueue", "default", clusterQueue="all")
+        queue["metadata"]["namespace"] = namespace
+        create(cluster, queue)
+    idle = create(cluster, job("idle", {}, "plain", suspend=True))
+    selector = "managedJobsNamespaceSelector: {matchLabels: {batch: 'yes'}}\n"
+    install_kueue(cluster, running=False, configuration=KUEUE_CONFIGURATION + selector)
+    wait_until(lambda: "failed calling webhook" in fate(cluster, pod("ordinary")))
+    carry_out(cluster, plan_takeover)
+    wait_until(lambda: fate(cluster, pod("ordinary")) == "free")
+
+    def owned(body, api_version, kind):
+        owner = {"apiVersion": api_version, "kind": kind, "name": "owner", "uid": "1"}
+        body["metadata"] |= {"namespace": "opted", "ownerReferences": [owner]}
+        return body
+
+    for body in (
+        job("new", QUEUED),
+        pod("new", QUEUED),
+        job("new", {}, "opted"),
+        owned(job("new"), "batch/v1", "CronJob"),
+        owned(pod("new"), "apps/v1", "ReplicaSet"),
+    ):
+        assert fate(cluster, body) == "placeholder", body
+    for body in (
+        job("new", {}, "plain"),
+        job("new", {}, "exempt"),
+        owned(pod("new"), "batch/v1", "Job"),
+        owned(pod("new"), "apps/v1", "DaemonSet"),
+    ):
+        assert fate(cluster, body) == "free", body
+    cluster.patch(path_of(idle), {"metadata": {"labels": {"other": "label"}}})
+    with pytest.raises(ApiError, match="changing schedulers"):
+        cluster.patch(path_of(idle), {"metadata": {"labels": QUEUED}})
+
+    run(cluster, lift_placeholder)
+    everywhere = selector + "manageJobsWithoutQueueName: true\n"
+    install_kueue(cluster, running=False, configuration=KUEUE_CONFIGURATION + everywhere)
+    carry_out(cluster, plan_takeover)
+    wait_until(lambda: fate(cluster, job("new", {}, "plain")) == "placeholder")
+    assert fate(cluster, job("new", {}, "exempt")) == "free"
+
+
+def test_the_command_checks_asks_and_outlasts_a_controller_that_undoes_it(
+    cluster, url, capsys, monkeypatch
+):
+    def command(yes=True, force=False):
+        asyncio.run(take_over(cluster.kubeconfig, None, yes, force))
+
+    flux = {"helm.toolkit.fluxcd.io/name": "kueue"}
+    paths = install_kueue(cluster, url=url, labels=flux)
+    blocker = create(
+        cluster, kueue("AdmissionCheck", "far", controllerName=f"{KUEUE_GROUP}/multikueue")
+    )
+    rules = {"admissionChecks": [{"name": "far"}]}
+    user = create(cluster, kueue("ClusterQueue", "far", admissionChecksStrategy=rules))
+    before = snapshot(cluster, paths)
+    with pytest.raises(PreconditionError, match="--force"):
+        command()
+    assert "multikueue" in capsys.readouterr().err.lower()
+    with pytest.raises(PreconditionError, match="add --yes"):
+        command(yes=False, force=True)
+    shown = capsys.readouterr()
+    assert "kueue-system/kueue-controller-manager from 2 to 0" in shown.out
+    assert "Flux manages Kueue" in shown.err
+    assert snapshot(cluster, paths) == before
+    assert not any(map(cluster.find, OURS))
+
+    lease = hold_lease(cluster, seconds=600)
+    with monkeypatch.context() as hurried:
+        hurried.setattr(takeover, "STOP_SECONDS", 0.5)
+        with pytest.raises(PreconditionError, match=r"not stopped .*holds the Lease.*Flux"):
+            command(force=True)
+    cluster.delete(lease)
+    command()  # Kueue has stopped, so the blocker is no longer a reason to refuse.
+    assert "get configmap kueue-manager-config" in capsys.readouterr().out
+
+    record = cluster.get(saved.PATH)["data"]
+    install_kueue(cluster, url=dead_url(), labels=flux, configuration="changed")
+    carry_out(cluster, plan_takeover)
+    assert cluster.get(saved.PATH)["data"] == record
+    carry_out(cluster, plan_restore)
+    assert snapshot(cluster, paths[1:]) == {path: before[path] for path in paths[1:]}
+    cluster.patch(path_of(user), {"metadata": {"finalizers": None}})
+    for body in (user, blocker):
+        cluster.delete(path_of(body))
+
+
+def test_a_kueue_outside_the_cluster_is_live_while_its_webhook_answers(cluster, url):
+    def refusal():
+        with suppress(PreconditionError):
+            run(cluster, refuse_live_peers)
+            return False
+        return True
+
+    install_kueue(cluster, deployment=False, url=url)
+    wait_until(refusal)
+    with pytest.raises(PreconditionError, match=r"its webhook answers.*stop it yourself"):
+        asyncio.run(take_over(cluster.kubeconfig, None, yes=True, force=True))
+    assert not any(map(cluster.find, OURS))
+
+    rule = {"apiGroups": [KUEUE_GROUP], "apiVersions": ["*"], "resources": ["*"]}
+    ours = {"name": "queues.gangyard.dev", "clientConfig": {"url": dead_url()}}
+    ours |= {"rules": [rule | {"operations": ["CREATE"]}], "sideEffects": "None"}
+    ours |= {"admissionReviewVersions": ["v1"]}
+    cluster.create(
+        path_to(WEBHOOK_KINDS[1]), {"metadata": {"name": "gangyard"}, "webhooks": [ours]}
+    )
+    wait_until(lambda: "gangyard.dev" in fate(cluster, kueue("ClusterQueue", "new")))
+    assert refusal()
+
+    install_kueue(cluster, deployment=False, url=dead_url())
+    wait_until(lambda: not refusal())
+
+
+def test_namesakes_are_left_alone(cluster):
+    paths = install_kueue(cluster, deployment=False, url=dead_url())
+    mixed = cluster.get(paths[0])
+    other = mixed["webhooks"][-1] | {"clientConfig": {"url": f"{dead_url()}/pods"}}
+    cluster.create(path_to(mixed["kind"]), {"metadata": {"name": "jobset"}, "webhooks": [other]})
+    foreign = other | {"name": "own.example.com", "clientConfig": {"url": "https://localhost:1/x"}}
+    foreign["rules"] = []
+    cluster.patch(paths[0], {"webhooks": [*mixed["webhooks"], foreign]})
+    carry_out(cluster, plan_takeover)
+    assert [each["name"] for each in cluster.get(paths[0])["webhooks"]] == ["own.example.com"]
+    assert cluster.get(path_to(mixed["kind"], "jobset"))["webhooks"][0]["name"] == "mpod.kb.io"
+    carry_out(cluster, plan_restore)
+    assert cluster.get(paths[0])["webhooks"][:-1] == mixed["webhooks"]
+
+
+def test_objects_in_the_old_version_are_rewritten_while_kueue_converts(cluster, url):
+    def store_as(name):
+        versions = cluster.get(LOCAL_QUEUE_CRD)["spec"]["versions"]
+        versions = [each | {"storage": each["name"] == name} for each in versions]
+        cluster.patch(LOCAL_QUEUE_CRD, {"spec": {"versions": versions}})
+
+    def is_rewritten():
+        stored = cluster.patch(path_of(old), {})["metadata"]["resourceVersion"]
+        return stored != old["metadata"]["resourceVersion"]
+
+    old = create(cluster, kueue("LocalQueue", "old", V1BETA1, clusterQueue="all"))
+    store_as("v1beta1")
+    wait_until(is_rewritten)
+    version = cluster.get(path_of(old))["metadata"]["resourceVersion"]
+    store_as("v1beta2")
+    install_kueue(cluster, url=url)
+    assert any("every LocalQueue" in each for each in carry_out(cluster, plan_takeover))
+    assert cluster.get(path_of(old))["metadata"]["resourceVersion"] != version
+    assert cluster.get(LOCAL_QUEUE_CRD)["status"]["storedVersions"] == ["v1beta2"]
+
+
+def test_the_peers_configurations_are_found_under_any_name(cluster):
+    install_kueue(cluster, running=False, namespace="batch", release="queues")
+    install_volcano(cluster, running=False, namespace="batch", release="vc")
+    found = run(cluster, find_configurations)
+    assert [each.name for each in found] == ["queues-manager-config", "vc-scheduler-configmap"]
+    settings, _ = settings_of(found)
+    assert (settings.readiness.timeout_ms, settings.sharing.preempt) == (7 * 60_000, False)
+    command = found[0].advice()[1].partition(" > ")[0].replace("'", "").split()
+    assert cluster.kubectl(*command[1:]).stdout == KUEUE_CONFIGURATION
+
+
+def test_a_record_that_is_newer_or_damaged_is_refused(cluster):
+    cluster.create(saved.PATH.rpartition("/")[0], {"metadata": {"name": saved.NAME}})
+    for text, cause in (
+        ('{"format":2,"parts":{}}', "has format 2.*newer release"),
+        ("{", "damaged"),
+    ):
+        cluster.patch(saved.PATH, {"data": {saved.KEY: text}})
+        for plan in (plan_takeover, plan_restore):
+            with pytest.raises(PreconditionError, match=cause):
+                run(cluster, plan)
+
+
+def test_a_start_that_may_not_park_says_what_to_run(cluster):
+    run(cluster, at_start.park_leftovers, start_plan(cluster))  # It merely has the CRDs.
+    assert not any(map(cluster.find, OURS))
+
+    install_volcano(cluster, running=False)
+    with pytest.raises(PreconditionError, match=r"webhooks of Volcano.*`gangyard takeover`"):
+        run(cluster, at_start.park_leftovers, start_plan(cluster, install=False))
+    cluster.kubectl("create", "serviceaccount", "limited")
+    resources = ",".join(f"{kind.lower()}s" for kind in WEBHOOK_KINDS)
+    cluster.kubectl("create", "clusterrole", "limited", "--verb=list", f"--resource={resources}")
+    binding = ("--clusterrole=limited", "--serviceaccount=default:limited")
+    cluster.kubectl("create", "clusterrolebinding", "limited", *binding)
+    token = cluster.create("/api/v1/namespaces/default/serviceaccounts/limited/token", {})
+    config = json.loads(cluster.kubeconfig.read_text())
+    config["users"][0]["user"] = {"token": token["status"]["token"]}
+    (file := cluster.folder / "limited").write_text(json.dumps(config))
+    with pytest.raises(PreconditionError, match=r"`gangyard takeover` as the.*may not create"):
+        run(cluster, at_start.park_leftovers, start_plan(cluster), kubeconfig=file)
+    assert not any(map(cluster.find, OURS))
+
+
+async def test_a_peer_that_comes_back_is_logged(cluster, monkeypatch):
+    monkeypatch.setattr(at_start, "CHECK_SECONDS", 0.05)
+    lease = hold_lease(cluster, "vc-controller-manager", "volcano-system")
+    async with connect(cluster.kubeconfig, qps=0) as kube:
+        with capture_logs() as logs, at_start.watching_for_peers(kube):
+            assert (await eventually(lambda: logs))[0]["peer"] == "Volcano"
+    cluster.delete(lease)
+
+
+def test_up_takes_over_from_a_stopped_kueue_that_is_then_removed(cluster):
+    add_kueue_crds(cluster)
+    paths = install_kueue(cluster, running=False)
+    with up("--kubeconfig", cluster.kubeconfig, "--install") as server:
+        assert server.address
+        assert fate(cluster, job("new", QUEUED)) == "held"
+        assert fate(cluster, pod("ordinary")) == "free"
+        queue = create(cluster, kueue("ClusterQueue", "old", V1BETA1, cohort="research"))
+        assert f"run: gangyard uninstall --kubeconfig {cluster.kubeconfig}\n" in server.log
+        assert "new queued jobs are refused" in server.log
+        assert "get configmap kueue-manager-config" in server.log
+    assert run(cluster, plan_takeover) == []
+    assert run(cluster, returning_peers) == {"Kueue"}
+
+    # As `kubectl delete namespace` would: what is outside it stays.
+    for path in paths[:4]:
+        cluster.delete(path)
+    assert run(cluster, returning_peers) == set()
+    assert "nothing of Kueue" in carry_out(cluster, plan_restore)[-1]
+    assert not any(each.parts for each in run(cluster, survey))
+    assert not any(map(cluster.find, OURS))
+    crd = cluster.get(QUEUE_CRD)["spec"]
+    assert crd["conversion"] == {"strategy": "None"}
+    assert [each["name"] for each in crd["versions"] if each["served"]] == ["v1beta2"]
+    stored = cluster.get(path_of(queue, f"{KUEUE_GROUP}/v1beta2"))
+    assert stored["spec"]["cohortName"] == "research"

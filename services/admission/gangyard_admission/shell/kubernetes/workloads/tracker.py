@@ -172,6 +172,8 @@ class Tracker:
         owner = Owner.JOB if job else stored.owner
         spec = granted = self._read_spec(stored, owner)
         record, status = self._read_status(stored, conditions, spec)
+        if job and not record and (queued_at := self.owners.queued_at(job)):
+            status = replace(status, queued_at=queued_at)
         revision = self._catalog.defaults_revision
         if status.grant and holds_quota(status):
             if record:

@@ -128,6 +128,10 @@ class Gangs:
             version = stored.metadata.resource_version
             await self._tracker.collection.patch(stored.key, patch, version=version)
 
+    async def tend(self, key: GangKey) -> None:
+        """Takes one step at once. Only before `run`."""
+        await self._tend(key)
+
     def touch(self, kind: str, key: Key) -> None:
         self._work.add(GangKey(kind, *key))
 

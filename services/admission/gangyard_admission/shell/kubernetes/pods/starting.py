@@ -15,6 +15,7 @@ from gangyard.kube.labels import (
 from gangyard.manifests import Json
 from gangyard.manifests.paths import Path, written
 from gangyard.manifests.roles import editable_shape
+from gangyard.manifests.volcano.pod_groups import ALLOCATION_GATE
 from gangyard.model.placement import ReservationId
 from gangyard.model.queues import Flavor
 from gangyard.model.resources import describe_resources
@@ -25,8 +26,8 @@ from gangyard_admission.shell.kubernetes.jobs.mark import Mark, original, read_m
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 
-# The second is on pods that were waiting when Gangyard took over from Kueue.
-_HOLDING_GATES = (ADMISSION_GATE, TOPOLOGY_GATE)
+# The others are on pods that were waiting when Gangyard took over from Kueue or Volcano.
+_HOLDING_GATES = (ADMISSION_GATE, TOPOLOGY_GATE, ALLOCATION_GATE)
 _GATES: Path = ("spec", "schedulingGates")
 _NODE_SELECTOR: Path = ("spec", "nodeSelector")
 

@@ -125,7 +125,7 @@ class KubernetesBackend:
         self._ancestry = ancestry = Ancestry(kube, tracker)
         self._gangs = Gangs(kube, engine, tracker, catalog, events)
         add_pod_kinds(kube, self._gangs, events)
-        add_pod_groups(self._gangs, kube, engine, tracker, catalog, ancestry, events)
+        self._groups = add_pod_groups(self._gangs, kube, engine, tracker, catalog, ancestry, events)
         self._volcano_jobs = VolcanoJobs(kube, engine, tracker, catalog, events, ancestry)
         self._job_controllers = [
             JobController(kube, control, engine, tracker, catalog, events, ancestry)
@@ -243,6 +243,8 @@ class KubernetesBackend:
         files, self._files = self._files, ()
         for warning in (await self._applier.apply(files))[1]:
             log.warning(warning)
+        await self._volcano_jobs.settle()
+        await self._groups.settle()
 
     async def drain(self) -> None:
         await self._recorder.drain()

@@ -39,6 +39,7 @@ from gangyard_placement.core.fence import FenceKeeper
 from gangyard_placement.core.placement import PlacementCore
 from gangyard_placement.core.pods import Bind, Removal
 from gangyard_placement.shell import metrics
+from gangyard_placement.shell.adopted_pods import catch_up
 from gangyard_placement.shell.binding import bind_pod
 from gangyard_placement.shell.claims import RESOURCE_CLAIMS, ResourceClaim, read_allocation
 from gangyard_placement.shell.pending import PendingPods
@@ -74,6 +75,7 @@ class PlacementService:
         self.core = core or PlacementCore(binds_pods=kube is not None)
         self._topology = topology
         self._kube = kube
+        self._pods = kube and Informer(kube, api_path("v1", "pods"), KubePod, self._on_pod)
         self._fences = FenceKeeper(new_epoch())
         self._changes: Feed[CapacityChange] = Feed(_CHANGES_KEPT)
         self._has_topology = asyncio.Event()
@@ -116,6 +118,8 @@ class PlacementService:
         await self.ready.wait()
         if call.has_pods is not None and call.has_pods != (self._kube is not None):
             raise PreconditionError(_NO_CLUSTER if call.has_pods else _NO_PODS)
+        if self._kube and self._pods and not self._kube.is_read_only:
+            await catch_up(self._kube, self._pods, call)
         epoch = self._fences.sync(admission_epoch, call.number)
         log.info("synced", admission_epoch=admission_epoch, reservations=len(call.reservations))
         self._in_sync.set()
@@ -208,9 +212,10 @@ class PlacementService:
 
     async def _follow_cluster(self, kube: Kube, group: asyncio.TaskGroup) -> None:
         assert self._volumes is not None
+        assert self._pods is not None
         informers: list[Informer[Any]] = [
             # A watch that left out finished pods would not show why they finished.
-            Informer(kube, api_path("v1", "pods"), KubePod, self._on_pod),
+            self._pods,
             Informer(kube, RESOURCE_CLAIMS, ResourceClaim, self._on_claim, optional=True),
             *self._volumes.informers,
         ]

@@ -34,6 +34,8 @@ class Status(msgspec.Struct, rename="camel", gc=False):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
+    start_time: str | None = None
+    nominated_node_name: str = ""
     conditions: list[Condition] = []
     init_container_statuses: list[ContainerStatus] = []
     container_statuses: list[ContainerStatus] = []

@@ -7,7 +7,7 @@ from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
 
 POD, POD_GROUP = "Pod", "KueuePodGroup"
 
-_REPLICA_INDEX = "kueue.x-k8s.io/component-workload-index"
+REPLICA_INDEX = "kueue.x-k8s.io/component-workload-index"
 
 
 def gang_subject(stored: StoredWorkload) -> Subject | None:
@@ -31,7 +31,7 @@ def _as_kueue_made_it(stored: StoredWorkload) -> tuple[str, str]:
         case [{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": name}, *_] if grouped:
             return "StatefulSet", name
         case [{"kind": "LeaderWorkerSet", "name": name}, *_] if index := metadata.annotations.get(
-            _REPLICA_INDEX
+            REPLICA_INDEX
         ):
             return "LeaderWorkerSet", f"{name}-{index}"
     return "", ""

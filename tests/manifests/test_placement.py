@@ -200,7 +200,7 @@ def test_volcanos_task_topology():
     )
     assert bundle.entries[0].value.spec.affinity == Affinity((), (("ps", "worker"),), (("ps",),))
     order, chief = bundle.warnings
-    assert "order of tasks, so it is ignored" in order
+    assert "task-topology-task-order]: has no effect" in order
     assert "no pod set 'chief'" in chief
 
 

@@ -45,6 +45,7 @@ from gangyard.manifests.metadata import QUEUE_LABEL, Object, check_metadata
 from gangyard.manifests.pod_owners import POD_OWNER_SHAPES
 from gangyard.manifests.shapes import conform, shaped
 from gangyard.manifests.training_runtimes import RUNTIME_KINDS, RuntimeShape, read_runtime
+from gangyard.manifests.unsupported import warn_of_idle_marks
 from gangyard.manifests.versions import upgrade
 from gangyard.manifests.volcano import queues as volcano_queues
 from gangyard.manifests.volcano.pod_groups import GROUP_SHAPES, read_group
@@ -238,6 +239,8 @@ def read_object(
     if shape is None:
         return body, None
     check_metadata(shape.metadata, kind, bool(job_kind) or name in SUBMITTED_KINDS, findings)
+    if name != "Pod":  # It is read as its own template.
+        warn_of_idle_marks(shape.metadata, "metadata", findings)
     if name in _GATHERED:
         return body, Work()
     if job_kind:

@@ -26,7 +26,7 @@ from gangyard.manifests.topology_requests import (
     read_topology_request,
 )
 from gangyard.manifests.tpu_slices import unread_slice, with_slices
-from gangyard.manifests.unsupported import HARD, Gap, pod_set_gaps
+from gangyard.manifests.unsupported import HARD, Gap, pod_set_gaps, warn_of_idle_marks
 from gangyard.model.inventory import DEVICE_CLASS_PREFIX
 from gangyard.model.resources import Resources, parse_quantity
 from gangyard.model.selectors import NodeTerm
@@ -89,6 +89,7 @@ def read_pod_set(
 
     marks = f"{field}.template.metadata.annotations"
     gaps += check_annotations(annotations, POD_TEMPLATE, marks, findings)
+    warn_of_idle_marks(template.metadata, f"{field}.template.metadata", findings)
     pinned = truth(annotations, PINNED_ANNOTATION, marks, findings)
     synthetic = SYNTHETIC_ANNOTATION in annotations and len(demand.containers) == 1
     if synthetic:

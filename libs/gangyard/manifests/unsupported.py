@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from gangyard.manifests.findings import Findings, Topic
+from gangyard.manifests.metadata import Metadata
 from gangyard.manifests.pod_rules import rule_gaps
 from gangyard.manifests.selectors import compares_numbers
 from gangyard.manifests.templates import Template, TemplateSpec
@@ -14,7 +15,6 @@ from gangyard.manifests.templates import Template, TemplateSpec
 HARD, SOFT = True, False
 
 _KUEUE = "kueue.x-k8s.io"
-_TASK_ORDER = "volcano.sh/task-topology-task-order"
 _REPLACED_SCHEDULERS = ("", "default-scheduler", "gangyard", "volcano")
 # Volumes that tie a pod to a zone, or count against a node's attachments.
 _DISKS = (
@@ -64,6 +64,25 @@ WORKLOAD_ANNOTATIONS = {
 }
 
 
+# Labels and annotations that would change what Kueue or Volcano does, and change nothing here.
+_IDLE_MARKS = (
+    *(f"{_KUEUE}/{name}" for name in ("priority-boost", "safe-to-forcefully-delete")),
+    *(f"volcano.sh/{name}" for name in ("cooldown-time", "revocable-zone", "sla-waiting-time")),
+    *(f"volcano.sh/jdb-{name}" for name in ("min-available", "max-unavailable")),
+    *(f"volcano.sh/resource-strategy-{name}" for name in ("scoring-type", "weight")),
+    *(f"volcano.sh/{name}" for name in ("nodegroup-resource-limits", "task-topology-task-order")),
+    *("scheduling.volcano.sh/group-min-resources", "sla-waiting-time"),
+)
+
+
+def warn_of_idle_marks(metadata: Metadata, field: str, findings: Findings) -> None:
+    if not findings.keeps_warnings:
+        return
+    for part, marks in (("labels", metadata.labels), ("annotations", metadata.annotations)):
+        for key in filter(marks.__contains__, _IDLE_MARKS):
+            findings.warn(f"{field}.{part}[{key}]", "has no effect in Gangyard")
+
+
 def pod_set_gaps(template: Template, field: str) -> Iterator[Gap]:
     for hard, phrase, path in _spec_gaps(template.spec):
         yield Gap(hard, phrase, f"{field}.template.spec.{path}")
@@ -73,7 +92,5 @@ def workload_gaps(annotations: Mapping[str, str], preemption_gates: object) -> I
     for key, phrase in WORKLOAD_ANNOTATIONS.items():
         if annotations.get(key, "") not in ("", "false"):
             yield Gap(HARD, phrase, f"metadata.annotations[{key}]")
-    if _TASK_ORDER in annotations:
-        yield Gap(SOFT, "an order of tasks", f"metadata.annotations[{_TASK_ORDER}]")
     if preemption_gates:
         yield Gap(HARD, "preemption gates", "spec.preemptionGates")

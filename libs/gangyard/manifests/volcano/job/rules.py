@@ -12,10 +12,6 @@ from gangyard.manifests.volcano.queue_names import ROOT, read_queue_key
 _MAX_POD_NAME = 63
 # Each pod is an object, a line of the host lists, and an index in the job's record.
 _MAX_PODS = 100_000
-_IGNORED_ANNOTATIONS = tuple(
-    f"volcano.sh/{name}"
-    for name in ("cooldown-time", "revocable-zone", "jdb-min-available", "jdb-max-unavailable")
-)
 _ROLE_NEEDED = {"pytorch": "no variable is set", "mpi": ""}
 _ABOUT_NO_POD = (Event.UNKNOWN, Event.JOB_UPDATED)
 _PARTIAL = (Action.RESTART_TASK, Action.RESTART_POD, Action.RESTART_PARTITION)
@@ -42,9 +38,6 @@ def check_job(shape: JobShape, job: Job, findings: Findings) -> None:
         findings.error("spec.tasks", f"dependsOn forms a cycle: {' -> '.join(error.args[1])}")
     _check_volumes(shape, findings)
     _check_plugins(job, findings)
-    for key in _IGNORED_ANNOTATIONS:
-        if key in job.metadata.annotations:
-            findings.warn(f"metadata.annotations[{key}]", "has no effect in Gangyard")
 
 
 def _check_task(shape: TaskShape, task: Task, job: Job, field: str, findings: Findings) -> None:

@@ -25,7 +25,7 @@ _SHAPES: dict[str, type[KueueShape | GangyardShape | SchedulerShape]] = {
     "config.kueue.x-k8s.io/v1beta1": KueueV1beta1Shape,
     "gangyard.dev/v1": GangyardShape,
 }
-KUEUE_KEY = "controller_manager_config.yaml"  # In the ConfigMap kueue-manager-config.
+_KUEUE_KEY = "controller_manager_config.yaml"  # In the ConfigMap kueue-manager-config.
 _EXPECTED = (
     f"must be Configuration, with one of the apiVersions {', '.join(_SHAPES)}, or this must be "
     f"Volcano's scheduler configuration, alone or as the {CONFIG_KEY} of a "
@@ -81,7 +81,7 @@ def examine_documents(
 
 def _documents(path: Path) -> Iterator[Document]:
     for document in parse(read_files([path])):
-        inner = inside_config_map(document, CONFIG_KEY) or inside_config_map(document, KUEUE_KEY)
+        inner = inside_config_map(document, CONFIG_KEY) or inside_config_map(document, _KUEUE_KEY)
         yield from inner or [document]
 
 

@@ -4,22 +4,26 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gangyard.manifests import Document, Json, ManifestError, ManifestFile, parse
+from gangyard.manifests import Document, Json, ManifestError, ManifestFile, ObjectRef, parse
 from gangyard.manifests.findings import Finding as Remark
 from gangyard.manifests.findings import sentence
 from gangyard.manifests.kueue_settings import KueueShape
 from gangyard.manifests.paths import read
-from gangyard.manifests.settings import KUEUE_KEY, examine_documents
+from gangyard.manifests.settings import examine_documents
 from gangyard.manifests.volcano.pod_groups import SCHEDULER_NAMES
-from gangyard.manifests.volcano.scheduler_settings import CONFIG_KEY
 from gangyard.model.settings import ReadinessPolicy, Settings
 from gangyard.model.topology_settings import DiscoverySource
 from gangyard.model.wording import some
+from gangyard_cli.migration.peer_configuration import PeerConfiguration
 from gangyard_cli.migration.preflight.findings import BLOCKS, WARNS, Finding, Rule, about
-from gangyard_cli.migration.preflight.installations import Installation, find_installations
+from gangyard_cli.migration.preflight.installations import (
+    configurations_of,
+    containers_of,
+    find_installations,
+    flag_values,
+)
 from gangyard_cli.migration.preflight.snapshot import Snapshot
 
-_KUEUE = "app.kubernetes.io/name=kueue,control-plane=controller-manager"
 _CONTROLLER_KEY, _ADMISSION_KEY = "volcano-controller.conf", "volcano-admission.conf"
 _FIRST_MINOR_WITH_DEADLINE = 19
 
@@ -48,7 +52,7 @@ _HARMLESS = re.compile(
 # Without these plugins, pods would go to nodes that they are kept off today.
 _FENCING = re.compile(r"plugin '(extender|nodegroup|tdm)'")
 # Each with the value that changes nothing, and whether another blocks.
-_SCHEDULER_FLAGS = {
+_FLAGS = {
     "default-queue": ("default", BLOCKS),
     "node-selector": ("", BLOCKS),
     "scheduler-sharding-mode": ("none", BLOCKS),
@@ -56,6 +60,7 @@ _SCHEDULER_FLAGS = {
     "priority-class": ("true", WARNS),
     "feature-gates": ("", WARNS),
 }
+_FENCE = "keep pods off those nodes with taints or affinity, and take the plugin out"
 _SEE = "see docs/compatibility.md for what Gangyard does instead"
 
 
@@ -63,73 +68,65 @@ async def check_installations(
     snapshot: Snapshot, settings: Settings | None
 ) -> tuple[list[Finding], Settings]:
     """Also returns what the work is judged by: `settings`, or else the peers' own."""
+    found = await find_installations(snapshot)
     findings: list[Finding] = []
-    kueues = await find_installations(snapshot, _KUEUE, KUEUE_KEY, "kueue-manager-config")
-    schedulers = await find_installations(
-        snapshot, "app=volcano-scheduler", CONFIG_KEY, "volcano-scheduler-configmap"
-    )
     readable: list[Document] = []
-    for each, key in (*((e, KUEUE_KEY) for e in kueues), *((e, CONFIG_KEY) for e in schedulers)):
-        if each.config_map:
-            findings += _check_configuration(each.config_map, key, settings, readable)
-    for each in kueues:
-        findings += _check_flags(each, {"feature-gates": ("", WARNS)})
-        findings += _check_deadline(each, settings)
-    for each in schedulers:
-        findings += _check_flags(each, _SCHEDULER_FLAGS)
-    agents = await find_installations(snapshot, "app=agent-scheduler")
-    for each in (*schedulers, *agents):
+    for configuration in found.configurations:
+        findings += _check_configuration(configuration, settings, readable)
+    for each in (*found.kueues, *found.schedulers):
+        findings += check_flags(each)
+    if not any(_setting(each, "waitForPodsReady") for each in found.configurations):
+        findings += _check_deadline(found.kueues, settings)
+    for each in (*found.schedulers, *found.agent_schedulers):
         findings += await _check_scheduler_names(snapshot, each)
-    for each in await find_installations(snapshot, "app=volcano-admission", _ADMISSION_KEY):
-        findings += _check_resource_groups(each)
-    for each in await find_installations(
-        snapshot,
-        "app=volcano-controller",
-        usual_name="volcano-controller-configmap",
-        key=_CONTROLLER_KEY,
-    ):
-        findings += _check_discovery(each, settings)
+    for each in found.others:
+        for configuration in await configurations_of(snapshot, each, _ADMISSION_KEY):
+            findings += _check_resource_groups(configuration)
+        for configuration in await configurations_of(snapshot, each, _CONTROLLER_KEY):
+            findings += _check_discovery(configuration, settings)
     return findings, settings or examine_documents(readable, Path())[0]
 
 
-def _documents(config_map: Json, key: str) -> list[Document]:
-    return parse([ManifestFile(key, config_map["data"][key].encode())])
+def _finding(source: PeerConfiguration, blocks: bool, rule: Rule, cause: str, fix: str) -> Finding:
+    return Finding(
+        blocks, rule, cause, fix, (ObjectRef("ConfigMap", source.namespace, source.name),)
+    )
 
 
-def _setting(installation: Installation, key: str, name: str) -> object:
+def _documents(source: PeerConfiguration) -> list[Document]:
+    return parse([ManifestFile(source.key, source.text.encode())])
+
+
+def _setting(source: PeerConfiguration, name: str) -> object:
     """None also if the text is no YAML, which the peer could not read either."""
     try:
-        documents = _documents(installation.config_map, key) if installation.config_map else []
+        return next((each.body.get(name) for each in _documents(source)), None)
     except ManifestError:
         return None
-    return documents[0].body.get(name) if documents else None
 
 
 def _check_configuration(
-    config_map: Json, key: str, settings: Settings | None, readable: list[Document]
+    source: PeerConfiguration, settings: Settings | None, readable: list[Document]
 ) -> Iterator[Finding]:
     """Adds it to `readable` if it is."""
     try:
-        documents = _documents(config_map, key)
+        documents = _documents(source)
         theirs, readings = examine_documents(documents, Path())
         errors = [sentence(*each) for _, findings in readings for each in findings.errors]
     except ManifestError as error:
         errors = error.errors
     if errors:
-        cause = f"Gangyard can't read the peer's configuration: {some(errors, 3)}"
+        cause = f"Gangyard can't read {source.peer}'s configuration: {some(errors, 3)}"
         fix = "give Gangyard a corrected copy with --config"
-        yield from about([config_map], settings is None, Rule.PEER_CONFIGURATION, cause, fix)
+        yield _finding(source, settings is None, Rule.PEER_CONFIGURATION, cause, fix)
         return
     readable += documents
-    yield from _not_passed_on(config_map, theirs, settings)
+    yield from _not_passed_on(source, theirs, settings)
     remarks = [each for _, findings in readings for each in findings.warnings]
-    for blocks in (BLOCKS, WARNS):
-        lines = [sentence(*each) for each in remarks if _weigh(each) is blocks]
-        cause = f"the peer's configuration has what Gangyard lacks: {some(lines, 20)}"
-        fix = "keep pods off those nodes with taints or affinity, and remove it" if blocks else _SEE
-        yield from about(
-            [config_map] if lines else [], blocks, Rule.INEFFECTIVE_SETTING, cause, fix
-        )
+    for blocks, fix in ((BLOCKS, _FENCE), (WARNS, _SEE)):
+        if lines := [sentence(*each) for each in remarks if _weigh(each) is blocks]:
+            cause = f"in {source.peer}'s configuration: {'; '.join(lines)}"
+            yield _finding(source, blocks, Rule.INEFFECTIVE_SETTING, cause, fix)
 
 
 def _weigh(remark: Remark) -> bool | None:
@@ -141,45 +138,40 @@ def _weigh(remark: Remark) -> bool | None:
 
 
 def _not_passed_on(
-    config_map: Json, theirs: Settings, settings: Settings | None
+    source: PeerConfiguration, theirs: Settings, settings: Settings | None
 ) -> Iterator[Finding]:
     """A value of the operator's own is a choice. The default in place of the peer's is a loss."""
     stock = Settings()
-    lost = {
+    if lost := {
         spelling
         for name, spelling in _SPELLINGS.items()
         if getattr(theirs, name) != getattr(stock, name) == getattr(settings or stock, name)
-    }
-    metadata = config_map["metadata"]
-    yield from about(
-        [config_map] if lost else [],
-        settings is not None,
-        Rule.PEER_CONFIGURATION,
-        f"Gangyard must be given the peer's configuration, for {some(lost, 20)}",
-        f"save `kubectl -n {metadata['namespace']} get configmap {metadata['name']} -o yaml`, and "
-        "give it to Gangyard with --config",
-    )
+    }:
+        yield _finding(
+            source,
+            settings is not None,
+            Rule.PEER_CONFIGURATION,
+            f"Gangyard must be given {source.peer}'s configuration, for {some(lost, 20)}",
+            f"save `kubectl -n {source.namespace} get configmap {source.name} -o yaml`, and give "
+            "it to Gangyard with --config",
+        )
 
 
-def _check_flags(peer: Installation, flags: dict[str, tuple[str, bool]]) -> Iterator[Finding]:
-    for name, (usual, blocks) in flags.items():
-        if peer.deployment and (values := [each for each in peer.flag(name) if each != usual]):
-            cause = f"the peer runs with --{name}={','.join(values)}, which Gangyard lacks"
-            yield from about([peer.deployment], blocks, Rule.INEFFECTIVE_SETTING, cause, _SEE)
+def check_flags(deployment: Json) -> Iterator[Finding]:
+    for name, (usual, blocks) in _FLAGS.items():
+        if values := [each for each in flag_values(deployment, name) if each != usual]:
+            cause = f"it runs with --{name}={','.join(values)}, which Gangyard lacks"
+            yield from about([deployment], blocks, Rule.INEFFECTIVE_SETTING, cause, _SEE)
 
 
-def _check_deadline(kueue: Installation, settings: Settings | None) -> Iterator[Finding]:
-    tags = (re.search(r"kueue:v0\.(\d+)\.", image) for image in kueue.images)
-    is_older = any(tag and int(tag[1]) < _FIRST_MINOR_WITH_DEADLINE for tag in tags)
-    is_stock = (settings or Settings()).readiness == ReadinessPolicy()
-    if (
-        kueue.deployment
-        and is_older
-        and is_stock
-        and not _setting(kueue, KUEUE_KEY, "waitForPodsReady")
-    ):
+def _check_deadline(kueues: list[Json], settings: Settings | None) -> Iterator[Finding]:
+    def is_older(kueue: Json) -> bool:
+        tags = (re.search(r"kueue:v0\.(\d+)\.", each["image"]) for each in containers_of(kueue))
+        return any(tag and int(tag[1]) < _FIRST_MINOR_WITH_DEADLINE for tag in tags)
+
+    if (settings or Settings()).readiness == ReadinessPolicy():
         yield from about(
-            [kueue.deployment],
+            filter(is_older, kueues),
             WARNS,
             Rule.PEER_CONFIGURATION,
             "this Kueue waits for pods without end, and Gangyard requeues a job whose pods are not "
@@ -188,9 +180,9 @@ def _check_deadline(kueue: Installation, settings: Settings | None) -> Iterator[
         )
 
 
-async def _check_scheduler_names(snapshot: Snapshot, peer: Installation) -> list[Finding]:
+async def _check_scheduler_names(snapshot: Snapshot, scheduler: Json) -> list[Finding]:
     findings: list[Finding] = []
-    for name in sorted(set(peer.flag("scheduler-name")).difference(SCHEDULER_NAMES)):
+    for name in sorted(set(flag_values(scheduler, "scheduler-name")).difference(SCHEDULER_NAMES)):
         findings += about(
             await snapshot.pods_of(name),
             BLOCKS,
@@ -202,25 +194,25 @@ async def _check_scheduler_names(snapshot: Snapshot, peer: Installation) -> list
     return findings
 
 
-def _check_resource_groups(admission: Installation) -> Iterator[Finding]:
-    if admission.config_map and _setting(admission, _ADMISSION_KEY, "resourceGroups"):
-        yield from about(
-            [admission.config_map],
+def _check_resource_groups(source: PeerConfiguration) -> Iterator[Finding]:
+    if _setting(source, "resourceGroups"):
+        yield _finding(
+            source,
             BLOCKS,
             Rule.UNSUPPORTED_FEATURE,
-            "Volcano's webhook gives pods a scheduler and constraints by resourceGroups, "
-            "and Gangyard's does not",
+            "Volcano's webhook gives pods a scheduler and constraints by resourceGroups, and "
+            "Gangyard's does not",
             "set those in the templates, or with a mutating policy of your own",
         )
 
 
-def _check_discovery(controller: Installation, settings: Settings | None) -> Iterator[Finding]:
-    entries = _setting(controller, _CONTROLLER_KEY, "networkTopologyDiscovery")
+def _check_discovery(source: PeerConfiguration, settings: Settings | None) -> Iterator[Finding]:
+    entries = _setting(source, "networkTopologyDiscovery")
     is_on = isinstance(entries, list) and any(read(each, ("enabled",)) for each in entries)
-    sources = settings.topology.sources if settings else ()
-    if controller.config_map and is_on and not any(isinstance(e, DiscoverySource) for e in sources):
-        yield from about(
-            [controller.config_map],
+    ours = settings.topology.sources if settings else ()
+    if is_on and not any(isinstance(each, DiscoverySource) for each in ours):
+        yield _finding(
+            source,
             WARNS,
             Rule.PEER_CONFIGURATION,
             "Volcano's controller discovers the network, and its HyperNodes would no longer follow "

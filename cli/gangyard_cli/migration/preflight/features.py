@@ -1,6 +1,6 @@
 """Features in use that only the peers' own controllers carry out."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from gangyard.manifests import Json, Kind
@@ -9,17 +9,17 @@ from gangyard.manifests.kinds import KUEUE_GROUP, V1BETA2, group_of
 from gangyard.manifests.paths import read
 from gangyard.manifests.pod_owners import POD_OWNER_SHAPES
 from gangyard.manifests.versions import convert
+from gangyard.manifests.volcano.pod_groups import group_named
 from gangyard.model.settings import Settings
 from gangyard_cli.lint.waiting import ENDED, holds_any, kind_id, owners_of
 from gangyard_cli.migration.preflight.findings import BLOCKS, WARNS, Finding, Rule, about
 from gangyard_cli.migration.preflight.snapshot import Snapshot, annotations_of, has_gate, labels_of
-from gangyard_cli.migration.preflight.work import Work, uid_of
+from gangyard_cli.migration.preflight.work import Work, is_bound, uid_of
 
 _PROVISIONING = f"{KUEUE_GROUP}/provisioning-request"
 _MULTI_KUEUE_ORIGIN = f"{KUEUE_GROUP}/multikueue-origin"
 _ELASTIC_GATE = f"{KUEUE_GROUP}/elastic-job"
 _SLICE_NAME = f"{KUEUE_GROUP}/workload-slice-name"
-_ALLOCATION_GATE = "scheduling.volcano.sh/queue-allocation-gate"
 _OVERSUBSCRIBED = "volcano.sh/oversubscription"
 _SUSPEND_FIELDS = (("spec", "suspend"), ("spec", "runPolicy", "suspend"))
 
@@ -104,7 +104,7 @@ def _unknown_owners(work: Work, settings: Settings) -> Iterator[Finding]:
 
 def _unqueued_jobs(snapshot: Snapshot) -> Iterator[Finding]:
     """The label did nothing while Kueue's integration was off, or the namespace unmanaged."""
-    if "Workload" in snapshot.forbidden or "Workload" in snapshot.failed:
+    if not snapshot.saw("Workload"):
         return
     queued = {owner["uid"] for each in snapshot.objects["Workload"] for owner in owners_of(each)}
     yield from about(
@@ -165,10 +165,10 @@ async def check_volcano_features(snapshot: Snapshot) -> list[Finding]:
             "expect fewer offline pods on them",
         ),
         (
-            [each for each in snapshot.volcano_pods if has_gate(each, _ALLOCATION_GATE)],
-            BLOCKS,
-            f"only Volcano lifts the gate {_ALLOCATION_GATE} from these pods",
-            "turn off Volcano's feature gate SchedulingGatesQueueAdmission, and create them again",
+            snapshot.objects["CoschedulingPodGroup"],
+            WARNS,
+            "Gangyard, and no longer the coscheduling plugin, would place these groups' new pods",
+            "let the pods that wait for that plugin start first",
         ),
     )
     return [
@@ -176,3 +176,27 @@ async def check_volcano_features(snapshot: Snapshot) -> list[Finding]:
         for bodies, blocks, cause, fix in lacking
         for finding in about(bodies, blocks, Rule.UNSUPPORTED_FEATURE, cause, fix)
     ]
+
+
+def check_partial_gangs(snapshot: Snapshot, work: Work) -> Iterator[Finding]:
+    bound = Counter(
+        (pod["metadata"]["namespace"], group_named(labels_of(pod), annotations_of(pod))[1])
+        for pod in filter(is_bound, snapshot.volcano_pods)
+    )
+    yield from about(
+        (
+            group
+            for key, group in work.pod_groups.items()
+            if bound[key]
+            and bound[key] + _succeeded(group) < (read(group, ("spec", "minMember")) or 1)
+        ),
+        WARNS,
+        Rule.PARTIAL_GANG,
+        "fewer than minMember pods of these have nodes, and Gangyard requeues a gang that it can't "
+        "complete within repairTimeout",
+        "wait until they are whole, or have ended",
+    )
+
+
+def _succeeded(group: Json) -> int:
+    return read(group, ("status", "succeeded")) or 0

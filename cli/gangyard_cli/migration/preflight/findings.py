@@ -24,6 +24,8 @@ class Rule(StrEnum):
     UNSUPPORTED_FEATURE = "unsupported-feature"
     UNSUPPORTED_INTEGRATION = "unsupported-integration"
     UNQUEUED_WORK = "unqueued-work"
+    PARTIAL_GANG = "partial-gang"
+    PEER_INSTALLATION = "peer-installation"
     PEER_CONFIGURATION = "peer-configuration"
     INEFFECTIVE_SETTING = "ineffective-setting"
 

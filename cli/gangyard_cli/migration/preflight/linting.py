@@ -23,7 +23,7 @@ from gangyard_cli.lint.reading import Parsed, own_problems
 from gangyard_cli.lint.references import check_references
 from gangyard_cli.lint.trees import check_trees
 from gangyard_cli.lint.waiting import kind_id, without_settled_work
-from gangyard_cli.migration.preflight.findings import Finding
+from gangyard_cli.migration.preflight.findings import BLOCKS, Finding, about
 from gangyard_cli.migration.preflight.snapshot import Snapshot, annotations_of
 from gangyard_cli.migration.preflight.work import (
     Work,
@@ -58,8 +58,22 @@ def judge(snapshot: Snapshot, work: Work, settings: Settings) -> tuple[list[Find
     verdicts = run_checks(Parsed(), cluster, settings, _CHECKS)
     defaults = Defaults(partial=True, job_kinds=settings.job_kinds, tpu=settings.tpu)
     problems = [*verdicts.problems, *_of_started_work(work, loose_pods, defaults)]
+    lost = list(_without_class(snapshot, work))
     telling = (p for p in problems if p.rule not in _UNCHANGED and (p.ref, p.field) != _ROOT_LIMITS)
-    return list(_grouped(telling, defaults)), verdicts.not_checked
+    return [*lost, *_grouped(telling, defaults)], verdicts.not_checked
+
+
+def _without_class(snapshot: Snapshot, work: Work) -> Iterator[Finding]:
+    """Unlike a Workload, a Volcano Job does not remember its priority."""
+    names = {None, "", *(each["metadata"]["name"] for each in snapshot.objects["PriorityClass"])}
+    started = filter(has_started, work.volcano_jobs) if snapshot.saw("PriorityClass") else ()
+    return about(
+        (each for each in started if read(each, ("spec", "priorityClassName")) not in names),
+        BLOCKS,
+        Rule.MISSING_REFERENCE,
+        "spec.priorityClassName: the class is gone, so these would run on uncharged and untended",
+        "create it again",
+    )
 
 
 def _of_started_work(work: Work, pods: list[Json], defaults: Defaults) -> Iterator[Problem]:

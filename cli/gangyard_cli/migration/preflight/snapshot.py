@@ -51,6 +51,9 @@ class Snapshot:
         selector = f"spec.schedulerName={scheduler},{_LIVE_PODS}"
         return await self.listed(KINDS["Pod"], fieldSelector=selector)
 
+    def saw(self, kind_id: str) -> bool:
+        return kind_id not in self.forbidden and kind_id not in self.failed
+
     def serves(self, kind: Kind) -> bool:
         """Rights are checked first, so even a kind that is not installed can be forbidden."""
         return group_of(kind.api_version) in self.groups

@@ -5,7 +5,11 @@ from typing import NamedTuple
 from gangyard.kube.client import Kube
 from gangyard.model.settings import Settings
 from gangyard_cli.migration.preflight.configuration import check_installations
-from gangyard_cli.migration.preflight.features import check_kueue_features, check_volcano_features
+from gangyard_cli.migration.preflight.features import (
+    check_kueue_features,
+    check_partial_gangs,
+    check_volcano_features,
+)
 from gangyard_cli.migration.preflight.findings import Finding
 from gangyard_cli.migration.preflight.linting import judge
 from gangyard_cli.migration.preflight.snapshot import take_snapshot
@@ -32,6 +36,7 @@ async def survey(kube: Kube, settings: Settings | None) -> Survey:
         *await check_crds(snapshot),
         *check_kueue_features(snapshot, work, assumed),
         *await check_volcano_features(snapshot),
+        *check_partial_gangs(snapshot, work),
         *of_peers,
         *linted,
         *snapshot.gaps(),

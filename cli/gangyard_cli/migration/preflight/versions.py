@@ -48,7 +48,6 @@ async def check_crds(snapshot: Snapshot) -> list[Finding]:
             Rule.STORED_VERSION,
             f"objects may still be stored as {OLD_VERSION}, and nobody can read those between "
             "Kueue's stop and Gangyard's start",
-            "while Kueue 0.16 or later runs, run its hack/migrate-to-v1beta2.sh, and then take "
-            f"{OLD_VERSION} out of each CRD's status.storedVersions",
+            "run `gangyard takeover` while Kueue 0.16 or later still runs: it stores them anew",
         ),
     ]

@@ -1,0 +1,37 @@
+"""`preflight`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from gangyard_cli.commands.options import Config, FairSharing, Output
+
+
+def preflight(
+    kubeconfig: Annotated[Path, Option("--kubeconfig", metavar="FILE", help="The cluster.")],
+    context: Annotated[
+        str | None, Option("--context", metavar="NAME", help="A context of the kubeconfig.")
+    ] = None,
+    config: Config = None,
+    fair_sharing: FairSharing = False,
+    output: Output = None,
+) -> None:
+    """Show what a takeover from Kueue or Volcano would change, and what blocks it.
+
+    It only reads, and exits with 1 if something blocks. Give --config as Gangyard will have it;
+    without it, the peers' own configuration is assumed.
+
+    \b
+    Examples:
+      gangyard preflight --kubeconfig ~/.kube/config
+      gangyard preflight --kubeconfig ~/.kube/config --config kueue.yaml -o json
+    """
+    import asyncio
+
+    from gangyard_cli.inputs import load_settings
+    from gangyard_cli.migration.preflight import session
+
+    settings = load_settings(config, fair_sharing, False) if config or fair_sharing else None
+    if not asyncio.run(session.run(kubeconfig, context, settings, output)):
+        raise Exit(1)

@@ -12,6 +12,18 @@ image:
 # Only the topology service, which is safe beside Kueue or Volcano.
 topologyOnly: false
 
+shadow:
+  # Only one pod, which may get, list and watch, beside Kueue or Volcano. See docs/shadow.md.
+  enabled: false
+  resources:
+    requests: {cpu: 250m, memory: 1Gi}
+    limits: {memory: 8Gi}
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  extraRules: []
+
 # See docs/configuration.md. A change restarts the services that read it.
 config:
   # Fields of Gangyard's Configuration, such as jobKinds, topology and kafka.

@@ -2,8 +2,12 @@
 
 {{/* The components that run, with their ports. */}}
 {{- define "gangyard.components" -}}
+{{- if .Values.shadow.enabled }}
+shadow: {metrics: 9464}
+{{- else }}
 topology: {grpc: 7472, metrics: 9466}
-{{- if not .Values.topologyOnly }}
+{{- end }}
+{{- if not (or .Values.topologyOnly .Values.shadow.enabled) }}
 admission: {grpc: 7470, metrics: 9464, webhook: 9443}
 placement: {grpc: 7471, metrics: 9465}
 {{- if .Values.dashboard.enabled }}
@@ -67,6 +71,24 @@ securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* For a container with a port named metrics. */}}
+{{- define "gangyard.probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 2
+  timeoutSeconds: 5
+  failureThreshold: 150
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 5
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
 {{- end }}
 
 {{/* The spec of a Job that runs one command. Takes the root, the arguments and a component. */}}

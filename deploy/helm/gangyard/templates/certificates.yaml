@@ -11,7 +11,7 @@
 - {apiGroups: [""], resources: [configmaps], resourceNames: [gangyard-ca], verbs: [get, update]}
 {{- end }}
 
-{{- if .Values.certificates.managed }}
+{{- if and .Values.certificates.managed (not .Values.shadow.enabled) }}
 {{- $own := .Values.certificates }}
 {{- $arguments := list "certificates" "--in-cluster" (print "--namespace=" .Release.Namespace) (print "--lifetime=" $own.lifetime) (print "--overlap=" $own.overlap) }}
 {{- range $own.hosts }}

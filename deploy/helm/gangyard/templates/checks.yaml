@@ -4,11 +4,14 @@
 {{- if and .Values.topologyDataClaim (gt (int .Values.topology.replicas) 1) }}
 {{- fail "topologyDataClaim needs topology.replicas: 1, since one process at a time can use the folder" }}
 {{- end }}
+{{- if and .Values.shadow.enabled .Values.topologyOnly }}
+{{- fail "set shadow.enabled or topologyOnly, not both: shadow mode has the topology service too" }}
+{{- end }}
 {{- range $key, $_ := .Values.pods.labels }}
 {{- if regexMatch `^(kueue\.x-k8s\.io|scheduling\.x-k8s\.io|gangyard\.dev)/` $key }}
 {{- fail (printf "pods.labels: %s would make Gangyard's own pods wait for Gangyard" $key) }}
 {{- end }}
 {{- end }}
-{{- if and .Values.config.gangyard.tpuSlices (not .Values.topologyOnly) (not .Values.features.tpuSlices) }}
+{{- if and .Values.config.gangyard.tpuSlices (not (or .Values.topologyOnly .Values.shadow.enabled)) (not .Values.features.tpuSlices) }}
 {{- fail "config.gangyard.tpuSlices needs the rights of features.tpuSlices" }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{- /* RBAC can't limit creation by name, so that right exists only while this hook runs. */}}
 {{- $writesHyperNodes := hasKey (include "gangyard.outputs" . | fromJson) "hyperNodes" }}
-{{- if and .Values.crds.create (or $writesHyperNodes (not .Values.topologyOnly)) }}
+{{- if and .Values.crds.create (not .Values.shadow.enabled) (or $writesHyperNodes (not .Values.topologyOnly)) }}
 {{- $arguments := list "add-crds" "--in-cluster" }}
 {{- if .Values.topologyOnly }}
 {{- $arguments = append $arguments "--topology-only" }}

@@ -1,6 +1,6 @@
 {{- $components := include "gangyard.components" . | fromYaml }}
 {{- $host := .Values.pods.listenHost }}
-{{- range $name, $ports := $components }}
+{{- range $name, $ports := omit $components "shadow" }}
 {{- $own := get $.Values $name }}
 {{- $scope := list $ $name }}
 {{- $configured := has $name (list "admission" "topology") }}
@@ -98,20 +98,7 @@ spec:
             - {name: {{ $port }}, containerPort: {{ $number }}}
             {{- end }}
           {{- if $ports.metrics }}
-          startupProbe:
-            httpGet: {path: /healthz, port: metrics}
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 150
-          readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 5
-            timeoutSeconds: 5
-          livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
-            periodSeconds: 10
-            timeoutSeconds: 5
-            failureThreshold: 6
+          {{- include "gangyard.probes" $ | nindent 10 }}
           {{- else }}
           readinessProbe:
             httpGet: {path: /, port: https, scheme: HTTPS}

@@ -15,7 +15,8 @@ spec:
       # Or a LocalQueue's `namespace` would become `exported_namespace`.
       honorLabels: true
 {{- end }}
-{{- if .Values.monitoring.prometheusRule }}
+{{- /* The alerts are about a scheduler that the cluster depends on. */}}
+{{- if and .Values.monitoring.prometheusRule (not .Values.shadow.enabled) }}
 {{- $groups := list }}
 {{- range (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
 {{- $rules := list }}

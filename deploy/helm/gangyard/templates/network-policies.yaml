@@ -6,7 +6,7 @@
 {{- $allowed := .Values.networkPolicy }}
 {{- $components := include "gangyard.components" . | fromYaml }}
 {{- $pods := dict }}
-{{- range list "admission" "placement" "topology" "dashboard" }}
+{{- range list "admission" "placement" "topology" "dashboard" "shadow" }}
 {{- $_ := set $pods . (include "gangyard.peer" . | fromJson) }}
 {{- end }}
 {{- /* For each port, who may connect; nobody listed means anyone. A standby calls its leader. */}}
@@ -19,6 +19,7 @@
     (and $allowed.clients (concat $allowed.clients $allowed.topology))
     (concat (list $pods.admission $pods.placement) $allowed.topology)
     .Values.topologyOnly))
+  "shadow" dict
   "dashboard" (dict "https" $allowed.dashboard) }}
 {{- range $name, $ports := $components }}
 ---

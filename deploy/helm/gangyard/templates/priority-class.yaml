@@ -1,5 +1,5 @@
 {{- with .Values.priorityClass }}
-{{- if and .create .name }}
+{{- if and .create .name (not $.Values.shadow.enabled) }}
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:

@@ -1,4 +1,4 @@
-{{- if not .Values.topologyOnly }}
+{{- if not (or .Values.topologyOnly .Values.shadow.enabled) }}
 apiVersion: v1
 kind: Service
 metadata:

@@ -136,7 +136,7 @@
 - {apiGroups: [""], resources: [configmaps], resourceNames: [gangyard-usage], verbs: [patch]}
 {{- end }}
 
-{{- if not .Values.topologyOnly }}
+{{- if not (or .Values.topologyOnly .Values.shadow.enabled) }}
 {{- $own := dict "root" . "component" "admission" }}
 {{- include "gangyard.account" $own }}
 {{- include "gangyard.grant" (merge (dict "rules" (include "gangyard.rules.admission" .)) $own) }}

@@ -1,4 +1,4 @@
-{{- if .Values.rbac.guard }}
+{{- if and .Values.rbac.guard (not .Values.shadow.enabled) }}
 {{- $accounts := list }}
 {{- range list "admission" "placement" "topology" }}
 {{- $accounts = append $accounts (printf "system:serviceaccount:%s:gangyard-%s" $.Release.Namespace .) }}

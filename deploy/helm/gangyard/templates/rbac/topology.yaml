@@ -47,7 +47,9 @@
 {{- end }}
 {{- end }}
 
+{{- if not .Values.shadow.enabled }}
 {{- $own := dict "root" . "component" "topology" }}
 {{- include "gangyard.account" $own }}
 {{- include "gangyard.grant" (merge (dict "rules" (include "gangyard.rules.topology" .)) $own) }}
 {{- include "gangyard.grant" (merge (dict "namespace" "kube-system" "rules" (include "gangyard.rules.topology.system" .)) $own) }}
+{{- end }}

@@ -40,9 +40,11 @@
 {{- end }}
 
 {{- $callers := dict "root" . "component" "caller" "subjects" .Values.rbac.callers }}
+{{- if not .Values.shadow.enabled }}
 {{- include "gangyard.grant" (merge (dict "rules" (include "gangyard.rules.reader" .)) $callers) }}
+{{- end }}
 
-{{- if not .Values.topologyOnly }}
+{{- if not (or .Values.topologyOnly .Values.shadow.enabled) }}
 {{- /* Each role gathers every ClusterRole that has its label, so others can add their kinds. */}}
 {{- $partOf := dict "viewer" (list "viewer" "tenant" "admin") "tenant" (list "tenant" "admin") "admin" (list "admin") }}
 {{- range $role, $wholes := $partOf }}

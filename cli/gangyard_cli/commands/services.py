@@ -191,7 +191,7 @@ def up(
       gangyard up --kubeconfig ~/.kube/config --shadow
       gangyard up --kubeconfig ~/.kube/config --install
     """
-    _launch(Role.ALL, **locals())
+    _launch(_plan(Role.ALL, **locals()))
 
 
 @serve.command("admission")
@@ -224,7 +224,7 @@ def serve_admission(
     Example:
       gangyard serve admission -f examples/cluster --placement 127.0.0.1:7471
     """
-    _launch(Role.ADMISSION, **locals())
+    _launch(_plan(Role.ADMISSION, **locals()))
 
 
 @serve.command("placement")
@@ -246,7 +246,7 @@ def serve_placement(
     Example:
       gangyard serve placement --topology 127.0.0.1:7472
     """
-    _launch(Role.PLACEMENT, **locals())
+    _launch(_plan(Role.PLACEMENT, **locals()))
 
 
 @serve.command("topology")
@@ -277,12 +277,15 @@ def serve_topology(
     Example:
       gangyard serve topology --kubeconfig ~/.kube/config
     """
-    _launch(Role.TOPOLOGY, **locals())
+    _launch(_plan(Role.TOPOLOGY, **locals()))
 
 
-def _launch(role: Role, files: list[Path] | None = None, **flags: Any) -> None:
+def _plan(role: Role, files: list[Path] | None = None, **flags: Any) -> Plan:
     """Each command's parameters are named as the fields of `Plan`."""
-    plan = Plan(role, files=files or (), **flags)
+    return Plan(role, files=files or (), **flags)
+
+
+def _launch(plan: Plan) -> None:
     # Until the event loop takes these over, nothing is open that needs closing.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))

@@ -154,13 +154,16 @@ class MirrorCore(AdmissionCore):
         entry = self._registry.entries.get(uid)
         if entry is None or (line := entry.line) is None:
             return None
-        turn = start_now(self._registry, entry, line)
-        return (yield from between_calls(partial(unparked, line), turn))
+
+        def turn() -> Dialogue[Preview | None]:
+            return (yield from start_now(self._registry, entry, line))
+
+        return (yield from between_calls(partial(unparked, line), turn()))
 
     def judge(self, line: Line) -> Dialogue[None]:
         """Parks it with the reasons that its head has now."""
         self._link.refresh()
-        if not line.members:
+        if not line.members or line.head.line is not line:
             return
         reasons: tuple[Reason, ...]
         if start := (yield from self.would_start(line.head.record.uid)):

@@ -64,8 +64,11 @@ class Engine:
         placement: PlacementPort,
         has_pods: bool,
         election: Election | None = None,
+        decides: bool = True,
     ) -> None:
+        """In shadow mode, another scheduler `decides`."""
         self.core = core
+        self.decides = decides
         self._election, self._own_epoch = election, new_epoch()
         self.synced = asyncio.Event()
         self._placement = placement

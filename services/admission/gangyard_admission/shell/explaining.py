@@ -70,7 +70,7 @@ def as_published(explanation: Explanation | None, workload: Workload) -> Explana
 
 
 def _ready_deadline(engine: Engine, workload: Workload) -> int | None:
-    if workload.status.state is not State.ADMITTED:
+    if workload.status.state is not State.ADMITTED or not engine.decides:
         return None
     settings = engine.core.settings
     deadlines = (

@@ -125,7 +125,7 @@ class AdmissionService:
         from gangyard_admission.shell.shadow.differences.watcher import Watcher
 
         core = MirrorCore(settings)
-        engine = Engine(core, placement, has_pods=True)
+        engine = Engine(core, placement, has_pods=True, decides=False)
         published = Published(str(engine.epoch))
         backend = ShadowBackend(engine, core, published, placement, kube)
         service = cls(engine, published, backend, topology, placement)

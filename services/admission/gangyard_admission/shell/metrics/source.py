@@ -75,6 +75,10 @@ class AdmissionMetrics:
                 readings.add(own.AUDIT_DRIFT, (str(drift),), count)
             for drift in (Drift.UNCHARGED_POD, Drift.UNCHARGED_JOB):
                 readings.add(own.AUDIT_SPARED, (str(drift),), self._audit.spared[drift])
+        if not engine.decides:
+            # Beside the real Kueue's, these would count everything twice in dashboards and alerts.
+            for series in [each for each in readings.cells if each.name.startswith("kueue_")]:
+                del readings.cells[series]
         return readings
 
     def _counted(self, readings: Readings) -> Iterator[None]:

@@ -38,7 +38,7 @@ class Judge:
 
     async def _round(self) -> float:
         """Returns the seconds that it worked."""
-        async with self._engine.glance():
+        async with self._engine.turn():
             self._judged, lines = self._core.revision, self._core.lines()
         worked = 0.0
         for line in lines:

@@ -296,6 +296,18 @@ def test_a_kueue_outside_the_cluster_is_live_while_its_webhook_answers(cluster, 
     wait_until(lambda: not refusal())
 
 
+def test_webhooks_stay_out_if_their_server_is_gone(cluster):
+    paths = install_volcano(cluster, running=False)
+    carry_out(cluster, plan_takeover)
+    scheduler, admission = paths[2], paths[4]
+    cluster.patch(scheduler, {"spec": {"replicas": 3}})
+    carry_out(cluster, plan_takeover)
+    cluster.delete(admission)
+    carry_out(cluster, plan_restore)
+    assert not any(cluster.get(path).get("webhooks") for path in paths[5:])
+    assert deployments(cluster) == {"volcano-scheduler": 3, "volcano-controllers": 0}
+
+
 def test_namesakes_are_left_alone(cluster):
     paths = install_kueue(cluster, deployment=False, url=dead_url())
     mixed = cluster.get(paths[0])

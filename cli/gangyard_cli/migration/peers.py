@@ -16,9 +16,11 @@ from gangyard.kube.crds.peers import (
 )
 from gangyard.kube.objects import Json, find, revise
 
-DEPLOYMENT, API_SERVICE, CRD = "Deployment", "APIService", "CustomResourceDefinition"
+DEPLOYMENT, SERVICE = "Deployment", "Service"
+API_SERVICE, CRD = "APIService", "CustomResourceDefinition"
 API_VERSIONS = {
     DEPLOYMENT: "apps/v1",
+    SERVICE: "v1",
     API_SERVICE: "apiregistration.k8s.io/v1",
     CRD: "apiextensions.k8s.io/v1",
 }

@@ -9,7 +9,7 @@ from functools import partial
 
 import msgspec
 
-from gangyard.kube.client import USER_AGENT, Kube, api_path
+from gangyard.kube.client import USER_AGENT, Kube
 from gangyard.kube.crds.definitions import CRDS, OLD_VERSION, is_ours
 from gangyard.kube.crds.install import SAVED_CONVERSION_ANNOTATION
 from gangyard.kube.crds.peers import (
@@ -31,7 +31,15 @@ from gangyard.kube.placeholder import (
     remove_policy,
 )
 from gangyard_cli.migration import saved
-from gangyard_cli.migration.peers import API_SERVICE, API_VERSIONS, CRD, DEPLOYMENT, path_to, scale
+from gangyard_cli.migration.peers import (
+    API_SERVICE,
+    API_VERSIONS,
+    CRD,
+    DEPLOYMENT,
+    SERVICE,
+    path_to,
+    scale,
+)
 from gangyard_cli.migration.policies import GUARD, plan_placeholder
 from gangyard_cli.migration.saved import Original
 from gangyard_cli.migration.steps import Step
@@ -42,15 +50,13 @@ async def returning_peers(kube: Kube) -> set[str]:
     originals, configurations = await _originals(kube), await webhook_configurations(kube)
     names = set()
     for peer in PEERS:
-        deployments = await deployments_of(kube, peer)
-        webhooks = [hook for each in configurations for hook in webhooks_of(peer, each)]
-        for each in originals:
-            if each.peer == peer.name and each.kind in WEBHOOK_KINDS and await _find(kube, each):
-                webhooks += each.fields["webhooks"]
-        # Behind a URL, it runs outside the cluster.
-        is_outside = any("url" in each["clientConfig"] for each in webhooks)
-        if deployments or is_outside or await held_lease(kube, peer):
+        own = [each for each in originals if each.peer == peer.name]
+        if await deployments_of(kube, peer) or await held_lease(kube, peer):
             names.add(peer.name)
+        elif not _had_deployments(own):  # It runs elsewhere, and its webhooks are all that shows.
+            parked = [await _find(kube, each) for each in own if each.kind in WEBHOOK_KINDS]
+            if any(parked) or any(webhooks_of(peer, each) for each in configurations):
+                names.add(peer.name)
     return names
 
 
@@ -103,32 +109,41 @@ def _path(original: Original) -> str:
     return path_to(original.kind, original.name, original.namespace)
 
 
-async def _leads_somewhere(kube: Kube, peer: Peer, client: Json) -> bool:
-    """Whether a Deployment of the peer is behind its Service. A URL has to be believed."""
+def _had_deployments(originals: Sequence[Original]) -> bool:
+    return any(each.kind == DEPLOYMENT for each in originals)
+
+
+async def _leads_somewhere(
+    kube: Kube, peer: Peer, originals: Sequence[Original], client: Json
+) -> bool:
+    """False once the Service or the Deployment that was behind it has been removed."""
     if not (reference := client.get("service")):
         return True
     namespace = reference["namespace"]
-    service = await find(kube, api_path("v1", "services", namespace, reference["name"]))
-    return service is not None and any(
+    wanted = Original(peer.name, SERVICE, reference["name"], {}, namespace)
+    service = await _find(kube, wanted)
+    if service is None and wanted in originals:
+        return False
+    selector = service["spec"].get("selector", {}) if service else {}
+    return not _had_deployments(originals) or any(
         each["metadata"]["namespace"] == namespace
-        and service["spec"].get("selector", {}).items()
-        <= each["spec"]["template"]["metadata"]["labels"].items()
+        and selector.items() <= each["spec"]["template"]["metadata"]["labels"].items()
         for each in await deployments_of(kube, peer)
     )
 
 
 async def _endpoints(kube: Kube, peer: Peer, originals: Sequence[Original]) -> list[Step]:
+    is_started = any("replicas" in each.fields for each in originals)
     steps = []
     for each in originals:
         if each.kind in WEBHOOK_KINDS and await _find(kube, each):
-            target, change = each.fields["webhooks"][0]["clientConfig"], _with_webhooks
-            sentence = f"put {peer.name}'s webhooks back into {each.title}"
+            change, sentence = _with_webhooks, f"put {peer.name}'s webhooks back into {each.title}"
+            sentence += "" if is_started else f"; they refuse requests until you start {peer.name}"
         elif each.kind == API_SERVICE:
-            target, change = each.fields["spec"], _api_service
-            sentence = f"create {each.title} again"
+            change, sentence = _api_service, f"create {each.title} again"
         else:
             continue
-        if await _leads_somewhere(kube, peer, target):
+        if await _leads_somewhere(kube, peer, originals, each.clients[0]):
             steps.append(Step(sentence, partial(_put_back, kube, each, partial(change, each))))
     return steps
 
@@ -161,7 +176,7 @@ async def _conversions(kube: Kube, originals: Sequence[Original], returns: bool)
             continue
         conversion = msgspec.json.decode(text) if text else installed["spec"]["conversion"]
         client = conversion.get("webhook", {}).get("clientConfig", {})
-        is_served = await _leads_somewhere(kube, KUEUE, client) and (
+        is_served = await _leads_somewhere(kube, KUEUE, originals, client) and (
             returns or not originals or not client
         )
         # Read without conversion, an object that is stored in the old version would lose fields.
@@ -180,6 +195,7 @@ def _with_conversion(original: Original, conversion: Json | None, crd: Json | No
     if crd is None:
         return None
     annotations = crd["metadata"].setdefault("annotations", {})
+    before = msgspec.json.encode(crd)
     was_repointed = annotations.pop(SAVED_CONVERSION_ANNOTATION, None) is not None
     if conversion:
         annotations |= original.fields["annotations"] | annotations
@@ -188,7 +204,7 @@ def _with_conversion(original: Original, conversion: Json | None, crd: Json | No
         for version in crd["spec"]["versions"]:
             if version["name"] == OLD_VERSION:
                 version["served"] = conversion is not None
-    return crd
+    return None if msgspec.json.encode(crd) == before else crd
 
 
 async def _put_back(
@@ -213,7 +229,7 @@ async def _starts(kube: Kube, originals: Sequence[Original]) -> list[Step]:
     """A Deployment that someone has scaled up meanwhile stays as it is."""
     steps = []
     for each in originals:
-        current = await _find(kube, each) if each.kind == DEPLOYMENT else None
+        current = await _find(kube, each) if "replicas" in each.fields else None
         if current and not current["spec"]["replicas"]:
             replicas = each.fields["replicas"]
             sentence = f"scale {each.title} back to {replicas}"

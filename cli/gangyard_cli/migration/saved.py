@@ -19,7 +19,10 @@ KEY = "saved.json"
 
 
 class Original(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
-    """`fields` are the parts of an object that a takeover changes, as they were."""
+    """`fields` are the parts of an object that a takeover changes, as they were.
+
+    Without any, it only says that the object existed, so that its removal can be told.
+    """
 
     peer: str
     kind: str
@@ -31,6 +34,13 @@ class Original(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     @property
     def title(self) -> str:
         return f"the {self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
+
+    @property
+    def clients(self) -> list[Json]:
+        """Of webhooks or an APIService: each has the `service` or `url` that it leads to."""
+        if spec := self.fields.get("spec"):
+            return [spec]
+        return [each["clientConfig"] for each in self.fields.get("webhooks", ())]
 
 
 class Saved(msgspec.Struct, frozen=True):
@@ -72,8 +82,10 @@ async def read_saved(kube: Kube) -> Saved | None:
 
 
 def unsaved(saved: Saved | None, originals: Sequence[Original]) -> list[Original]:
-    known = {each.title for each in saved.originals} if saved else set()
-    return [each for each in originals if each.title not in known]
+    earlier = saved.originals if saved else []
+    known = {each.title for each in earlier}
+    changed = {each.title for each in earlier if each.fields}
+    return [each for each in originals if each.title not in (changed if each.fields else known)]
 
 
 async def save(

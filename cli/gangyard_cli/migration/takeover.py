@@ -30,6 +30,7 @@ from gangyard_cli.migration.peers import (
     API_SERVICE,
     CRD,
     DEPLOYMENT,
+    SERVICE,
     Installation,
     ca_injections,
     path_to,
@@ -70,6 +71,7 @@ async def plan_takeover(kube: Kube) -> list[Step]:
     names = [each.peer.name for each in installations]
     configurations = [each for each in await find_configurations(kube) if each.peer in names]
     originals = [each for installation in installations for each in _originals(installation)]
+    originals += await _services_behind(kube, originals)
     steps = []
     if saved.unsaved(record, originals):
         steps.append(
@@ -111,8 +113,8 @@ def _originals(installation: Installation) -> Iterator[Original]:
         return Original(installation.peer.name, body["kind"], name, fields, namespace, managers)
 
     for each in installation.deployments:
-        if replicas := each["spec"]["replicas"]:
-            yield original(each, False, replicas=replicas)
+        replicas = each["spec"]["replicas"]
+        yield original(each, False, replicas=replicas) if replicas else original(each, False)
     for each in installation.webhook_configurations:
         yield original(each, webhooks=webhooks_of(installation.peer, each))
     for each in installation.api_services:
@@ -120,6 +122,20 @@ def _originals(installation: Installation) -> Iterator[Original]:
         yield original(each, metadata=marks, spec=each["spec"])
     for each in _converted(installation):  # Whoever repoints one saves its conversion on it.
         yield original(each, annotations=ca_injections(each))
+
+
+async def _services_behind(kube: Kube, originals: Sequence[Original]) -> list[Original]:
+    services = {
+        (each.peer, service["name"], service["namespace"])
+        for each in originals
+        for client in each.clients
+        if (service := client.get("service"))
+    }
+    return [
+        Original(peer, SERVICE, name, {}, namespace)
+        for peer, name, namespace in sorted(services)
+        if await find(kube, path_to(SERVICE, name, namespace))
+    ]
 
 
 def _converted(installation: Installation) -> list[Json]:

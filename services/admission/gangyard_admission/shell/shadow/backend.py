@@ -35,11 +35,12 @@ from gangyard_admission.shell.shadow.mirror import Mirror
 from gangyard_admission.shell.shadow.names import workloads_named
 from gangyard_admission.shell.shadow.sight import BlindSpots
 from gangyard_admission.shell.shadow.sightings import Source, Surroundings
+from gangyard_admission.shell.shadow.volcano import VolcanoSource
 from gangyard_admission.shell.usage.memory import MemoryShelf
 
 log = structlog.get_logger()
 
-SOURCES: tuple[Callable[[Surroundings], Source], ...] = (KueueSource,)
+SOURCES: tuple[Callable[[Surroundings], Source], ...] = (KueueSource, VolcanoSource)
 
 _POD = KINDS["Pod"]
 

@@ -14,11 +14,11 @@ WORKLOADS = "/apis/kueue.x-k8s.io/v1beta2"
 
 
 class Process:
-    def __init__(self, cluster):
-        self._cluster, self._stack = cluster, ExitStack()
+    def __init__(self, cluster, **settings):
+        self._cluster, self._settings, self._stack = cluster, settings, ExitStack()
 
     def start(self):
-        self.server = self._stack.enter_context(start(self._cluster))
+        self.server = self._stack.enter_context(start(self._cluster, own=self._settings))
         assert self.server.address
 
     def kill(self):

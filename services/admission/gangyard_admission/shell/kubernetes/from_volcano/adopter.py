@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from itertools import count
+from http import HTTPStatus
 from typing import TypeVar
 
 import msgspec
@@ -10,13 +10,13 @@ import structlog
 
 from gangyard.errors import PreconditionError, UnavailableError
 from gangyard.kube.client import MERGE_PATCH, ApiError, Kube
-from gangyard.kube.containment import contained
 from gangyard.kube.labels import POD_SET_ANNOTATION
 from gangyard.manifests import KINDS, Json
 from gangyard.model.workloads import Owner, Workload, WorkloadSpec, WorkloadStatus
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.collection import Key, key_of, path_of
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
+from gangyard_admission.shell.kubernetes.tending import at_the_start
 from gangyard_admission.shell.kubernetes.workloads.reading import read_spec
 from gangyard_admission.shell.kubernetes.workloads.recorder import FIELD_MANAGER
 from gangyard_admission.shell.kubernetes.workloads.status import status_of
@@ -28,8 +28,8 @@ log = structlog.get_logger()
 
 Item = TypeVar("Item")
 
-_AT_ONCE = 8
 _PAUSES_SECONDS = (0.02, 0.1, 0.3, 1.0)
+_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
 class Adopter:
@@ -98,32 +98,24 @@ async def before_the_first_pass(
     keys: Iterable[Item], settle: Callable[[Item], Awaitable[None]]
 ) -> None:
     """Waits out an API server that is away. One that keeps refusing holds up no other key."""
-    line = iter(keys)
-
-    async def work() -> None:
-        for key in line:
-            with contained("adoption", str(key)):
-                await _insist(key, settle)
-
-    await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+    await at_the_start(lambda key: _insist(key, settle), keys)
 
 
 async def _insist(key: Item, settle: Callable[[Item], Awaitable[None]]) -> None:
-    for tries in count():
+    pauses = iter(_PAUSES_SECONDS)
+    while True:
         try:
-            return await settle(key)
+            await settle(key)
+            return
         except UnavailableError as error:
             log.warning("will try again", key=str(key), error=str(error))
-        except PreconditionError as error:
-            return _give_up(key, error)
-        except ApiError as error:
-            if tries >= (len(_PAUSES_SECONDS) if error.status not in (403, 422) else 0):
-                return _give_up(key, error)
-        await asyncio.sleep(_PAUSES_SECONDS[min(tries, len(_PAUSES_SECONDS) - 1)])
-
-
-def _give_up(key: object, error: Exception) -> None:
-    log.warning("scheduling starts without this work", key=str(key), error=str(error))
+            await asyncio.sleep(_PAUSES_SECONDS[-1])
+        except (ApiError, PreconditionError) as error:
+            overtaken = isinstance(error, ApiError) and error.status in _OVERTAKEN
+            if not (overtaken and (pause := next(pauses, 0))):
+                log.warning("scheduling starts without this work", key=str(key), error=str(error))
+                return
+            await asyncio.sleep(pause)
 
 
 async def until_settled(tracker: Tracker, workloads: Iterable[Tracked]) -> None:

@@ -123,9 +123,10 @@ class GroupAdoption:
         found: dict[GangKey, str] = {}
         for pod in self._gangs.pods:
             key = self._gangs.gang_of(pod.metadata.uid)
-            if key and key.kind in self._kinds and pod.active:
-                if _is_strangers(pod) or not (pod.started or self._workload(key)):
-                    found[key] = pod.metadata.creation_timestamp
+            if not (key and key.kind in self._kinds and pod.active):
+                continue
+            if _is_strangers(pod) or not (pod.started or self._workload(key)):
+                found[key] = pod.metadata.creation_timestamp
         return sorted(found, key=lambda key: (found[key], key))
 
     async def _set_apart(self, key: GangKey) -> None:

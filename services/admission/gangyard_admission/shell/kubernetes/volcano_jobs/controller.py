@@ -9,6 +9,7 @@ from gangyard.errors import InvalidInputError, PreconditionError
 from gangyard.kube.client import ApiError, Kube
 from gangyard.kube.conditions import milliseconds
 from gangyard.kube.events import RENEWAL_SECONDS, Events, Subject
+from gangyard.kube.labels import OUR_SCHEDULERS
 from gangyard.manifests import Json, ObjectRef
 from gangyard.manifests.kinds import COMMAND
 from gangyard.manifests.volcano.job.spec import Job, job_of
@@ -199,10 +200,10 @@ class VolcanoJobs:
         key, job = key_of(body), job_of(body)
         state = read_state(job, body.get("status", {}))
         facts, own, tracked = await self._look(body, job, state)
-        # The record is written only after the adoption. Volcano keeps it, should it come back.
-        if not has_record(body.get("status", {})) or (
-            self._is_settling and any(pod.by_volcano for pod in facts.pods)
-        ):
+        # The record comes after the adoption, but outlasts a way back that was not gone to its end.
+        schedulers = {stored.spec.scheduler_name for stored, pod in own.values() if pod.inherited}
+        is_back = self._is_settling and not schedulers.isdisjoint(OUR_SCHEDULERS)
+        if is_back or not has_record(body.get("status", {})):
             await self._adoption.adopt(body, state, facts, own, tracked)
             facts, own, tracked = await self._look(body, job, state)
         state, taken, wake_at = next_step(state, facts)

@@ -71,4 +71,7 @@ class MirrorPort(PlacementPort, Protocol):
     def enrol(self, pod: str, reservation: ReservationId, namespace: str, pod_set: str) -> None:
         """The pod with this UID takes a slot of that reservation."""
 
+    def hold_pods(self, held: bool) -> None:
+        """While they are held, it takes in no change of a pod."""
+
     def disown(self, pod: str) -> None: ...

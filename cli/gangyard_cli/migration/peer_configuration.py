@@ -3,9 +3,11 @@
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from gangyard.errors import PreconditionError
 from gangyard.kube.client import Kube, api_path
 from gangyard.kube.crds.peers import KUEUE, PEERS, VOLCANO, deployments_of, find_if_allowed
 from gangyard.kube.objects import Json
@@ -44,7 +46,9 @@ async def find_configurations(kube: Kube) -> list[PeerConfiguration]:
     """At most one for each peer. A ConfigMap that this account may not read is left out."""
     found = []
     for peer in PEERS:
-        deployments = await deployments_of(kube, peer)
+        deployments = []
+        with suppress(PreconditionError):  # Without the right to list them, the usual place does.
+            deployments = await deployments_of(kube, peer)
         places = [place for each in deployments for place in _mounted(each, _FLAGS[peer])]
         for namespace, name, key in places or [_USUAL[peer]]:
             stored = await find_if_allowed(kube, api_path("v1", "configmaps", namespace, name))

@@ -205,6 +205,17 @@ class MirrorCore(AdmissionCore):
             return _UP_TO_THE_PEER
         return super().start_estimate(uid, forecast, now)
 
+    def check_invariants(self) -> None:
+        """`Parking` keeps no file on the lines that are parked here."""
+        reasons = {line: line.reasons for line in self.lines()}
+        for line in reasons:
+            line.queue.set_reasons(line, ())
+        try:
+            super().check_invariants()
+        finally:
+            for line, each in reasons.items():
+                line.queue.set_reasons(line, each)
+
     def _as_startable(self, entry: Entry) -> tuple[Reason, ...]:
         """Empty unless the head of its line would start."""
         line = entry.line

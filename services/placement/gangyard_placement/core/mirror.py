@@ -1,6 +1,7 @@
 """A core whose reservations are where another scheduler's pods are. It moves and binds nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -26,6 +27,19 @@ class MirrorCore(PlacementCore):
             self._cluster, self._ledger, self._roster, self._inspector, self._repairs, self._news
         )
         self._claims: dict[str, Claim] = {}
+        self._held_back: list[Callable[[], None]] | None = None
+
+    def hold_pods(self, held: bool) -> None:
+        """While they are held, changes of pods wait, and searches see the nodes as they were."""
+        changes, self._held_back = self._held_back or [], [] if held else None
+        for change in changes:
+            self._when_due(change)
+
+    def _when_due(self, change: Callable[[], None]) -> None:
+        if self._held_back is None:
+            change()
+        else:
+            self._held_back.append(change)
 
     def reflect(self, ended: ReservationId | None, reservation: Reservation | None) -> None:
         """Puts `reservation` in place of `ended`, whether or not it fits."""
@@ -45,12 +59,20 @@ class MirrorCore(PlacementCore):
         else:
             self._claims.pop(uid, None)
         if occupant := self._roster.occupants.get(uid):
-            self.update_pod(occupant.pod)
+            self._put(occupant.pod)
 
     def update_pod(self, pod: Pod) -> None:
+        self._when_due(partial(self._put, pod))
+
+    def remove_pod(self, uid: str, succeeded: bool = False) -> None:
+        self._when_due(partial(super().remove_pod, uid, succeeded))
+
+    def _put(self, pod: Pod) -> None:
         """Whatever the pod itself claims, it is not ours to bind."""
         claim = self._claims.get(pod.uid)
         placed = claim is not None
+        if pod.node and pod.uid not in self._roster.occupants:
+            self._news.loosened()  # Room that goes is news too: a gang may no longer fit.
         super().update_pod(replace(pod, claim=claim, ours=False, placed=placed, anchored=False))
 
     def kubelet_refused(self, uid: str, message: str) -> None:

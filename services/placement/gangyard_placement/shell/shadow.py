@@ -24,6 +24,10 @@ class ShadowPlacement(PlacementService):
         self.core.enrol(pod, Claim(reservation, namespace, pod_set))
         self._stirred.set()
 
+    def hold_pods(self, held: bool) -> None:
+        self.core.hold_pods(held)
+        self._stirred.set()
+
     def disown(self, pod: str) -> None:
         self.core.enrol(pod, None)
         self._stirred.set()

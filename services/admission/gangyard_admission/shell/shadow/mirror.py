@@ -73,6 +73,8 @@ class Mirror:
 
     def evicted(self, eviction: PeerEviction) -> None:
         if self.listeners:
+            if not self._evictions:  # The preemptor's pods may be bound before it is judged.
+                self._placement.hold_pods(True)
             self._evictions.append(eviction)
 
     def _report(self, uid: str, sighting: Sighting | None) -> None:
@@ -114,6 +116,7 @@ class Mirror:
                         await listener.before_evictions(list(self._evictions))
                 self._reports |= self._after_evictions
                 self._evictions, self._after_evictions = [], {}
+                self._placement.hold_pods(False)
             await self._reflect_reports()
 
     async def _reflect_reports(self) -> None:

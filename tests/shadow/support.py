@@ -10,6 +10,7 @@ from tests.support.waiting import wait_until
 
 AUDIT_LOG = "audit.log"
 READING = ["get", "list", "watch"]
+ANY_PORTS = ("--metrics-listen", ANY_PORT, "--dashboard-listen", ANY_PORT)
 
 _RBAC = "rbac.authorization.k8s.io"
 
@@ -56,5 +57,4 @@ def add_reader(cluster, name):
 
 def shadow(account, *arguments):
     """A `Server`."""
-    ports = ("--metrics-listen", ANY_PORT, "--dashboard-listen", ANY_PORT)
-    return up("--kubeconfig", account.kubeconfig, "--shadow", *ports, *arguments)
+    return up("--kubeconfig", account.kubeconfig, "--shadow", *ANY_PORTS, *arguments)

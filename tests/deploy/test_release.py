@@ -359,7 +359,7 @@ def test_uninstalling_removes_the_webhooks_and_keeps_the_work(release, cluster):
     assert create(cluster, job("unlabelled", {}, "red"))
     with pytest.raises(ApiError, match="conversion webhook"):
         cluster.list(api_path(V1BETA1, "workloads"))
-    assert "v1beta1 fails" in release.notes
+    assert "gangyard uninstall --kubeconfig FILE" in release.notes
 
 
 def test_topology_alone_changes_nothing_of_a_peers(release, cluster):

@@ -1,30 +1,28 @@
 """The CRDs whose conversion from v1beta1 names our webhook, which is gone."""
 
-from functools import partial
-
-from gangyard.kube.client import Kube, api_path
+from gangyard.kube.client import Kube
 from gangyard.kube.crds.definitions import CRDS, OLD_VERSION
 from gangyard.kube.objects import Json, find, revise
 from gangyard.manifests.paths import read
+from gangyard_cli.migration.peers import CRD, path_to
 from gangyard_cli.migration.uninstall.plan import Plan
 
-_PATH = partial(api_path, "apiextensions.k8s.io/v1", "customresourcedefinitions", "")
+
+async def find_crds(kube: Kube) -> list[Json]:
+    """Those of Kueue's kinds."""
+    return list(filter(None, [await find(kube, path_to(CRD, crd.name)) for crd in CRDS]))
 
 
-async def find_converted(kube: Kube) -> list[Json]:
-    found = []
-    for crd in CRDS:
-        body = await find(kube, _PATH(crd.name))
-        client = read(body, ("spec", "conversion", "webhook", "clientConfig")) or {}
-        target = client.get("url") or read(client, ("service", "path")) or ""
-        if body and target.endswith(crd.conversion_route):
-            found.append(body)
-    return found
+def is_converted_by_us(crd: Json) -> bool:
+    client = read(crd, ("spec", "conversion", "webhook", "clientConfig")) or {}
+    target: str = client.get("url") or read(client, ("service", "path")) or ""
+    return target.endswith(tuple(each.conversion_route for each in CRDS))
 
 
 def stores_old_version(crd: Json) -> bool:
     """As Kueue 0.15 does. Its objects can't be read as v1beta2 until something converts them."""
-    return any(each["name"] == OLD_VERSION and each["storage"] for each in crd["spec"]["versions"])
+    stored = next(each["name"] for each in crd["spec"]["versions"] if each["storage"])
+    return stored == OLD_VERSION and "webhook" in crd["spec"]["conversion"]
 
 
 def plan_parking(plan: Plan, converted: list[Json]) -> None:
@@ -34,7 +32,7 @@ def plan_parking(plan: Plan, converted: list[Json]) -> None:
 
     async def park() -> None:
         for crd in safe:
-            await revise(plan.kube, _PATH(crd["metadata"]["name"]), _parked)
+            await revise(plan.kube, path_to(CRD, crd["metadata"]["name"]), _parked)
 
     order = f"stop serving {OLD_VERSION} in {{}}, whose conversion Gangyard did"
     plan.add(safe, "CRD", order, park)

@@ -1,5 +1,6 @@
 """Finds the nodes that were reserved for pods which Gangyard stopped before binding."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -68,12 +69,21 @@ class _Node:
         return True
 
 
+def may_have_slot(pod: Json) -> bool:
+    """Not if a scheduler must first make its claims ready."""
+    spec = pod["spec"]
+    claims = any({"persistentVolumeClaim", "ephemeral"} & v.keys() for v in spec.get("volumes", ()))
+    is_held = claims or spec.get("schedulingGates") or spec.get("resourceClaims")
+    return bool(_set_of(pod)[1]) and not is_held
+
+
 async def find_slots(kube: Kube, pods: Sequence[Json]) -> dict[str, Slot]:
-    """By the pod's UID. One that needs a volume or a shared card made ready for it gets none."""
-    pods = [pod for pod in pods if _set_of(pod)[1] and _is_plain(pod)]
+    """By UID, for pods that `may_have_slot`. A shared card needs placement to hand it out."""
     sets = await _granted_sets(kube, set(map(_set_of, pods))) if pods else {}
     sizes = {key: Counter(each.grant.nodes) for key, each in sets.items()}
-    nodes: dict[str, _Node] = {}
+    names = list({name for each in sizes.values() for name in each if name})
+    found = await asyncio.gather(*(_read_node(kube, name) for name in names))
+    nodes = dict(zip(names, found, strict=True))
     slots = {}
     for pod in sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"]):
         if (granted := sets.get(key := _set_of(pod))) is None:
@@ -83,8 +93,6 @@ async def find_slots(kube: Kube, pods: Sequence[Json]) -> dict[str, Slot]:
             slot = Slot(name, seats[rank] if seats else Seat())
             if not name or slot.seat.shares:
                 continue
-            if name not in nodes:
-                nodes[name] = await _read_node(kube, name)
             if nodes[name].members[key] < sizes[key][name] and nodes[name].takes(pod):
                 slots[pod["metadata"]["uid"]] = slot
                 break
@@ -108,7 +116,7 @@ async def _granted_sets(kube: Kube, wanted: set[_SetKey]) -> dict[_SetKey, _Set]
         if body["metadata"]["uid"] in uids:
             with suppress(InvalidInputError):  # Its pods are then dealt with as others are.
                 sets.update(_sets_of(body))
-    return sets
+    return {key: each for key, each in sets.items() if key in wanted}
 
 
 def _sets_of(workload: Json) -> Iterator[tuple[_SetKey, _Set]]:
@@ -144,9 +152,3 @@ def _set_of(pod: Json) -> _SetKey:
 
 def _needs(pod: Json) -> dict[str, int]:
     return {**pod_requests(pod["spec"]), "pods": 1}
-
-
-def _is_plain(pod: Json) -> bool:
-    spec = pod["spec"]
-    claims = any({"persistentVolumeClaim", "ephemeral"} & v.keys() for v in spec.get("volumes", ()))
-    return not (claims or spec.get("schedulingGates") or spec.get("resourceClaims"))

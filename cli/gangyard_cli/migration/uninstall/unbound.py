@@ -76,21 +76,28 @@ def _waits(pod: Json) -> bool:
 
 
 async def _decide(plan: Plan) -> _Fates:
-    pods = [pod for each in _sweeps(plan) async for pod in each.due()]
-    fates = _Fates(await reserved.find_slots(plan.kube, pods), set(), defaultdict(list))
-    others = [pod for pod in pods if pod["metadata"]["uid"] not in fates.slots]
-    owners = [controller_of(pod["metadata"]) or {} for pod in others]
-    schedulers = await _templates_schedulers(plan.kube, list(filter(None, owners)))
-    for pod, owner in zip(others, owners, strict=True):
+    pods, started = [], []
+    for each in _sweeps(plan):
+        async for pod in each.due():  # 100,000 whole pods would take gigabytes.
+            metadata = pod["metadata"]
+            pods.append((metadata["uid"], sweep.title(pod), controller_of(metadata) or {}))
+            if reserved.may_have_slot(pod):
+                started.append(pod)
+    fates = _Fates(await reserved.find_slots(plan.kube, started), set(), defaultdict(list))
+    others = [pod for pod in pods if pod[0] not in fates.slots]
+    schedulers = await _templates_schedulers(plan.kube, [owner for *_, owner in others if owner])
+    for uid, title, owner in others:
+        if plan.volcano_returns and owner.get("apiVersion") == KINDS["VolcanoJob"].api_version:
+            continue  # `back_to_volcano` has those replaced.
         named = schedulers.get(owner.get("uid", ""))
         if named is None:
             why = "that no known controller would replace; recreate each without its schedulerName"
         elif lost := named.intersection(plan.lost_schedulers):
             why = f"whose template names the scheduler {min(lost)}; change that template"
         else:
-            fates.replaceable.add(pod["metadata"]["uid"])
+            fates.replaceable.add(uid)
             continue
-        fates.stranded[why].append(sweep.title(pod))
+        fates.stranded[why].append(title)
     return fates
 
 

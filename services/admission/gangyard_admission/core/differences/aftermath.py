@@ -55,7 +55,7 @@ class Aftermath:
         }
         # A preemptor that is evicted in turn explains nothing: that is the fault itself.
         self.disturbed = circumstances != self.circumstances or any(
-            not _is_unfinished(registry, uid) for uid in preemptors
+            not _wants_to_run(registry.entries.get(uid)) for uid in preemptors
         )
         self.disturbed |= any(uid not in preemptors for uid, _ in self.bystanders - present)
         self.bystanders |= present
@@ -110,13 +110,12 @@ def preemptor_of(entry: Entry) -> Preemptor:
     return Preemptor(record.namespace, record.name, record.uid, queue, entry.priority)
 
 
-def _is_unfinished(registry: Registry, uid: str) -> bool:
-    entry = registry.entries.get(uid)
-    return entry is not None and entry.state is not State.FINISHED
+def _wants_to_run(entry: Entry | None) -> bool:
+    return entry is not None and entry.state is not State.FINISHED and entry.record.spec.active
 
 
 def _is_stuck(preemptor: Entry | None, unbound: Container[str]) -> bool:
-    if preemptor is None:
+    if preemptor is None or not _wants_to_run(preemptor):
         return False
     is_unplaced = is_running(preemptor) and preemptor.record.uid in unbound
     return is_unplaced or preemptor.state in (State.WAITING, State.EVICTING)

@@ -8,6 +8,7 @@ from gangyard.model.reasons import NoRoom
 from gangyard_admission.core import books
 from gangyard_admission.core.differences.findings import Inquiry
 from gangyard_admission.core.differences.supposition import peaceful, supposing
+from gangyard_admission.core.differences.unplaced import least_gang
 from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.lost_work import lost_seconds
 from gangyard_admission.core.queues import Queue
@@ -35,6 +36,8 @@ class Preemptions:
         self.excessive: list[Entry] = []
         self._registry, self._victims, self._now = registry, victims, now
         self._questions = 0
+        # Volcano lets a gang into its queue first, and then evicts for its pods.
+        self._admitted = [preemptor for preemptor in victims if preemptor.queue]
 
     def judge(self) -> Inquiry[None]:
         everyone = [victim for victims in self._victims.values() for victim in victims]
@@ -42,7 +45,7 @@ class Preemptions:
         for preemptor, victims in self._victims.items():
             if self._questions >= MAX_QUESTIONS:
                 return
-            with supposing([*everyone, *self._registry.leaving]) as supposition:
+            with supposing([*everyone, *self._admitted, *self._registry.leaving]) as supposition:
                 if (bid := self._bid(preemptor, victims)) is None:
                     continue
                 answer = yield from supposition.ask(bid.gang)
@@ -55,6 +58,8 @@ class Preemptions:
 
     def _bid(self, preemptor: Entry, victims: Sequence[Entry]) -> _Bid | None:
         """None if it still lacks quota: then there are more victims to come."""
+        if preemptor.queue:
+            return _Bid(preemptor.queue, preemptor.usage, least_gang(self._registry, preemptor))
         if preemptor.line is None:
             return None
         contender = peaceful(self._registry, preemptor.line, preemptor)
@@ -74,13 +79,14 @@ class Preemptions:
     def _spare(self, bids: dict[Entry, _Bid]) -> Inquiry[None]:
         """All preemptors must fit together, or two could count on the same free quota or room."""
         gone = dict.fromkeys(victim for preemptor in bids for victim in self._victims[preemptor])
-        with supposing(gone):
+        admitted = [preemptor for preemptor in self._admitted if preemptor in bids]
+        with supposing([*gone, *admitted]):
             # Staying within its nominal quota may be the price of reclaiming.
             modest = {bid.queue for bid in bids.values() if not bid.queue.would_borrow(bid.usage)}
         for victim in sorted(gone, key=lambda each: -lost_seconds(each, self._now)):
             if self._questions >= MAX_QUESTIONS:
                 return
-            others = [other for other in gone if other is not victim]
+            others = [other for other in (*gone, *admitted) if other is not victim]
             if (yield from self._all_fit(bids.values(), others, modest)):
                 del gone[victim]
                 self.excessive.append(victim)

@@ -32,9 +32,10 @@ class DifferenceServicer(DifferenceServiceServicer):
                 "this Gangyard is not in shadow mode, so it has no other scheduler to differ from. "
                 "Run `gangyard up --kubeconfig FILE --shadow` beside Kueue or Volcano"
             )
+        await self._watcher.has_tried.wait()
         critic, namespace = self._watcher.critic, request.namespace
         if critic.began_at is None or critic.looked_at is None:
-            raise UnavailableError("the shadow has not finished its first look at the cluster")
+            raise UnavailableError("the shadow has not been able to judge the cluster yet")
         response = pb.GetDifferencesResponse(
             peer=self._watcher.sightings.peer,
             current=map(_encode, critic.journal.current(namespace)),

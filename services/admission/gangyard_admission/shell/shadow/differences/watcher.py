@@ -27,6 +27,7 @@ class Watcher:
     def __init__(self, engine: Engine, placement: PlacementPort, sightings: Sightings) -> None:
         self.critic = engine.core.critic(PATIENCE)
         self.sightings = sightings
+        self.has_tried = asyncio.Event()
         self._engine, self._placement = engine, placement
         sightings.listeners.append(self)
 
@@ -35,6 +36,7 @@ class Watcher:
             async with self._engine.glance():
                 unbound = {uid: pods.since for uid, pods in self.sightings.unbound().items()}
                 cost = await self._conduct(self.critic.look(now_ms(), unbound))
+            self.has_tried.set()
             await asyncio.sleep(max(PAUSE_SECONDS, _REST_FACTOR * cost))
 
     async def before_evictions(self, evictions: Sequence[PeerEviction]) -> None:

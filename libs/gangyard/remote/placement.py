@@ -31,7 +31,7 @@ from gangyard.placement.v1 import placement_pb2 as pb
 from gangyard.placement.v1.placement_pb2_grpc import PlacementServiceStub
 from gangyard.runtime.credentials import ANONYMOUS, Credentials
 from gangyard.runtime.rpc import open_channel, translated_errors
-from gangyard.runtime.skew import Introducing, require_known
+from gangyard.runtime.skew import introducing, require_known
 from gangyard.wire import placement as wire
 from gangyard.wire.capacity import decode_capacity, encode_group
 from gangyard.wire.tiling import encode_formations
@@ -49,7 +49,7 @@ class RemotePlacement:
     def __init__(self, address: str, credentials: Credentials = ANONYMOUS) -> None:
         self._address, self._credentials = address, credentials
         self._channel = open_channel(address, credentials)
-        self._stub = PlacementServiceStub(Introducing(self._channel))
+        self._stub = PlacementServiceStub(introducing(self._channel))
 
     async def close(self) -> None:
         await self._channel.close()

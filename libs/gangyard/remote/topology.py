@@ -12,7 +12,7 @@ from gangyard.model.topology import TopologyUpdate
 from gangyard.runtime.credentials import ANONYMOUS, Credentials
 from gangyard.runtime.paging import MAX_PAGE_SIZE
 from gangyard.runtime.rpc import open_channel, seconds_to_apply, translated_errors
-from gangyard.runtime.skew import Introducing, require_known
+from gangyard.runtime.skew import introducing, require_known
 from gangyard.topology.v1 import topology_pb2 as pb
 from gangyard.topology.v1.topology_pb2_grpc import TopologyServiceStub
 from gangyard.wire.topology import close_newer_nodes, decode_updates
@@ -28,7 +28,7 @@ class RemoteTopology:
     def __init__(self, address: str, credentials: Credentials = ANONYMOUS) -> None:
         self._address, self._credentials = address, credentials
         self._channel = open_channel(address, credentials)
-        self._stub = TopologyServiceStub(Introducing(self._channel))
+        self._stub = TopologyServiceStub(introducing(self._channel))
 
     async def close(self) -> None:
         await self._channel.close()

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import grpc
 from google.protobuf.message import Message
@@ -21,9 +21,12 @@ _CHECK_FOR_THEMSELVES = tuple(f"{_PLACEMENT}v1.PlacementService/{m}" for m in ("
 _MOST_PARTS = 20_000
 
 
-class Introducing:
-    """A channel for stubs, whose calls name our revision."""
+def introducing(channel: grpc.aio.Channel) -> grpc.aio.Channel:
+    """For stubs, whose calls then name our revision."""
+    return cast(grpc.aio.Channel, _Introducing(channel))
 
+
+class _Introducing:
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self._channel = channel
 

@@ -1,7 +1,8 @@
 """Finds what a newer release has put in a message, which protobuf would skip without a word."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any, cast
 
 from google.protobuf.descriptor import EnumDescriptor
 from google.protobuf.message import Message
@@ -34,7 +35,7 @@ def _findings(message: Message) -> Iterator[str]:
     if not _has_unknown_fields(message):
         yield ""
         return
-    for unknown in UnknownFieldSet(message):
+    for unknown in cast(Iterable[Any], UnknownFieldSet(message)):
         matters = unknown.field_number < FIRST_IGNORABLE_FIELD
         yield f"field {unknown.field_number} of {message.DESCRIPTOR.full_name}" if matters else ""
     for part in _parts(message):

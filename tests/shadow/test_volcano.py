@@ -140,7 +140,9 @@ def test_what_runs_and_waits_at_the_start_is_mirrored(cluster, early, server, cl
         early.nodes[:2],
         LONG_AGO,
     )
-    assert nodes_of(explained(client, early, "pod/notebook", ADMITTED).workload) == early.nodes[2:]
+    notebook = explained(client, early, "pod/notebook", ADMITTED).workload
+    pod = cluster.get(f"{early.core}/pods/notebook")["metadata"]
+    assert (notebook.name, nodes_of(notebook)) == (f"podgroup-{pod['uid']}", early.nodes[2:])
     assert explained(client, early, "done", FINISHED).workload.outcome.result == pb.RESULT_SUCCEEDED
     (queue,) = (each for each in client.volcano_queues() if each.name == "early")
     assert queue.allocated[GPU] == 10

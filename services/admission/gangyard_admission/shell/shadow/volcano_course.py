@@ -1,5 +1,7 @@
-"""The course of one Volcano Job or PodGroup. Its objects show only the present, so this remembers
-when it started and why it stopped. No I/O."""
+"""The course of one Volcano Job or PodGroup. No I/O.
+
+Its objects show only the present, so this remembers when it started and why it stopped.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

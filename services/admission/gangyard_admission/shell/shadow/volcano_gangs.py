@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gangyard.manifests import Defaults, Json
-from gangyard.manifests.volcano.pod_groups import VOLCANO_GROUP
+from gangyard.manifests.volcano.pod_groups import VOLCANO_GROUP, automatic_name
 from gangyard.model.settings import Settings
 from gangyard.model.workloads import WorkloadSpec, WorkloadStatus
 from gangyard_admission.shell.kubernetes.from_volcano.grants import Runner, running_status
@@ -46,7 +46,11 @@ def demand_of_group(
 ) -> Demand | None:
     """None while it has too few pods to queue. Raises InvalidInputError."""
     live = read_live_group(VOLCANO_GROUP, group, pods, defaults, settings, usual_queue)
-    return live and Demand(live.body["metadata"]["name"], live.spec, live.members)
+    if live is None:
+        return None
+    is_automatic = group["metadata"]["name"].startswith(automatic_name(""))
+    name = (group if is_automatic else live.body)["metadata"]["name"]
+    return Demand(name, live.spec, live.members)
 
 
 def has_a_node(pod: Pod) -> bool:

@@ -50,6 +50,9 @@ class _Pool:
 def check_capacity(scope: Scope) -> Iterator[Problem]:
     if not scope.knows_nodes:
         yield from _malformed_profiles(scope)
+        if scope.has_no_nodes:
+            for name in _flavor_claims(scope):
+                yield from _without_nodes(scope, scope.value_of("ResourceFlavor", name))
         return
     by_label: dict[tuple[str, str], list[Node]] = defaultdict(list)
     for node in scope.topology.nodes:

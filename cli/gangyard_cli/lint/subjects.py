@@ -80,6 +80,12 @@ class Scope:
         sound = all(each.sound for each in self.by_kind.get("Node", ()))
         return bool(self.topology.nodes) and sound and "Node" not in self.unreadable_words
 
+    @property
+    def has_no_nodes(self) -> bool:
+        """As when an autoscaler has taken them all. Files without nodes merely don't tell."""
+        named = "Node" in self.unlisted or "Node" in self.by_kind or "Node" in self.unreadable_words
+        return self.is_live and not (named or self.topology.nodes)
+
     def each(self, kind: type[V]) -> Iterator[tuple[Subject, V]]:
         return ((s, s.value) for s in self.subjects.values() if isinstance(s.value, kind))
 

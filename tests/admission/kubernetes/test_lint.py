@@ -49,6 +49,9 @@ def test_lint_reads_a_cluster(cluster, team, tmp_path):
     }
     team.create(stray)
     team.workload_of("stray")
+    gated = team.job("gated")
+    gated["metadata"]["annotations"] = {"kueue.x-k8s.io/admission-gated-by": "example.com/budget"}
+    team.create(gated)
 
     def lint(*files):
         done = gangyard("lint", *flags, *files, "-o", "json")
@@ -67,6 +70,7 @@ def test_lint_reads_a_cluster(cluster, team, tmp_path):
         ("never-starts", "wide", False),
         ("missing-reference", "classless", False),
         ("never-starts", "stray", False),
+        ("unsupported-constraint", "gated", False),
         ("unknown-field", "stray", False),
         ("missing-namespace-selector", orphan, False),
         ("missing-reference", orphan, False),

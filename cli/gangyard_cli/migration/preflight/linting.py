@@ -31,6 +31,7 @@ from gangyard_cli.migration.preflight.work import (
     has_started,
     holds_quota,
     is_bound,
+    minimum_of,
 )
 
 _CHECKS = (check_references, check_capacity, check_trees, check_gangs)
@@ -49,7 +50,7 @@ def judge(snapshot: Snapshot, work: Work, settings: Settings) -> tuple[list[Find
     bodies = [each.body for each in without_settled_work(listed)]
     loose_pods = []
     for key, pods in work.groups.items():
-        minimum = read(work.pod_groups.get(key, {}), ("spec", "minMember")) or 1
+        minimum = minimum_of(work.pod_groups.get(key, {}))
         if len(pods) >= minimum and not any(map(is_bound, pods)):
             bodies += pods
         else:

@@ -1,5 +1,6 @@
 """Reads the cluster, and keeps account of what it could not read."""
 
+import asyncio
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -94,9 +95,13 @@ async def take_snapshot(kube: Kube) -> Snapshot:
     except ApiError as error:
         raise PreconditionError(f"can't ask the API server what it serves: {error}") from None
     snapshot = Snapshot(kube, version, frozenset(("", *(each["name"] for each in groups))))
-    for kind in LINTED_KINDS:
+
+    async def objects_of(kind: Kind) -> tuple[str, list[Json]]:
         found = snapshot.serves(kind) and await snapshot.attempt(kind, list_linted(kube, kind))
-        snapshot.objects[kind.id] = found or []
+        return kind.id, found or []
+
+    # Together, since the first list of a kind waits for the API server's cache of it.
+    snapshot.objects = dict(await asyncio.gather(*map(objects_of, LINTED_KINDS)))
     snapshot.held_pods = await snapshot.listed(
         KINDS["Pod"], labelSelector=HELD_LABEL, fieldSelector=_LIVE_PODS
     )

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from gangyard.kube.client import Kube
 from gangyard.model.settings import Settings
+from gangyard_cli.migration.preflight.adoption import check_adoption
 from gangyard_cli.migration.preflight.configuration import check_installations
 from gangyard_cli.migration.preflight.features import (
     check_kueue_features,
-    check_partial_gangs,
     check_volcano_features,
 )
 from gangyard_cli.migration.preflight.findings import Finding
@@ -36,7 +36,7 @@ async def survey(kube: Kube, settings: Settings | None) -> Survey:
         *await check_crds(snapshot),
         *check_kueue_features(snapshot, work, assumed),
         *await check_volcano_features(snapshot),
-        *check_partial_gangs(snapshot, work),
+        *await check_adoption(snapshot, work, assumed),
         *of_peers,
         *linted,
         *snapshot.gaps(),

@@ -93,6 +93,12 @@ def is_bound(pod: Json) -> bool:
     return bool(pod["spec"].get("nodeName"))
 
 
+def minimum_of(pod_group: Json) -> int:
+    """Gangyard's own CRD lets any value in, and lint names a wrong one."""
+    minimum = read(pod_group, ("spec", "minMember"))
+    return minimum if isinstance(minimum, int) else 1
+
+
 def key_of(body: Json) -> Key:
     return body["metadata"]["namespace"], body["metadata"]["name"]
 

@@ -11,8 +11,12 @@ import pytest
 from gangyard.kube.client import connect
 from gangyard.kube.conditions import milliseconds
 from gangyard.kube.crds.optional import OPTIONAL_CRDS
+from gangyard.kube.informer import Informer
+from gangyard.model.placement import Gang, Reservation, ReservationId, Sync
 from gangyard.runtime.clock import now_ms
 from gangyard_cli.migration import back_to_volcano
+from gangyard_placement.shell.adopted_pods import catch_up
+from gangyard_placement.shell.pods import KubePod
 from tests.admission.kubernetes.support import KUEUE, conditions, nodes_of, shown
 from tests.admission.volcano_jobs.lab import Lab, Process
 from tests.migration.installations import add_volcano_crds
@@ -24,6 +28,7 @@ from tests.migration.volcano_records import (
     SSH_KEYS,
     VolcanoRecords,
     add_queue,
+    owned_by,
     pod_spec,
     task,
 )
@@ -108,6 +113,7 @@ def add_jobs(world, records):
     add("again", [pooled("again", 1)], {"w": world.pool("again", 1)}, "Restarting", {"version": 1})
     marks = {"metadata": {"annotations": {OUT_OF_SYNC: "true"}}}
     world.cluster.patch(f"{world.core}/pods/again-w-0", marks)
+    add("spent", [pooled("no", 1)], None, "Restarting", {"version": 3, "retryCount": 3})
     for name, phase in (("done", "Completed"), ("paused", "Aborted")):
         places = {"w": [world.pool(name, 1)[0], None]}
         add(name, [pooled(name)], places, phase, {"version": 1}, minAvailable=1)
@@ -123,6 +129,11 @@ def add_jobs(world, records):
 def add_groups(world, records):
     records.group("declared", 2, "Running")
     add_pods(records, "declared", "declared", world.pool("declared", 2))
+    daemons = {"metadata": {"name": "agent"}, "spec": agent_spec()}
+    owner = world.cluster.create(f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets", daemons)
+    nodes = ["train-0", "train-1"]
+    pods = [records.pod(f"agent-{node}", node, pod_spec(0), owned_by(owner)) for node in nodes]
+    records.automatic_group(owner, pods, nodes)
     records.bare_pod("bare", world.pool("bare", 1)[0])
     template = {"metadata": {"labels": {"app": "serve"}}, "spec": in_pool("serve")}
     template["spec"] |= {"schedulerName": "volcano", "restartPolicy": "Always"}
@@ -138,6 +149,14 @@ def add_groups(world, records):
     marks = {"labels": {"scheduling.x-k8s.io/pod-group": "plugin"}}
     spec = pod_spec(schedulerName="scheduler-plugins-scheduler")
     records.pod("plugin", world.pool("plugin", 1)[0], spec, marks)
+
+
+def agent_spec():
+    template = {
+        "metadata": {"labels": {"app": "agent"}},
+        "spec": pod_spec(0, restartPolicy="Always"),
+    }
+    return {"selector": {"matchLabels": {"app": "agent"}}, "template": template}
 
 
 def served(world):
@@ -192,6 +211,7 @@ def test_what_runs_is_admitted_where_it_runs(story):
         parts = workload["status"]["admission"]["podSetAssignments"]
         nodes = {node for each in parts for node in nodes_of(_only(each))}
         assert story.before[pod][1] in nodes, pod
+    assert nodes_of(world.workload_of("agent-train-1")) == ("train-1",)
     assert nodes_of(world.workload()) == ("train-0", "train-1")
     status = world.until("Running", running=2, version=2, retryCount=2)
     assert status["controlledResources"].keys() >= {"plugin-ssh", "volume-pvc-train-pvc-x"}
@@ -220,6 +240,7 @@ def test_a_restart_is_carried_through_and_a_job_that_was_stopped_stays_so(story)
     world.until("Running", "again", running=1, version=1)
     assert world.uids("again")["w-0"] != story.before["again-w-0"][0]
     assert world.status("done")["state"]["phase"] == "Completed"
+    world.until("Failed", "spent")
     assert world.workload("done") is world.workload("paused") is None
     world.command("ResumeJob", "paused")
     world.until("Running", "paused", running=1, succeeded=1)
@@ -244,10 +265,26 @@ def test_the_line_goes_by_priority_and_each_jobs_own_age_and_waiting_pods_are_ke
             world.end(pod)
 
 
-def test_nothing_was_recreated_after_a_restart_and_an_audit(story):
+def test_an_adoption_that_was_cut_short_is_finished_and_the_audit_spares_it(story):
     world = story.world
+    story.records.gang("late", [""], gpus=5)
+    wait_until(
+        lambda: any("-late-" in w["metadata"]["name"] for w in world.cluster.list(world.workloads))
+    )
     story.process.kill()
+    # One has a Workload without a grant, and two have a grant that their pods don't name.
+    world.cluster.add_node("late", {GPU: "5"})
+    binding = {"metadata": {"name": "late-0"}, "target": {"name": "late"}}
+    world.cluster.create(f"{world.core}/pods/late-0/binding", binding)
+    marks = dict.fromkeys((RESERVATION, "gangyard.dev/pod-set", "gangyard.dev/started"))
+    granted = {name: world.workload_of(name) for name in ("train-w-1", "declared-1")}
+    for name in granted:
+        unmarked = {"metadata": {"annotations": marks, "finalizers": None}}
+        world.cluster.patch(f"{world.core}/pods/{name}", unmarked)
     story.process.start()
+    assert nodes_of(world.workload_of("late-0")) == ("late",)
+    for name, workload in granted.items():
+        assert world.workload_of(name)["metadata"]["uid"] == workload["metadata"]["uid"]
     # This one is uncharged, so its deletion shows that the audit has been round twice.
     marks = {"annotations": {RESERVATION: "nobody/1"}}
     story.records.pod("stray", "train-0", pod_spec(0), marks)
@@ -316,6 +353,24 @@ def test_work_that_went_while_nobody_led_costs_no_bystander_its_place(story):
         wait_until(lambda path=path: shown(cluster.get(path), "Admitted") == "True Admitted")
     assert "Evicted" not in conditions(world.workload("by"))
     assert world.uids("by") == bystanders
+
+
+def test_placement_reads_a_mark_that_its_watch_has_yet_to_show(story):
+    cluster, seen = story.world.cluster, []
+    path = f"{story.world.core}/pods"
+    story.records.pod("lagging", "train-0", pod_spec(0), {})
+
+    async def sync():
+        async with connect(cluster.kubeconfig, qps=0) as kube:
+            pods = Informer(kube, path, KubePod, lambda old, new: seen.append(new))
+            pods.observe(await kube.call("GET", f"{path}/lagging"))
+            cluster.patch(f"{path}/lagging", {"metadata": {"annotations": {RESERVATION: "w/1"}}})
+            gang = Gang(ReservationId("w", 1), NAMESPACE, ())
+            await catch_up(kube, pods, Sync((Reservation(gang, {"w": ("train-0",)}),)))
+
+    asyncio.run(sync())
+    assert [pod.metadata.annotations.get(RESERVATION) for pod in seen] == [None, "w/1"]
+    wait_until(lambda: "lagging" not in story.world.all_pods())  # The audit has no such Workload.
 
 
 def go_back(cluster):

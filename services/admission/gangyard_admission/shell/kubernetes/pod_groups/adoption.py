@@ -35,6 +35,7 @@ from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.pods.starting import start_patch
 from gangyard_admission.shell.kubernetes.pods.wishes import wanted_workload
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
+from gangyard_admission.shell.kubernetes.volcano_jobs.pod_watch import in_batches
 from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
@@ -167,9 +168,14 @@ class GroupAdoption:
             return
         runners = runners_of(take_census(group.terms, group.pods, adopting=True))
         claimed = [each for each in runners if each.uid not in pods]
-        for each in paid_for(status.grant, [each for each in runners if each.uid in pods], claimed):
-            patch = start_patch(pods[each.uid], tracked, each.pod_set, self._catalog.flavor)
-            await self._gangs.pods.patch(pods[each.uid], patch)
+        paid = paid_for(status.grant, [each for each in runners if each.uid in pods], claimed)
+        await in_batches(paid, lambda each: self._mark(pods[each.uid], each.pod_set, tracked))
+
+    async def _mark(self, pod: Pod, pod_set: str, tracked: Tracked) -> None:
+        """Not for one version of it: kubelets write to running pods all the time."""
+        patch = start_patch(pod, tracked, pod_set, self._catalog.flavor)
+        patch["metadata"]["uid"] = pod.metadata.uid
+        await self._gangs.pods.collection_of(pod).patch(pod.key, patch)
 
 
 def _is_strangers(pod: Pod) -> bool:

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
+from http import HTTPStatus
 
 from msgspec.structs import replace
 
+from gangyard.kube.client import ApiError
 from gangyard.kube.conditions import milliseconds
 from gangyard.kube.labels import POD_SET_ANNOTATION, RESERVATION_ANNOTATION
 from gangyard.manifests import Json
@@ -47,10 +49,10 @@ class JobAdoption:
         self, body: Json, state: State, facts: Facts, own: Pods, tracked: Tracked | None
     ) -> None:
         """Terminating pods count too, so a job that is restarting keeps its nodes."""
-        job, after = facts.job, next_step(state, facts).state
+        job = facts.job
         runners = [_runner(job, *each) for each in own.values() if _has_a_place(job, each[1])]
         new = [each for each in runners if own[each.uid][1].inherited]
-        if not new or after.phase not in ACTIVE:
+        if not new or (after := next_step(state, facts).state).phase not in ACTIVE:
             return
         if not (tracked and holds_quota(tracked.durable.status)):
             judge = partial(_status, body, job, after, runners, facts.now)
@@ -62,7 +64,7 @@ class JobAdoption:
         claimed = [each for each in runners if not own[each.uid][1].inherited]
         await in_batches(
             (own[each.uid] for each in paid_for(workload.status.grant, new, claimed)),
-            lambda each: self._mark(*each, job, state, workload),
+            lambda each: self._mark_running(each[0], job, state, workload),
         )
         self._adopter.tell_placement()
 
@@ -76,6 +78,21 @@ class JobAdoption:
                 await self._watch.let_go(stored, delete=True)
 
         await in_batches(pods.values(), lambda each: one(*each))
+
+    async def _mark_running(
+        self, stored: StoredPod, job: Job, state: State, workload: Workload
+    ) -> None:
+        """Kubelets write to these all the time, and no conflict may cost a pod its slot."""
+        pods, uid = self._watch.collection, stored.metadata.uid
+        while (now := pods.get(*stored.key)) and now.metadata.uid == uid and now.read().inherited:
+            try:
+                await self._mark(now, now.read(), job, state, workload)
+                break
+            except ApiError as error:
+                if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                    raise
+                if not await pods.reread(stored.key):
+                    break
 
     async def _mark(
         self, stored: StoredPod, pod: Pod, job: Job, state: State, workload: Workload

@@ -284,6 +284,12 @@ class _Stepper:
             self._enter(_ONCE_QUIET[state.phase], state.reason, state.message)
         if state.phase not in ACTIVE or not job.replicas:
             return
+        if state.phase is Phase.RESTARTING and state.retries >= job.max_retry:
+            # Volcano begins that last restart, and fails the job at its next look.
+            self._enter(
+                Phase.FAILED, "MaxRetryReached", f"It has reached maxRetry, {job.max_retry}"
+            )
+            return
         ended = len(state.succeeded) + len(state.failed)
         if job.min_success is not None and len(state.succeeded) >= job.min_success:
             self._enter(Phase.COMPLETED)

@@ -12,14 +12,18 @@ from gangyard.access.rules import RULES
 from gangyard.admission.v1 import admission_pb2 as pb
 from gangyard.client import Client, pod_set, submission
 from gangyard.common.v1.common_pb2 import ManifestFile
-from gangyard.errors import NotFoundError, PreconditionError
+from gangyard.errors import NotFoundError, PreconditionError, UnauthenticatedError
 from gangyard.kube.client import api_path, connect
+from gangyard.model.settings import Settings
 from gangyard.runtime.read_only import REFUSAL
+from gangyard_cli.inputs import load_settings
+from gangyard_cli.launch.plan import Plan, Role
+from gangyard_cli.launch.shadow import prepare
 from tests.deploy.helm import named, render
 from tests.migration.installations import add_kueue_crds, hold_lease
 from tests.shadow.support import ANY_PORTS, READING, add_account, shadow
 from tests.support.cluster_objects import condition, create, job, kueue, path_of, pod
-from tests.support.processes import gangyard
+from tests.support.processes import ANY_PORT, gangyard
 from tests.support.waiting import wait_until
 
 GPU = "nvidia.com/gpu"
@@ -331,6 +335,19 @@ async def test_the_client_sends_no_write_even_for_an_administrator(cluster):
     assert admin.requests() == [("list", path)]
 
 
+async def test_a_given_configuration_wins_and_sends_nothing_out(early, account, tmp_path, capsys):
+    outputs = {
+        "kafka": {"bootstrapServers": ["127.0.0.1:9092"]},
+        "topology": {"outputs": {"nodeLabels": ["fabric"]}},
+    }
+    body = {"apiVersion": "gangyard.dev/v1", "kind": "Configuration"} | outputs
+    (file := tmp_path / "config.json").write_text(json.dumps(body))
+    plan = Plan(Role.ALL, ANY_PORT, False, "info", config=file)
+    async with connect(account.kubeconfig, 0, read_only=True) as kube:
+        assert await prepare(kube, plan, load_settings(file, False)) == Settings()
+    assert capsys.readouterr().err.count("has no effect with --shadow") == 2
+
+
 def without(rules, resource, verbs=READING):
     for rule in rules:
         if resource in rule["resources"]:
@@ -350,11 +367,20 @@ def test_it_does_not_start_without_seeing_the_jobs(cluster, early, rules):
     assert "may not watch pods, list workloads.kueue.x-k8s.io. Grant" in done.stderr
 
 
-def test_it_names_what_else_it_may_not_see(cluster, early, rules):
+def test_it_names_what_else_it_may_not_see(cluster, early, rules, tmp_path):
     for resource in ("topologies", "limitranges", "hypernodes", "configmaps", "deployments"):
         rules = list(without(rules, resource))
     account = add_account(cluster, "dim", list(without(rules, "cohorts", ["watch"])))
-    with shadow(account) as server, Client(server.address) as client:
+    users = [{"name": "ops", "token": (token := "a" * 32), "role": "admin"}]
+    tokens = {"apiVersion": "gangyard.dev/v1", "kind": "Tokens", "users": users}
+    (file := tmp_path / "tokens.json").write_text(json.dumps(tokens))
+    file.chmod(0o600)
+    with (
+        shadow(account, "--token-file", file) as server,
+        Client(server.address, token=token) as client,
+    ):
+        with pytest.raises(UnauthenticatedError), Client(server.address) as stranger:
+            stranger.list()
         explained(client, early, "third", waits_for(pb.OBSTACLE_QUOTA))
 
         def forbidden():

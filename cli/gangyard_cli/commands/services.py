@@ -45,8 +45,8 @@ Tokens = Annotated[
     Option(
         "--token-file",
         metavar="FILE",
-        help="Without a cluster, require one of this file's tokens of every caller. It is read "
-        "again as it changes.",
+        help="Without a cluster or with --shadow, require one of this file's tokens of every "
+        "caller. It is read again as it changes.",
     ),
 ]
 TlsDir = Annotated[

@@ -114,6 +114,7 @@ async def serving(
     """
     names = [name for service in services for name in service.names]
     door = Door(frozenset(names))
+    inner: list[grpc.aio.ServerInterceptor]
     inner = [guard, StreamLimits(guard.caller_of)] if guard else [StreamLimits()]
     if read_only:
         inner.append(ReadOnly())

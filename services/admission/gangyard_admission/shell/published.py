@@ -28,7 +28,8 @@ class Published:
     `listeners` hear of each change at once, but not of what was stored before this run.
     """
 
-    def __init__(self, history_id: str) -> None:
+    def __init__(self, history_id: str, logs: bool = True) -> None:
+        self._logs = logs
         self.listeners: list[Callable[[Change], None]] = []
         self.restore(history_id, 0, ())
 
@@ -55,7 +56,7 @@ class Published:
         before = self._workloads.get(workload.key)
         self._workloads[workload.key] = workload
         self._tell(Change(workload, before=before), is_news)
-        if before is None or before.status.state is not workload.status.state:
+        if self._logs and (before is None or before.status.state is not workload.status.state):
             _announce(workload)
 
     def retract(self, workload: Workload) -> None:

@@ -126,7 +126,8 @@ class AdmissionService:
 
         core = MirrorCore(settings)
         engine = Engine(core, placement, has_pods=True, decides=False)
-        published = Published(str(engine.epoch))
+        # A line such as "evicting" would read as our own doing.
+        published = Published(str(engine.epoch), logs=False)
         backend = ShadowBackend(engine, core, published, placement, kube)
         service = cls(engine, published, backend, topology, placement)
         service._differences = watcher = Watcher(engine, placement, backend.mirror)

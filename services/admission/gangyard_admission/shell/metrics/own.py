@@ -53,3 +53,4 @@ LARGEST_GANG = _gauge(
 DIFFERENCES = _gauge("shadow_findings", ("kind",), "Differences from the peer since the start")
 DIFFERENT_TIME = _gauge("shadow_gpu_seconds", ("kind",), "GPU time of those differences")
 DIFFERENT_GPUS = _gauge("shadow_gpus", ("kind",), "GPUs of the differences that last now")
+FORBIDDEN = _gauge("shadow_forbidden", ("resource",), "A kind that shadow mode may not read")

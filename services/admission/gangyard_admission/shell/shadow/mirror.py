@@ -1,6 +1,7 @@
 """Keeps the cores, and what clients see, the same as the sources' sightings."""
 
 import asyncio
+import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -117,7 +118,10 @@ class Mirror:
                 self._reports |= self._after_evictions
                 self._evictions, self._after_evictions = [], {}
                 self._placement.hold_pods(False)
+            began = time.thread_time()
             await self._reflect_reports()
+            # A large gang costs much for each pod that is bound, so its reports had better add up.
+            await asyncio.sleep(min(time.thread_time() - began, _GATHERING_SECONDS))
 
     async def _reflect_reports(self) -> None:
         reports, self._reports = list(self._reports.items()), {}

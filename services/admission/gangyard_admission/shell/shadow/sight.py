@@ -12,16 +12,10 @@ from gangyard.kube.client import ApiError, Kube, api_path
 from gangyard.kube.objects import find
 from gangyard.manifests import KINDS
 from gangyard.manifests.kinds import group_of
-from gangyard.runtime.series import Kind, Readings, Series
+from gangyard.runtime.series import Readings
+from gangyard_admission.shell.metrics.own import FORBIDDEN
 
 log = structlog.get_logger()
-
-FORBIDDEN = Series(
-    "gangyard_shadow_forbidden",
-    Kind.GAUGE,
-    "A resource that the cluster has, and that shadow mode may not read",
-    ("resource",),
-)
 
 _KUEUE = KINDS["Workload"].api_version
 _ESSENTIAL = (

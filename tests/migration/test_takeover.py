@@ -145,6 +145,8 @@ def start_plan(cluster, install=True):
 def test_there_and_back_though_killed_after_every_write(cluster, url):
     paths = install_kueue(cluster, namespace="batch", release="queues", url=url)
     paths += [*install_volcano(cluster, namespace="batch", release="vc"), QUEUE_CRD]
+    for _ in range(3):  # More of the same would only cost time.
+        cluster.delete(paths.pop(-2))
     before, replicas = snapshot(cluster, paths), deployments(cluster)
     wait_until(lambda: fate(cluster, job("new", QUEUED)) == "held")
 
@@ -153,7 +155,7 @@ def test_there_and_back_though_killed_after_every_write(cluster, url):
         records.append(cluster.get(saved.PATH)["data"])
         assert fate(cluster, job("new", QUEUED)) in ("held", "placeholder")
         assert fate(cluster, pod("ordinary")) == "free"
-    assert len(records) == 1 + 2 + 2 + 4 + 1 + 6 + 4  # Record, policies, CRDs, API, hooks, scales.
+    assert len(records) == 1 + 2 + 2 + 4 + 1 + 3 + 4  # Record, policies, CRDs, API, hooks, scales.
     assert all(each == records[0] for each in records)
     assert records[0]["kueue.yaml"] == KUEUE_CONFIGURATION
     assert run(cluster, plan_takeover) == []
@@ -169,7 +171,7 @@ def test_there_and_back_though_killed_after_every_write(cluster, url):
     assert fate(cluster, job("new", QUEUED)) == "free"  # As after `helm uninstall`.
     carry_out(cluster, plan_hold)
     for _ in killed_after_each_write(cluster, plan_restore):
-        wait_until(lambda: fate(cluster, job("new", QUEUED)) != "free", seconds=1)
+        assert fate(cluster, job("new", QUEUED)) != "free"
         if any(deployments(cluster).values()):
             assert all(each.get("webhooks") for each in cluster.list(path_to(WEBHOOK_KINDS[0])))
     wait_until(lambda: fate(cluster, job("new", QUEUED)) == "held")
@@ -306,6 +308,7 @@ def test_webhooks_stay_out_if_their_server_is_gone(cluster):
     carry_out(cluster, plan_restore)
     assert not any(cluster.get(path).get("webhooks") for path in paths[5:])
     assert deployments(cluster) == {"volcano-scheduler": 3, "volcano-controllers": 0}
+    assert "webhook" in cluster.get(QUEUE_CRD)["spec"]["conversion"]  # Kueue has not been removed.
 
 
 def test_namesakes_are_left_alone(cluster):
@@ -383,7 +386,7 @@ def test_a_start_that_may_not_park_says_what_to_run(cluster):
     config = json.loads(cluster.kubeconfig.read_text())
     config["users"][0]["user"] = {"token": token["status"]["token"]}
     (file := cluster.folder / "limited").write_text(json.dumps(config))
-    with pytest.raises(PreconditionError, match=r"`gangyard takeover` as the.*may not create"):
+    with pytest.raises(PreconditionError, match=r"`gangyard takeover` as the cluster"):
         run(cluster, at_start.park_leftovers, start_plan(cluster), kubeconfig=file)
     assert not any(map(cluster.find, OURS))
 

@@ -43,11 +43,12 @@ async def park_leftovers(kube: Kube, plan: Plan) -> None:
         await require_takeover_rights(kube)
     except PreconditionError as error:
         remedy = "run `gangyard takeover` as the cluster's administrator"
-        raise PreconditionError(f"{cause}: {remedy} ({error})") from error
+        raise PreconditionError(f"{cause}: {remedy}") from error
     steps = await plan_takeover(kube)
     terminal.note(f"Taking over from {peers}. To go back: {undo_command(plan.kubeconfig)}")
     await carry_out(steps)
-    for configuration in () if plan.config else await find_configurations(kube):
+    found = () if plan.config else await find_configurations(kube)
+    for configuration in (each for each in found if each.peer in names):
         first, *rest = configuration.advice()
         terminal.warn([first])
         for line in rest:

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from gangyard.kube.client import Kube, api_path
-from gangyard.kube.crds.definitions import CRDS, is_ours
-from gangyard.kube.crds.optional import OPTIONAL_CRDS
+from gangyard.kube.crds.definitions import is_ours
 from gangyard.kube.crds.peers import (
     ADMISSION_API,
     PEERS,
@@ -15,6 +14,7 @@ from gangyard.kube.crds.peers import (
     webhooks_of,
 )
 from gangyard.kube.objects import Json, find, revise
+from gangyard.manifests.kinds import COMMAND, KINDS, group_of
 
 DEPLOYMENT, SERVICE = "Deployment", "Service"
 API_SERVICE, CRD = "APIService", "CustomResourceDefinition"
@@ -92,8 +92,7 @@ async def api_services_of(kube: Kube, peer: Peer) -> list[Json]:
 
 
 def used_crds(peer: Peer) -> list[str]:
-    names = [crd.name for crd in CRDS]
-    names += [crd.definition()["metadata"]["name"] for crd in OPTIONAL_CRDS]
+    names = (f"{kind.plural}.{group_of(kind.api_version)}" for kind in (*KINDS.values(), COMMAND))
     return sorted(filter(peer.has_group, names))
 
 

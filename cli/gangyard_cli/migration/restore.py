@@ -62,16 +62,20 @@ async def returning_peers(kube: Kube) -> set[str]:
 
 async def plan_hold(kube: Kube) -> list[Step]:
     """Refuses queued jobs until `plan_restore` is done, if no webhook does: Helm removes ours."""
-    returning = await returning_peers(kube)
+    return await _hold(kube, await _originals(kube), await returning_peers(kube))
+
+
+async def _hold(kube: Kube, originals: Sequence[Original], returning: set[str]) -> list[Step]:
     configurations = await webhook_configurations(kube)
     back = [p.name for p in PEERS if any(webhooks_of(p, each) for each in configurations)]
-    originals = [each for each in await _originals(kube) if each.peer in returning.difference(back)]
-    return await plan_placeholder(kube, originals, until="the earlier scheduler is back")
+    awaited = [each for each in originals if each.peer in returning.difference(back)]
+    return await plan_placeholder(kube, awaited, until="the earlier scheduler is back")
 
 
 async def plan_restore(kube: Kube) -> list[Step]:
     """Only reads. The plan is empty if nothing was taken over."""
     originals, returning = await _originals(kube), await returning_peers(kube)
+    removed = {each.peer for each in originals if each.kind != CRD} - returning
     steps: list[Step] = []
     starts: list[Step] = []
     for peer in PEERS:
@@ -80,8 +84,8 @@ async def plan_restore(kube: Kube) -> list[Step]:
             steps += await _endpoints(kube, peer, own)
             starts += await _starts(kube, own)
         if peer is KUEUE:
-            steps += await _conversions(kube, own, peer.name in returning)
-    if await find(kube, policy_paths(PLACEHOLDER)[0]) or await plan_hold(kube):
+            steps += await _conversions(kube, own, peer.name in removed)
+    if await find(kube, policy_paths(PLACEHOLDER)[0]) or await _hold(kube, originals, returning):
         sentence = f"delete the ValidatingAdmissionPolicy {PLACEHOLDER}"
         steps.append(Step(sentence, partial(lift_placeholder, kube)))
     steps += starts
@@ -89,7 +93,7 @@ async def plan_restore(kube: Kube) -> list[Step]:
         sentence = f"delete the ValidatingAdmissionPolicy {GUARD}, which guards the CRDs"
         steps.append(Step(sentence, partial(remove_policy, kube, GUARD)))
     if await find(kube, saved.PATH):
-        gone = " or ".join(sorted({each.peer for each in originals} - returning))
+        gone = " or ".join(sorted(removed))
         sentence = f"delete the ConfigMap {saved.NAMESPACE}/{saved.NAME}"
         sentence += f", restoring nothing of {gone}, which has been removed" if gone else ""
         steps.append(Step(sentence, partial(remove, kube, saved.PATH)))
@@ -148,13 +152,12 @@ async def _endpoints(kube: Kube, peer: Peer, originals: Sequence[Original]) -> l
     return steps
 
 
-def _with_webhooks(original: Original, configuration: Json | None) -> Json | None:
+def _with_webhooks(original: Original, current: Json | None) -> Json | None:
     """Leaves those that an upgrade or a GitOps controller has put back: they are newer."""
     peer = next(each for each in PEERS if each.name == original.peer)
-    if configuration is None or webhooks_of(peer, configuration):
+    if current is None or webhooks_of(peer, current):
         return None
-    webhooks = [*original.fields["webhooks"], *configuration.get("webhooks", ())]
-    return configuration | {"webhooks": webhooks}
+    return current | {"webhooks": [*original.fields["webhooks"], *current.get("webhooks", ())]}
 
 
 def _api_service(original: Original, current: Json | None) -> Json | None:
@@ -163,7 +166,7 @@ def _api_service(original: Original, current: Json | None) -> Json | None:
     return None if current else head | {"spec": original.fields["spec"]}
 
 
-async def _conversions(kube: Kube, originals: Sequence[Original], returns: bool) -> list[Step]:
+async def _conversions(kube: Kube, originals: Sequence[Original], is_removed: bool) -> list[Step]:
     steps = []
     for name in (crd.name for crd in CRDS):
         known = [each for each in originals if (each.kind, each.name) == (CRD, name)]
@@ -176,8 +179,8 @@ async def _conversions(kube: Kube, originals: Sequence[Original], returns: bool)
             continue
         conversion = msgspec.json.decode(text) if text else installed["spec"]["conversion"]
         client = conversion.get("webhook", {}).get("clientConfig", {})
-        is_served = await _leads_somewhere(kube, KUEUE, originals, client) and (
-            returns or not originals or not client
+        is_served = not client or (
+            not is_removed and await _leads_somewhere(kube, KUEUE, originals, client)
         )
         # Read without conversion, an object that is stored in the old version would lose fields.
         if is_served or OLD_VERSION in installed["status"]["storedVersions"]:

@@ -47,10 +47,6 @@ class Saved(msgspec.Struct, frozen=True):
     format: int
     originals: list[Original]
 
-    @property
-    def peers(self) -> list[str]:
-        return sorted({each.peer for each in self.originals})
-
 
 class _Header(msgspec.Struct):
     format: int

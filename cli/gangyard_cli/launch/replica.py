@@ -51,7 +51,7 @@ class Replica:
     @asynccontextmanager
     async def leading(self, on_standing: Callable[[], None]) -> AsyncIterator[str]:
         """Yields the address to listen on. While renewals fail, nothing is written."""
-        await refuse_live_peers(self._kube)
+        await refuse_live_peers(self._kube, with_dry_run=self._plan.role is not Role.PLACEMENT)
         await rehearse(self._kube, _SERVICES[self._plan.role], self._settings, self._plan.install)
         try:
             async with self._elected(on_standing) as address:

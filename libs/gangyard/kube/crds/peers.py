@@ -54,21 +54,21 @@ VOLCANO = Peer(
 PEERS = (KUEUE, VOLCANO)
 
 
-async def refuse_live_peers(kube: Kube) -> None:
+async def refuse_live_peers(kube: Kube, with_dry_run: bool = True) -> None:
     for peer in PEERS:
-        if evidence := await sign_of_life(kube, peer):
+        if evidence := await sign_of_life(kube, peer, with_dry_run):
             raise PreconditionError(
                 f"{peer.name} is running in this cluster ({evidence}), and two schedulers would "
                 "grant the same quota and nodes: stop it first, as `gangyard takeover` does"
             )
 
 
-async def sign_of_life(kube: Kube, peer: Peer) -> str | None:
-    """For Kueue it may make a dry run, which changes nothing but is no read."""
+async def sign_of_life(kube: Kube, peer: Peer, with_dry_run: bool = True) -> str | None:
+    """A dry run changes nothing, but needs the right to write."""
     return (
         await running_deployment(kube, peer)
         or await held_lease(kube, peer)
-        or (await _answering_webhook(kube) if peer is KUEUE else None)
+        or (await _answering_webhook(kube) if peer is KUEUE and with_dry_run else None)
     )
 
 
@@ -136,7 +136,7 @@ async def _answering_webhook(kube: Kube) -> str | None:
 
 
 async def webhook_configurations(kube: Kube) -> list[Json]:
-    """Of both kinds, each with its `kind`. None for an account that may not list them."""
+    """Of both kinds, each with its `kind`. Empty for an account that may not list them."""
     found = []
     for kind in WEBHOOK_KINDS:
         listing = await find_if_allowed(kube, api_path(ADMISSION_API, f"{kind.lower()}s"))

@@ -75,7 +75,7 @@ class PlacementService:
         self.core = core or PlacementCore(binds_pods=kube is not None)
         self._topology = topology
         self._kube = kube
-        self._pods = kube and Informer(kube, api_path("v1", "pods"), KubePod, self._on_pod)
+        self._pods = Informer(kube, api_path("v1", "pods"), KubePod, self._on_pod) if kube else None
         self._fences = FenceKeeper(new_epoch())
         self._changes: Feed[CapacityChange] = Feed(_CHANGES_KEPT)
         self._has_topology = asyncio.Event()

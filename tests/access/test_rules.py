@@ -99,7 +99,6 @@ async def test_a_tenant_runs_its_own_work_and_cannot_touch_or_find_anothers(user
         yield "ReportCheckpoint", named | {"attempt": 1}
         for view in ("overview.GetOverview", "overview.GetOccupancy", "usage.GetUsage"):
             yield view, {"namespace": namespace}
-        yield "differences.GetDifferences", {"namespace": namespace}
         yield "ListLocalQueues", {"namespace": namespace}
         yield "ListVolcanoQueues", {"namespace": namespace}
         yield "ListObjects", {"kind": "lq", "namespace": namespace}
@@ -114,6 +113,8 @@ async def test_a_tenant_runs_its_own_work_and_cannot_touch_or_find_anothers(user
         for method, fields in calls(THEIRS, name):
             assert await outcome(ada(method, **fields)) == DENIED, method
     assert await outcome(ada("ReleaseWorkload", namespace=THEIRS, name="w", attempt=1)) == DENIED
+    for namespace, expected in (THEIRS, DENIED), ("", DENIED), (MINE, "FAILED_PRECONDITION"):
+        assert await outcome(ada("differences.GetDifferences", namespace=namespace)) == expected
     listed = await user("vic")("ListWorkloads")
     assert [each.state for each in listed.workloads] == [ADMITTED, ADMITTED]
     for method, fields in calls(MINE, "w"):

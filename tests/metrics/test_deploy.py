@@ -42,6 +42,8 @@ VARIABLES = {
 NOT_IN_THIS_RUN = {each.name for each in (kueue.CHECKS_WAIT, kueue.READY_WAIT, kueue.START_WAIT)}
 # And these a cluster or TLS.
 NOT_IN_THIS_RUN |= {replica.LEADER.name, tls.EXPIRY.name}
+# And these shadow mode; tests/shadow has them.
+NOT_IN_THIS_RUN |= {name for name in SERIES if name.startswith("gangyard_shadow_")}
 
 # When each case ends. They are too far apart for any rule to see two, or one and the present.
 HOUR, NOW = 3600, int(time.time())

@@ -69,6 +69,9 @@ class Startable:
         self.findings: list[Finding] = []
         self.incomplete = False
         self._registry, self._unplaceable, self._now = registry, unplaceable, now
+        self._freed_families = {books.queue_of(each).family for each in unplaceable}
+        held = (grant for each in unplaceable if (grant := each.record.status.grant))
+        self._freed_nodes = {node for grant in held for p in grant.pod_sets for node in p.nodes}
         self._starts = self._heads = 0
         self._waiters: dict[Queue, _Waiters] = {}
         # The heads of strict queues that wait for quota, and keep later turns off it.
@@ -154,14 +157,17 @@ class Startable:
         is_placed = len(plan.gang.pod_sets) >= sum(bool(part.count) for part in grant.pod_sets)
         # What waits for a check or an autoscaler takes its quota, but would not be running.
         if is_placed and not checks:
-            self._note(contender.entry, queue, plan.gang, fits, self._cause(queue))
+            self._note(contender.entry, queue, plan.gang, fits, self._cause(queue, fits))
         supposition.charge(queue, plan.choice.usage)
         supposition.occupy(plan.gang, fits.assignment)
         self._starts += 1
         return True
 
-    def _cause(self, queue: Queue) -> str:
-        if any(books.queue_of(each).family is queue.family for each in self._unplaceable):
+    def _cause(self, queue: Queue, fits: Fits) -> str:
+        takes_freed_room = any(
+            not self._freed_nodes.isdisjoint(n) for n in fits.assignment.values()
+        )
+        if takes_freed_room or queue.family in self._freed_families:
             return "It would start if unplaceable jobs held nothing"
         return "It has quota and room"
 

@@ -10,12 +10,14 @@ from gangyard.admission.v1.differences_pb2_grpc import DifferenceServiceServicer
 from gangyard.errors import PreconditionError, UnavailableError
 from gangyard.wire.admission import capped, set_time
 from gangyard.wire.common import encode_no_room
-from gangyard_admission.core.differences.findings import Finding
+from gangyard_admission.core.differences.findings import Fault, Finding, Kind
 
 if TYPE_CHECKING:
     from gangyard_admission.shell.shadow.differences.watcher import Watcher
 
 _HOUR_MS = 3_600_000
+_KINDS = {kind: pb.DifferenceKind.Value(f"DIFFERENCE_KIND_{kind.name}") for kind in Kind}
+_FAULTS = {fault: pb.EvictionFault.Value(f"EVICTION_FAULT_{fault.name}") for fault in Fault}
 
 
 class DifferenceServicer(DifferenceServiceServicer):
@@ -44,7 +46,7 @@ class DifferenceServicer(DifferenceServiceServicer):
         )
         for kind, total in critic.journal.totals(namespace).items():
             response.totals.add(
-                kind=f"DIFFERENCE_KIND_{kind.name}",
+                kind=_KINDS[kind],
                 findings=total.findings,
                 gpu_hours=total.gpu_ms / _HOUR_MS,
                 bound_gpu_hours=total.bound_gpu_ms / _HOUR_MS,
@@ -56,7 +58,7 @@ class DifferenceServicer(DifferenceServiceServicer):
 
 def _encode(finding: Finding) -> pb.Difference:
     message = pb.Difference(
-        kind=f"DIFFERENCE_KIND_{finding.kind.name}",
+        kind=_KINDS[finding.kind],
         namespace=finding.namespace,
         name=finding.name,
         cluster_queue=finding.cluster_queue,
@@ -66,7 +68,7 @@ def _encode(finding: Finding) -> pb.Difference:
         bound_gpu_hours=finding.bound_gpu_ms / _HOUR_MS,
         message=finding.message,
         room=encode_no_room(finding.room) if finding.room else None,
-        eviction_fault=f"EVICTION_FAULT_{finding.fault.name}" if finding.fault else None,
+        eviction_fault=_FAULTS[finding.fault] if finding.fault else pb.EVICTION_FAULT_UNSPECIFIED,
         preemptor=Preemptor(**asdict(finding.preemptor)) if finding.preemptor else None,
     )
     set_time(message.start_time, finding.began_at)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import suppress
+from functools import partial
 from unittest.mock import patch
 
 import pytest
@@ -274,7 +275,7 @@ def test_the_command_checks_asks_and_outlasts_a_controller_that_undoes_it(
 def test_a_kueue_outside_the_cluster_is_live_while_its_webhook_answers(cluster, url):
     def refusal():
         with suppress(PreconditionError):
-            run(cluster, refuse_live_peers)
+            run(cluster, partial(refuse_live_peers, with_dry_run=True))
             return False
         return True
 

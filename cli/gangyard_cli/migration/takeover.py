@@ -98,7 +98,9 @@ async def plan_takeover(kube: Kube) -> list[Step]:
 
 async def refuse_unstoppable(kube: Kube, peer: Peer) -> None:
     """Without its webhooks, nothing might show that it is still running."""
-    if not await deployments_of(kube, peer) and (evidence := await sign_of_life(kube, peer)):
+    if await deployments_of(kube, peer):
+        return
+    if evidence := await sign_of_life(kube, peer, with_dry_run=True):
         raise PreconditionError(
             f"{peer.name} is running ({evidence}), and has no Deployment that could be scaled to "
             "0: stop it yourself, and run this again"

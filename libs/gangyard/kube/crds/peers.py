@@ -54,7 +54,7 @@ VOLCANO = Peer(
 PEERS = (KUEUE, VOLCANO)
 
 
-async def refuse_live_peers(kube: Kube, with_dry_run: bool = True) -> None:
+async def refuse_live_peers(kube: Kube, with_dry_run: bool = False) -> None:
     for peer in PEERS:
         if evidence := await sign_of_life(kube, peer, with_dry_run):
             raise PreconditionError(
@@ -63,7 +63,7 @@ async def refuse_live_peers(kube: Kube, with_dry_run: bool = True) -> None:
             )
 
 
-async def sign_of_life(kube: Kube, peer: Peer, with_dry_run: bool = True) -> str | None:
+async def sign_of_life(kube: Kube, peer: Peer, with_dry_run: bool) -> str | None:
     """A dry run changes nothing, but needs the right to write."""
     return (
         await running_deployment(kube, peer)

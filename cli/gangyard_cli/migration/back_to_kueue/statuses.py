@@ -43,7 +43,7 @@ def shared_fields(body: Json) -> Iterator[tuple[str, Json]]:
     if conditions.holds("Finished") or "admission" not in body.get("status", {}):
         return
     if "PodsReady" in conditions:
-        yield "kueue-job-controller", {"conditions": [conditions["PodsReady"]]}
+        yield "kueue-job-controller-PodsReady", {"conditions": [conditions["PodsReady"]]}
     if counts := body["status"].get("reclaimablePods"):
         yield "kueue-reclaimable-pods", {"reclaimablePods": counts}
 

@@ -14,6 +14,7 @@ from gangyard.manifests.kueue_groups import IS_GROUP_ANNOTATION
 from gangyard.manifests.metadata import (
     ELASTIC_ANNOTATION,
     JOB_LABELS_ANNOTATION,
+    JOB_UID_LABEL,
     VOLCANO_QUEUE_ANNOTATION,
 )
 from gangyard.manifests.paths import read, written
@@ -38,6 +39,9 @@ def is_due(body: Json) -> bool:
         return False
     if VOLCANO_QUEUE_ANNOTATION in annotations and not body["spec"].get("queueName"):
         return False
+    is_ownerless = not (kind or body["metadata"].get("ownerReferences"))
+    if is_ownerless and JOB_UID_LABEL in body["metadata"].get("labels", {}):
+        return False  # A Volcano Job's, in a LocalQueue.
     return _is_a_jobs(body) or any(name.startswith(PREFIX) for name in Conditions.of(body))
 
 

@@ -30,6 +30,7 @@ from gangyard.model.workloads import (
     State,
     Workload,
     WorkloadSpec,
+    is_adopted,
 )
 from gangyard_admission.core import checkpoints, explanations, invariants, lasting, reports
 from gangyard_admission.core.census import Census
@@ -144,7 +145,12 @@ class AdmissionCore:
         """A holder is evicted if its queue, pod sets or affinity change, unless only in counts."""
         if entry := self._registry.entries.get(uid):
             # Other gangs avoid it by its labels, and only a sync tells placement of new ones.
-            if entry.queue and labels != entry.record.labels:
+            # An adopted one has no slots to avoid, and a takeover relabels thousands.
+            if (
+                entry.queue
+                and labels != entry.record.labels
+                and not is_adopted(entry.record.status)
+            ):
                 self._link.synced = False
             if entry.queue and spec.pod_sets != entry.record.spec.pod_sets:
                 self._link.refresh()

@@ -90,6 +90,15 @@ def test_an_orphan_gets_its_slot_back_after_a_restart(yard, marks, pod_first):
         assert (yard.damage(), yard.free_gpus()["a"], yard.core.take_removals()) == ({}, 3, [])
 
 
+def test_a_pod_that_another_scheduler_put_beside_ours_does_not_take_its_slot(yard):
+    """As an elastic job's spare pod is, between an uninstall and the next start."""
+    spare = pod("job-early", 4, node="a", ours=False)
+    yard.see(spare, pod("job-late", 4, node="a", placed=True))
+    yard.sync(Reservation(gang("job", pods(1, 4)), {"main": ("a",)}, committed=True))
+    yard.core.tick()
+    assert yard.core.take_removals() == []
+
+
 def test_an_orphan_that_has_no_node_gets_no_slot(yard):
     job = replace(gang("job", pods(1, 4)), labels={JOB_UID_LABEL: "the-job"})
     yard.sync(Reservation(job, {"main": ("a",)}, committed=True))

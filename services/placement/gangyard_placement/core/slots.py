@@ -254,8 +254,10 @@ def _takes_any(hold: Hold) -> bool:
     return hold.gang.labels.get(POD_OWNERS_LABEL) == "any"
 
 
-def _precedence(occupant: Occupant) -> tuple[bool, bool, str]:
-    return not occupant.pod.pin, occupant.pod.terminating, occupant.pod.name
+def _precedence(occupant: Occupant) -> tuple[bool, bool, bool, str]:
+    """A pod that we have placed is deleted if it gets no slot, and another scheduler's is not."""
+    pod = occupant.pod
+    return not pod.pin, pod.terminating, not (pod.node and pod.placed), pod.name
 
 
 def _rank_of(labels: dict[str, str], pod_set: PodSet) -> int:

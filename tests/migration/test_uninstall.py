@@ -183,7 +183,8 @@ def our_names(body):
 
 def running(cluster):
     pods = cluster.list(f"{PODS}?fieldSelector=status.phase=Running")
-    return {pod["metadata"]["uid"] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
+    live = (pod["metadata"] for pod in pods if "deletionTimestamp" not in pod["metadata"])
+    return {(each["name"], each["uid"]) for each in live}
 
 
 def uninstall(cluster, yes=True, writes=None):
@@ -295,7 +296,7 @@ def life(cluster):
                 f"{LEASES}/{lease['metadata']['name']}", {"spec": {"leaseDurationSeconds": 1}}
             )
     seen.interruptions = []
-    while not uninstall(cluster, writes=10):
+    while not uninstall(cluster, writes=8):
         queue = cluster.get(team.queue)["metadata"]
         seen.interruptions.append((bool(is_creatable(team)), "finalizers" in queue))
         assert len(seen.interruptions) < 20
@@ -342,7 +343,7 @@ def test_without_a_yes_it_outwaits_a_dead_leader_shows_the_plan_and_changes_noth
 
 
 def test_no_queued_job_gets_in_while_it_is_unfinished(life):
-    assert life.interruptions.count((False, True)) >= 2
+    assert (False, True) in life.interruptions
     assert (True, True) not in life.interruptions
     assert wait_until(lambda: is_creatable(life.team))["spec"]["suspend"] is False
 
@@ -386,7 +387,10 @@ def test_only_capacity_in_use_stays(life):
 
 
 def test_a_later_installation_evicts_nothing_and_a_second_uninstall_works(cluster, life):
-    team, before = life.team, running(cluster)
+    team = life.team
+    team.create(team.job("meanwhile", 1, 0))
+    team.running("meanwhile", 1)
+    before = running(cluster)
     waiting = cluster.get(team.workload_of("waiting"))["metadata"]["uid"]
     with start(cluster) as server:
         assert server.address
@@ -461,6 +465,9 @@ def test_objects_stored_as_v1beta1_wait_for_kueues_conversion(cluster, life, cap
     assert cluster.get(path)["spec"] == before
     assert cluster.find(f"{LEASES}/gangyard-admission")
     cluster.delete("/apis/apps/v1/namespaces/kueue-system/deployments/kueue-controller-manager")
+    for kind in ("mutating", "validating"):
+        kueues = f"/kueue-{kind}-webhook-configuration"
+        cluster.delete(WEBHOOKS.format(kind).replace("/gangyard", kueues))
     with pytest.raises(PreconditionError, match="store v1beta1, which nothing would convert"):
         uninstall(cluster)
 

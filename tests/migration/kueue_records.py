@@ -7,6 +7,7 @@ each pod: the work is admitted and its pods are bound there. Without it, the wor
 import hashlib
 import json
 
+from gangyard.kube.client import api_path
 from gangyard.kube.conditions import timestamp
 from gangyard.manifests import KINDS, encode_nodes
 from gangyard.manifests.jobs.building import owner_reference, workload_name
@@ -61,6 +62,38 @@ class KueueRecords:
             for pod, node in zip(made, nodes, strict=False):
                 self._start(pod, node, tas=tas)
         return path
+
+    def reserved_job(self, name, check, retries=0):
+        """It has quota, and waits for an admission check."""
+        path = self.job(name)
+        body = self._cluster.get(path)
+        entry = {"name": check, "state": "Pending", "message": "", "retryCount": retries}
+        entry["lastTransitionTime"] = timestamp(now_ms())
+        parts = [self._assignment(each, ()) for each in body["spec"]["podSets"]]
+        apply_status(
+            self._cluster,
+            body,
+            "kueue-admission",
+            conditions=[said("QuotaReserved")],
+            admission={"clusterQueue": self.team.name, "podSetAssignments": parts},
+            admissionChecks=[entry],
+        )
+        return path
+
+    def provisioning_request(self, path, attempt):
+        workload = self._cluster.get(path)
+        [check] = workload["status"]["admissionChecks"]
+        name = f"{workload['metadata']['name']}-{check['name']}-{attempt}"
+        metadata = {"name": name, "labels": {f"{K}/managed": "true"}}
+        pod_sets = [{"count": 1, "podTemplateRef": {"name": f"ppt-{name}-main"}}]
+        body = {
+            "apiVersion": "autoscaling.x-k8s.io/v1",
+            "kind": "ProvisioningRequest",
+            "metadata": metadata | {"ownerReferences": [_reference(workload)]},
+            "spec": {"provisioningClassName": "queued", "podSets": pod_sets},
+        }
+        requests = api_path(body["apiVersion"], "provisioningrequests", self.team.name)
+        self._cluster.create(requests, body)
 
     def pod(self, name, nodes=None, *, gpus=4):
         pod = self.team.add(_held(pod_support.pod(name, gpus)))

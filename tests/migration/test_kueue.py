@@ -28,6 +28,7 @@ from tests.admission.kubernetes.support import (
     shown,
     uids,
 )
+from tests.admission.kubernetes.test_checks import Autoscaler
 from tests.migration.installations import add_kueue_crds
 from tests.migration.kueue_records import HOSTNAME, K, KueueRecords, bind, said
 from tests.support.cluster import Cluster
@@ -80,6 +81,13 @@ def left(cluster):
     records, nodes = team("gated", gpus=8)
     records.pod("single")
     records.group("group")
+
+    records, nodes = team("checked", **PodTeam(cluster, "checked").add_check())
+    records.reserved_job("outside", "checked")
+
+    autoscaler = Autoscaler(PodTeam(cluster, "provisioned")).install().configure()
+    records, _ = team("provisioned", nodes=0, **autoscaler.add_check())
+    records.provisioning_request(records.reserved_job("train", "provisioned", retries=2), 3)
 
     records, nodes = team("evicting", gpus=0, nodes=1)
     preempted = [said("Evicted", reason="Preempted"), said("Preempted", reason="InClusterQueue")]
@@ -201,6 +209,21 @@ def test_pods_that_kueue_gated_are_pinned_to_their_reserved_nodes(cluster, left,
         workload = cluster.get(path)
         assert pod["metadata"]["annotations"]["gangyard.dev/pinned-node"] in nodes_of(workload)
         assert not evictions(workload)
+
+
+def test_a_job_that_waited_for_a_check_gets_nodes_before_it_starts(cluster, left, server):
+    team = left.checked
+    team.answer(path := team.workload_of("outside"), "checked", "Ready")
+    [pod] = team.running("outside", 1)
+    assert nodes_of(cluster.get(path)) == (pod["spec"]["nodeName"],)
+
+
+def test_kueues_provisioning_request_is_the_one_that_is_consumed(cluster, left, server):
+    team, autoscaler = left.provisioned, Autoscaler(left.provisioned)
+    autoscaler.report(3, said("Provisioned"))
+    [pod] = wait_until(lambda: team.pods("train"))
+    consumed = pod["metadata"]["annotations"]["autoscaling.x-k8s.io/consume-provisioning-request"]
+    assert consumed == autoscaler.request(3)["metadata"]["name"]
 
 
 def test_an_eviction_that_kueue_began_is_finished(left, server):

@@ -12,7 +12,7 @@ from gangyard.manifests.metadata import (
     INTERRUPTIBLE_ANNOTATION,
     PRIORITY_CLASS_LABEL,
 )
-from gangyard.manifests.paths import read, written
+from gangyard.manifests.paths import Path, read, written
 from gangyard.manifests.pod_owners import PASSED_LABELS, validate_pod_owner
 from gangyard.manifests.roles import shape_hash
 from gangyard.manifests.topology_requests import OFFSET_ANNOTATION
@@ -31,7 +31,7 @@ _FOR_OWN_PODS = (
 )
 _MANAGED = ("metadata", "labels", HELD_LABEL)
 # What Kueue's webhook adds to templates besides. A file lacks them, and their loss is a rollout.
-_KUEUES_MARKS = {
+_KUEUES_MARKS: dict[str, tuple[Path, ...]] = {
     "Deployment": (_MANAGED,),
     "StatefulSet": (),
     "LeaderWorkerSet": (

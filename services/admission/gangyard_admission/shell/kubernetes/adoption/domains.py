@@ -33,7 +33,7 @@ def places_for(
     free = Counter(by_rank)
     free.subtract(tuple(each.get(level, "") for level in levels) for each in taken)
     listed = stored.body()["spec"]["podSets"]
-    request = next((e.get("topologyRequest", {}) for e in listed if e["name"] == pod_set), {})
+    request: Json = next((e.get("topologyRequest", {}) for e in listed if e["name"] == pod_set), {})
     places = {}
     for pod in pods:
         rank = _rank(pod, request, len(by_rank))

@@ -84,7 +84,9 @@ def test_an_unknown_field_is_found_at_any_depth():
 def test_a_search_that_is_cut_short_refuses():
     request = pb.ReserveRequest(gangs=[newer_gang("a", REMARK)] * 10)
     assert unknown_field(request, most_parts=1000) == ""
-    assert "ReserveRequest" in unknown_field(request, most_parts=10)
+    with pytest.raises(PreconditionError, match=r"ReserveRequest .* send a smaller batch"):
+        unknown_field(request, most_parts=10)
+    assert unknown_field(pb.ReserveRequest(gangs=[wire.encode_gang(JOB)] * 10), most_parts=1) == ""
 
 
 async def test_a_gang_with_an_unknown_constraint_waits_and_says_why():

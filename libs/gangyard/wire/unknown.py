@@ -8,6 +8,8 @@ from google.protobuf.descriptor import EnumDescriptor
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from gangyard.errors import PreconditionError
+
 # A field with this number or a higher one only informs, so an older release may ignore it.
 FIRST_IGNORABLE_FIELD = 1000
 
@@ -15,13 +17,18 @@ FIRST_IGNORABLE_FIELD = 1000
 def unknown_field(message: Message, most_parts: int | None = None) -> str:
     """Names the first that may not be ignored, or is empty if there is none.
 
-    The search takes Python's time for each part, so it may be bounded. It then errs on the side
-    of refusing.
+    The search takes Python's time for each part, so it may be bounded. One that is cut short
+    refuses the message.
     """
     findings = _findings(message)
     if found := next(filter(None, islice(findings, most_parts)), ""):
         return found
-    return "" if next(findings, None) is None else f"a field within {message.DESCRIPTOR.full_name}"
+    if next(findings, None) is not None:
+        raise PreconditionError(
+            f"this {message.DESCRIPTOR.name} has fields of a newer release, and too many parts to "
+            "check whether they may be ignored: send a smaller batch, or upgrade the server"
+        )
+    return ""
 
 
 def name_of(enum: EnumDescriptor, number: int) -> str:

@@ -8,17 +8,30 @@ from gangyard.kube.labels import ADMISSION_GATE, HELD_LABEL
 from gangyard.manifests import KINDS, Json
 from gangyard.manifests.jobs import JOB_KINDS
 from gangyard.manifests.kinds import KUEUE_GROUP, group_of
+from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard.manifests.paths import read
+from gangyard.manifests.serving import PARENT_ANNOTATION
 from gangyard.manifests.volcano.pod_groups import group_named
 from gangyard.model.settings import Settings
 from gangyard.model.wording import duration
-from gangyard_cli.lint.waiting import ENDED, holds_any, owners_of
+from gangyard_cli.lint.waiting import ENDED, holds_any, kind_id, owners_of
 from gangyard_cli.migration.preflight.findings import BLOCKS, WARNS, Finding, Rule, about
-from gangyard_cli.migration.preflight.snapshot import Snapshot, annotations_of, has_gate, labels_of
+from gangyard_cli.migration.preflight.snapshot import (
+    LIVE_PODS,
+    Snapshot,
+    annotations_of,
+    has_gate,
+    labels_of,
+)
 from gangyard_cli.migration.preflight.work import Work, holds_quota, is_bound, minimum_of, uid_of
 
 _ELASTIC_GATE = f"{KUEUE_GROUP}/elastic-job"
 _SLICE_NAME = f"{KUEUE_GROUP}/workload-slice-name"
+_POD_TEMPLATES = {
+    "Deployment": ("spec", "template"),
+    "StatefulSet": ("spec", "template"),
+    "LeaderWorkerSet": ("spec", "leaderWorkerTemplate", "workerTemplate"),
+}
 _SUSPEND_FIELDS = (("spec", "suspend"), ("spec", "runPolicy", "suspend"))
 
 
@@ -42,7 +55,7 @@ async def check_adoption(snapshot: Snapshot, work: Work, settings: Settings) -> 
             "these run as workload slices, and could not grow until they are queued again",
             "scale them up first, or suspend and resume them afterwards",
         ),
-        *_unqueued_jobs(snapshot),
+        *await _unqueued_work(snapshot),
         *_unready_jobs(work, settings),
         *_partial_gangs(snapshot, work),
         *_expired_workloads(snapshot, settings),
@@ -56,23 +69,35 @@ def _is_slice(workload: Json) -> bool:
     )
 
 
-def _unqueued_jobs(snapshot: Snapshot) -> Iterator[Finding]:
+async def _unqueued_work(snapshot: Snapshot) -> Iterator[Finding]:
     """The label did nothing while Kueue's integration was off, or the namespace unmanaged."""
     if not snapshot.saw("Workload"):
-        return
+        return iter(())
     queued = {owner["uid"] for each in snapshot.objects["Workload"] for owner in owners_of(each)}
-    yield from about(
-        (
-            job
-            for kind in JOB_KINDS.keys() - {"VolcanoJob"}
-            for job in snapshot.objects[kind]
-            if uid_of(job) not in queued and _runs_by_itself(job)
-        ),
+    jobs = (job for kind in JOB_KINDS.keys() - {"VolcanoJob"} for job in snapshot.objects[kind])
+    unqueued = [job for job in jobs if uid_of(job) not in queued and _runs_by_itself(job)]
+    for kind, template in _POD_TEMPLATES.items():
+        # Kueue's webhook marks the template of each that it manages.
+        unqueued += (
+            each
+            for each in await snapshot.listed(KINDS[kind], labelSelector=QUEUE_LABEL)
+            if PARENT_ANNOTATION not in annotations_of(read(each, template) or {})
+        )
+    unqueued += (
+        pod
+        for pod in await snapshot.listed(
+            KINDS["Pod"], labelSelector=f"{QUEUE_LABEL},!{HELD_LABEL}", fieldSelector=LIVE_PODS
+        )
+        if not has_gate(pod, ADMISSION_GATE)
+        and not any(kind_id(e) in JOB_KINDS or e["uid"] in queued for e in owners_of(pod))
+    )
+    return about(
+        unqueued,
         WARNS,
         Rule.UNQUEUED_WORK,
         "these have the queue label but run without a Workload, so no quota is charged for them; "
         "Gangyard would queue the next ones",
-        "take the label off jobs that are not to be queued",
+        "take the label off those that are not to be queued",
     )
 
 

@@ -1,19 +1,20 @@
-"""Features in use that only the peers' own controllers carry out."""
+"""Features in use that Gangyard lacks, or carries out otherwise than the peers do."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
-from gangyard.manifests import Kind
+from gangyard.manifests import Json, Kind
 from gangyard.manifests.jobs import JOB_KINDS
 from gangyard.manifests.kinds import KUEUE_GROUP, V1BETA2, group_of
 from gangyard.manifests.paths import read
 from gangyard.manifests.pod_owners import POD_OWNER_SHAPES
 from gangyard.manifests.versions import convert
+from gangyard.manifests.volcano.job.shapes import Event
 from gangyard.model.settings import Settings
 from gangyard_cli.lint.waiting import kind_id, owners_of
 from gangyard_cli.migration.preflight.findings import BLOCKS, WARNS, Finding, Rule, about
 from gangyard_cli.migration.preflight.snapshot import Snapshot, labels_of
-from gangyard_cli.migration.preflight.work import Work
+from gangyard_cli.migration.preflight.work import Work, has_ended
 
 _PROVISIONING = f"{KUEUE_GROUP}/provisioning-request"
 _MULTI_KUEUE_ORIGIN = f"{KUEUE_GROUP}/multikueue-origin"
@@ -37,6 +38,15 @@ def check_kueue_features(snapshot: Snapshot, work: Work, settings: Settings) -> 
         "take it out of the manager's MultiKueueConfig, and let these end",
     )
     yield from _unknown_owners(work, settings)
+    classes = snapshot.objects["WorkloadPriorityClass"]
+    yield from about(
+        (each for each in classes if each["metadata"]["name"] == "default"),
+        WARNS,
+        Rule.CHANGED_MEANING,
+        "Gangyard gives this class to jobs that name none, whatever their pods' PriorityClass, and "
+        "Kueue does so only with WorkloadPriorityClassDefaulting, which is off before 0.20",
+        "if it is not meant as the default, give it another name",
+    )
 
 
 def _orphaned_checks(snapshot: Snapshot) -> Iterator[Finding]:
@@ -124,8 +134,36 @@ async def check_volcano_features(snapshot: Snapshot) -> list[Finding]:
             "let the pods that wait for that plugin start first",
         ),
     )
-    return [
+    findings = [
         finding
         for bodies, blocks, cause, fix in lacking
         for finding in about(bodies, blocks, Rule.UNSUPPORTED_FEATURE, cause, fix)
     ]
+    return [*findings, *_dormant_in_volcano(snapshot)]
+
+
+def _dormant_in_volcano(snapshot: Snapshot) -> Iterator[Finding]:
+    yield from about(
+        (e for e in snapshot.objects["Queue"] if read(e, ("spec", "dequeueStrategy")) == "fifo"),
+        WARNS,
+        Rule.CHANGED_MEANING,
+        "Volcano 1.15 does not read dequeueStrategy, and in Gangyard nothing passes the first job "
+        "of a fifo queue",
+        "to let others pass, set it to traverse",
+    )
+    yield from about(
+        filter(_awaits_update, snapshot.objects["VolcanoJob"]),
+        WARNS,
+        Rule.CHANGED_MEANING,
+        "Volcano 1.15 never raises JobUpdated, and Gangyard does when a job's spec is edited",
+        "take the event out of the policies, unless an edit is to set them off",
+    )
+
+
+def _awaits_update(job: Json) -> bool:
+    spec = job.get("spec", {})
+    parts = (spec, *(spec.get("tasks") or ()))
+    policies = (each for part in parts for each in part.get("policies") or ())
+    return not has_ended(job) and any(
+        Event.JOB_UPDATED in (each.get("event"), *(each.get("events") or ())) for each in policies
+    )

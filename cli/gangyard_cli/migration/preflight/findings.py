@@ -23,6 +23,7 @@ class Rule(StrEnum):
     STORED_VERSION = "stored-version"
     UNSUPPORTED_FEATURE = "unsupported-feature"
     UNSUPPORTED_INTEGRATION = "unsupported-integration"
+    CHANGED_MEANING = "changed-meaning"
     UNQUEUED_WORK = "unqueued-work"
     PARTIAL_GANG = "partial-gang"
     PEER_INSTALLATION = "peer-installation"

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator
 from gangyard.errors import InvalidInputError
 from gangyard.manifests import KINDS, Defaults, Document, Json, ObjectRef, translate_object
 from gangyard.manifests.findings import sentence
+from gangyard.manifests.jobs import JOB_KINDS
 from gangyard.manifests.kinds import V1BETA2
 from gangyard.manifests.objects import read_object, ref_of
 from gangyard.manifests.paths import read
 from gangyard.manifests.roles import template_of
+from gangyard.manifests.unsupported import workload_gaps
 from gangyard.manifests.volcano.job.spec import TASK_NAME
 from gangyard.manifests.volcano.queue_names import ROOT
 from gangyard.model.settings import Settings
@@ -22,9 +24,9 @@ from gangyard_cli.lint.problems import Problem, Rule
 from gangyard_cli.lint.reading import Parsed, own_problems
 from gangyard_cli.lint.references import check_references
 from gangyard_cli.lint.trees import check_trees
-from gangyard_cli.lint.waiting import kind_id, without_settled_work
+from gangyard_cli.lint.waiting import kind_id, owners_of, without_settled_work
 from gangyard_cli.migration.preflight.findings import BLOCKS, Finding, about
-from gangyard_cli.migration.preflight.snapshot import Snapshot, annotations_of
+from gangyard_cli.migration.preflight.snapshot import Snapshot, annotations_of, labels_of
 from gangyard_cli.migration.preflight.work import (
     Work,
     controller_of,
@@ -32,6 +34,7 @@ from gangyard_cli.migration.preflight.work import (
     holds_quota,
     is_bound,
     minimum_of,
+    uid_of,
 )
 
 _CHECKS = (check_references, check_capacity, check_trees, check_gangs)
@@ -59,9 +62,10 @@ def judge(snapshot: Snapshot, work: Work, settings: Settings) -> tuple[list[Find
     verdicts = run_checks(Parsed(), cluster, settings, _CHECKS)
     defaults = Defaults(partial=True, job_kinds=settings.job_kinds, tpu=settings.tpu)
     problems = [*verdicts.problems, *_of_started_work(work, loose_pods, defaults)]
+    problems += _of_started_jobs(snapshot, work, defaults)
     lost = list(_without_class(snapshot, work))
     telling = (p for p in problems if p.rule not in _UNCHANGED and (p.ref, p.field) != _ROOT_LIMITS)
-    return [*lost, *_grouped(telling, defaults)], verdicts.not_checked
+    return [*lost, *_grouped(telling, defaults)], [*verdicts.not_checked, *snapshot.not_checked]
 
 
 def _without_class(snapshot: Snapshot, work: Work) -> Iterator[Finding]:
@@ -88,6 +92,16 @@ def _of_started_work(work: Work, pods: list[Json], defaults: Defaults) -> Iterat
             findings.respell(r"spec\.podSets\[0\]\.template\.", "")
         read_object(KINDS[kind_id(body)], body, defaults, findings)
         yield from own_problems(document, ref_of(document.body), findings, is_queued=True)
+
+
+def _of_started_jobs(snapshot: Snapshot, work: Work, defaults: Defaults) -> Iterator[Problem]:
+    """Their Workloads have their pods' templates, but need not have their marks."""
+    started = {e["uid"] for each in filter(holds_quota, work.workloads) for e in owners_of(each)}
+    for job in (e for kind in JOB_KINDS for e in snapshot.objects[kind] if uid_of(e) in started):
+        document, ref, findings = reading_of(Document(job), defaults)
+        for gap in workload_gaps(labels_of(job) | annotations_of(job), None):
+            gap.report(findings)
+        yield from own_problems(document, ref, findings, is_queued=True)
 
 
 def _workload_of(pod: Json) -> Json:

@@ -16,13 +16,15 @@ from gangyard.manifests.paths import read
 from gangyard.model.wording import some
 from gangyard_cli.lint.live import LINTED_KINDS, QUEUE_KINDS, list_kind, list_linted
 from gangyard_cli.lint.problems import Rule
-from gangyard_cli.migration.preflight.findings import WARNS, Finding
+from gangyard_cli.migration.preflight.findings import Finding
 
 CRD = Kind("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions")
 
-_LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
+LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 # Without these, finding nothing would mean nothing.
 _ESSENTIAL = frozenset((*QUEUE_KINDS, "Workload", "VolcanoJob", "Node", "Pod"))
+# A stopped Kueue can't convert its objects. Gangyard will, so that must not keep it from starting.
+_UNCONVERTED = "conversion webhook"
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Snapshot:
     volcano_pods: list[Json] = field(default_factory=list)
     forbidden: set[str] = field(default_factory=set)
     failed: dict[str, str] = field(default_factory=dict)
+    not_checked: list[str] = field(default_factory=list)
 
     async def listed(self, kind: Kind, **selectors: str) -> list[Json]:
         if not self.serves(kind):
@@ -49,7 +52,7 @@ class Snapshot:
         return msgspec.json.decode(reply, type=Json) if reply else None
 
     async def pods_of(self, scheduler: str) -> list[Json]:
-        selector = f"spec.schedulerName={scheduler},{_LIVE_PODS}"
+        selector = f"spec.schedulerName={scheduler},{LIVE_PODS}"
         return await self.listed(KINDS["Pod"], fieldSelector=selector)
 
     def saw(self, kind_id: str) -> bool:
@@ -66,7 +69,7 @@ class Snapshot:
             status = error.status if isinstance(error, ApiError) else None
             if status == 403:
                 self.forbidden.add(kind.id)
-            elif status != 404:  # Such as when a stopped Kueue can't convert the objects.
+            elif status != 404:
                 self.failed[kind.id] = str(error)
         return None
 
@@ -79,11 +82,16 @@ class Snapshot:
                 "use an account that may get and list them in all namespaces",
             )
         if self.failed:
+            grave = [
+                error
+                for kind, error in self.failed.items()
+                if kind in _ESSENTIAL and _UNCONVERTED not in error
+            ]
             yield Finding(
-                WARNS,
+                bool(grave),
                 Rule.UNLISTED_KIND,
                 f"the result is incomplete: reading {some(self.failed, 60)} failed: "
-                f"{next(iter(self.failed.values()))}",
+                f"{next(iter(grave or self.failed.values()))}",
                 "try again; if a conversion failed, do so while Kueue runs",
             )
 
@@ -103,7 +111,7 @@ async def take_snapshot(kube: Kube) -> Snapshot:
     # Together, since the first list of a kind waits for the API server's cache of it.
     snapshot.objects = dict(await asyncio.gather(*map(objects_of, LINTED_KINDS)))
     snapshot.held_pods = await snapshot.listed(
-        KINDS["Pod"], labelSelector=HELD_LABEL, fieldSelector=_LIVE_PODS
+        KINDS["Pod"], labelSelector=HELD_LABEL, fieldSelector=LIVE_PODS
     )
     snapshot.volcano_pods = await snapshot.pods_of("volcano")
     return snapshot

@@ -74,7 +74,7 @@ def find_work(snapshot: Snapshot) -> Work:
             groups[key].append(pod)
     return Work(
         workloads,
-        [each for each in objects["VolcanoJob"] if _phase(each) not in _OVER],
+        [each for each in objects["VolcanoJob"] if not has_ended(each)],
         dict(groups),
         pod_groups,
         {_gang_of(pod) for pod in snapshot.held_pods if has_gate(pod, ADMISSION_GATE)},
@@ -87,6 +87,10 @@ def holds_quota(workload: Json) -> bool:
 
 def has_started(volcano_job: Json) -> bool:
     return _phase(volcano_job) != "Pending"
+
+
+def has_ended(volcano_job: Json) -> bool:
+    return _phase(volcano_job) in _OVER
 
 
 def is_bound(pod: Json) -> bool:

@@ -3,15 +3,24 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from gangyard.errors import InvalidInputError
-from gangyard.manifests import ManifestFile, read_files, read_settings
+from gangyard.manifests import ManifestFile, read_files
 from gangyard.manifests.documents import is_foreign
+from gangyard.manifests.settings import examine_settings, notes_or_raise, peer_of
 from gangyard.model.settings import Settings, ShareRule
 from gangyard.wire.state import FORMAT
 from gangyard_cli import terminal
+
+
+class Given(NamedTuple):
+    """`peers` are those for which --config has a document."""
+
+    settings: Settings = Settings()
+    peers: frozenset[str] = frozenset()
 
 
 def load_manifests(paths: Sequence[Path]) -> list[ManifestFile]:
@@ -32,12 +41,22 @@ def load_settings(
     scheduling: bool = True,
     fallback: Settings | None = None,
 ) -> Settings:
+    return load_given(config, fair_sharing, scheduling, fallback).settings
+
+
+def load_given(
+    config: Path | None,
+    fair_sharing: bool,
+    scheduling: bool = True,
+    fallback: Settings | None = None,
+) -> Given:
     unconfigured = fallback or Settings()
-    settings, without_effect = read_settings(config, scheduling) if config else (unconfigured, [])
-    terminal.warn(without_effect)
+    settings, readings = examine_settings(config, scheduling) if config else (unconfigured, [])
+    terminal.warn(notes_or_raise(readings))
     if fair_sharing and not settings.share_rules:
-        return replace(settings, share_rules=(ShareRule.FINAL, ShareRule.INITIAL))
-    return settings
+        settings = replace(settings, share_rules=(ShareRule.FINAL, ShareRule.INITIAL))
+    peers = (peer_of(document.body) for document, _ in readings)
+    return Given(settings, frozenset(filter(None, peers)))
 
 
 def is_export(path: Path) -> bool:

@@ -3,7 +3,6 @@
 import tomllib
 
 import pytest
-import typer
 import yaml
 
 from gangyard.kube.crds.definitions import CRDS
@@ -11,10 +10,7 @@ from gangyard.kube.crds.optional import OPTIONAL_CRDS
 from gangyard.manifests.kinds import KINDS, group_of
 from gangyard_admission.shell.kubernetes.applying import CLUSTERS_OWN_KINDS
 from gangyard_admission.shell.kubernetes.jobs import job_controls
-from gangyard_cli.commands import services
-from gangyard_cli.inputs import load_settings
-from gangyard_cli.launch.plan import Plan
-from gangyard_cli.main import app
+from gangyard_cli.inputs import Given, load_given, load_settings
 from tests.deploy.helm import CHART, IMAGE, NAMESPACE, ROOT, helm, named, render
 
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
@@ -148,8 +144,7 @@ def test_the_configuration_is_read_as_given(everything, tmp_path, capsys):
     assert capsys.readouterr().err == ""
     assert admission.readiness.timeout_ms == 600_000
     assert [(each.key, each.values) for each in admission.managed_namespaces] == [
-        ("batch", ("yes",)),
-        ("kubernetes.io/metadata.name", ("kube-system", NAMESPACE)),
+        ("batch", ("yes",))
     ]
     assert (topology.kafka, topology.topology) == (admission.kafka, admission.topology)
     for component in ("admission", "topology"):
@@ -159,26 +154,12 @@ def test_the_configuration_is_read_as_given(everything, tmp_path, capsys):
         assert topology.kafka.sasl.password_file == f"{mounts['kafka']}/password"
 
 
-def test_no_values_change_no_setting_but_the_spared_namespaces(least, tmp_path):
-    plain, given = load_settings(None, False, True), settings_of(least, "admission", tmp_path)
-    fields = [
-        name for name in plain.__struct_fields__ if getattr(plain, name) != getattr(given, name)
-    ]
-    assert fields == ["managed_namespaces"]
-
-
-@pytest.mark.parametrize("component", ["admission", "placement", "topology"])
-def test_the_arguments_are_accepted_off_loopback(everything, component, monkeypatch):
-    """The release's test moves them to loopback, where less is required."""
-    plans = []
-    monkeypatch.setattr(services, "_launch", plans.append)
-    given = pod_of(everything, component)["containers"][0]["args"]
-    arguments = [each.replace("$(POD_IP)", "127.0.0.2") for each in given]
-    typer.main.get_command(app).main(arguments, standalone_mode=False)
-    [plan] = plans
-    assert plan.listen.startswith("0.0.0.0:")
-    assert not plan.insecure_no_auth
-    Plan.check(plan)
+def test_no_values_change_no_setting_and_replace_no_peers_configuration(least, tmp_path):
+    settings_of(least, "admission", tmp_path)
+    assert load_given(tmp_path / "admission", False) == Given()
+    # Admission spares this Service's namespace, so that its own pods never wait for it.
+    arguments = pod_of(least, "admission")["containers"][0]["args"]
+    assert any(each.startswith(f"--webhook-service={NAMESPACE}/") for each in arguments)
 
 
 def test_the_roles_cover_every_kind_in_the_code(everything, least, tmp_path):

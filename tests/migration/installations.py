@@ -32,6 +32,12 @@ actions: "enqueue, allocate"
 tiers:
 - plugins: [{name: gang}, {name: proportion}]
 """
+STOCK_VOLCANO = """\
+actions: "enqueue, allocate, backfill"
+tiers:
+- plugins: [{name: priority}, {name: gang, enablePreemptable: false}, {name: conformance}]
+- plugins: [{name: overcommit}, {name: drf}, {name: proportion}, {name: nodeorder}]
+"""
 NODE = "peers"
 MANAGER = "installer"
 

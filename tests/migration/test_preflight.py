@@ -11,15 +11,15 @@ import yaml
 
 from gangyard.kube.client import ApiError, api_path, connect
 from gangyard.kube.conditions import timestamp
-from gangyard.manifests import read_settings
 from gangyard.manifests.kinds import V1BETA2
 from gangyard.manifests.metadata import QUEUE_LABEL
-from gangyard.model.settings import Settings
 from gangyard.runtime.clock import now_ms
+from gangyard_cli.inputs import Given, load_given
 from gangyard_cli.migration.preflight import blockers, session, survey
 from gangyard_cli.migration.preflight.findings import Rule
 from gangyard_cli.migration.preflight.versions import SUPPORTED_MINORS, check_kubernetes
 from tests.migration import installations
+from tests.migration.installations import STOCK_VOLCANO
 from tests.migration.volcano_records import (
     BATCH,
     GPU,
@@ -51,12 +51,6 @@ kind: Configuration
 health: {healthProbeBindAddress: ":8081"}
 clientConnection: {qps: 300}
 integrations: {frameworks: [batch/job, ray.io/rayservice]}
-"""
-STOCK_VOLCANO = """\
-actions: "enqueue, allocate, backfill"
-tiers:
-- plugins: [{name: priority}, {name: gang, enablePreemptable: false}, {name: conformance}]
-- plugins: [{name: overcommit}, {name: drf}, {name: proportion}, {name: nodeorder}]
 """
 
 
@@ -133,7 +127,7 @@ class Scene:
     def survey(self, settings=None, kubeconfig=None, check=survey):
         async def run():
             async with connect(kubeconfig or self.reader, 0) as kube:
-                return await check(kube, settings)
+                return await check(kube, settings or Given())
 
         return asyncio.run(run())
 
@@ -156,7 +150,7 @@ def scene(cluster, reader):
 
 def settings_of(tmp_path, text):
     (file := tmp_path / "config.yaml").write_text(text)
-    return read_settings(file)[0]
+    return load_given(file, False, False)
 
 
 def test_a_clean_cluster_passes_and_its_work_is_counted(scene, capsys):
@@ -185,7 +179,7 @@ def test_a_clean_cluster_passes_and_its_work_is_counted(scene, capsys):
         "blockers": 0,
         "warnings": 0,
     }
-    assert asyncio.run(session.run(scene.reader, None, None, None))
+    assert asyncio.run(session.run(scene.reader, None, Given(), None))
     assert capsys.readouterr().out.splitlines()[-3:] == [
         "Gangyard would adopt 4 running, 4 waiting and 1 gated jobs.",
         "",
@@ -312,13 +306,15 @@ def test_features_that_only_volcano_has(scene):
     ]
 
 
-def test_kueues_configuration_must_be_passed_on(scene, tmp_path):
+def test_kueues_configuration_applies_unless_it_is_replaced(scene, tmp_path):
     strategies = "fairSharing: {preemptionStrategies: [LessThanInitialShare]}\n"
     paths = scene.install(installations.install_kueue, configuration=STOCK_KUEUE + strategies)
     name = "kueue-manager-config"
-    assert scene.found() == [("warning", "peer-configuration", name)]
-    [lost] = scene.survey(Settings(), check=blockers)
-    assert lost.cause.endswith("for fairSharing")
+    assert scene.found() == []
+    own = settings_of(tmp_path, STOCK_KUEUE)
+    [lost] = scene.survey(own).findings
+    assert not lost.blocks
+    assert lost.cause.endswith("drops fairSharing")
     assert scene.found(settings_of(tmp_path, json.dumps(scene.cluster.get(paths[0])))) == []
 
     def configure(text):
@@ -328,6 +324,10 @@ def test_kueues_configuration_must_be_passed_on(scene, tmp_path):
     assert scene.found() == [("warning", "ineffective-setting", name)]
     configure(STOCK_KUEUE + "fromTheFuture: 1")
     assert scene.found() == [("blocker", "peer-configuration", name)]
+    ours = settings_of(tmp_path, "{apiVersion: gangyard.dev/v1, kind: Configuration}")
+    [unread] = scene.survey(ours, check=blockers)
+    assert "fromTheFuture" in unread.cause
+    assert scene.found(own) == []
 
 
 def test_volcanos_plugins_flags_and_webhook(scene, tmp_path):
@@ -336,8 +336,7 @@ def test_volcanos_plugins_flags_and_webhook(scene, tmp_path):
     config_map, _, scheduler, _, admission, *_ = scene.install(installations.install_volcano)
     cluster.patch(config_map, {"data": {"volcano-scheduler.conf": STOCK_VOLCANO}})
     name = "volcano-scheduler-configmap"
-    # The stock file evicts nothing, and Gangyard without it would.
-    assert scene.found() == [("warning", "peer-configuration", name)]
+    assert scene.found() == []
     stock = settings_of(tmp_path, STOCK_VOLCANO)
     assert scene.found(stock) == []
 
@@ -393,7 +392,7 @@ def test_old_crds_and_objects_that_nobody_can_convert(scene):
 def test_it_says_what_the_account_may_not_see(scene, capsys):
     rules = [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]}]
     narrow = add_account(scene.cluster, "narrow", rules).kubeconfig
-    assert not asyncio.run(session.run(narrow, None, None, "json"))
+    assert not asyncio.run(session.run(narrow, None, Given(), "json"))
     report = json.loads(capsys.readouterr().out)
     [finding] = report["findings"]
     assert (finding["severity"], finding["rule"]) == ("blocker", "unlisted-kind")

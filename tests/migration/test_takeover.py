@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
 
@@ -14,17 +15,21 @@ from gangyard.kube.client import ApiError, Kube, connect
 from gangyard.kube.crds import WebhookAddress, point_conversion, refuse_live_peers
 from gangyard.kube.crds.peers import WEBHOOK_KINDS
 from gangyard.kube.placeholder import PLACEHOLDER, lift_placeholder, policy_paths
+from gangyard.manifests import ManifestError
 from gangyard.manifests.kinds import KUEUE_GROUP, V1BETA1
 from gangyard.manifests.metadata import QUEUE_LABEL
+from gangyard_cli.inputs import Given, load_given
 from gangyard_cli.launch.plan import Plan, Role
 from gangyard_cli.migration import at_start, policies, saved, takeover
-from gangyard_cli.migration.peer_configuration import find_configurations, settings_of
+from gangyard_cli.migration.peer_configuration import find_configurations
 from gangyard_cli.migration.peers import path_to, survey
 from gangyard_cli.migration.restore import plan_hold, plan_restore, returning_peers
 from gangyard_cli.migration.takeover import plan_takeover
 from gangyard_cli.migration.takeover_session import take_over
+from tests.admission.kubernetes.support import KUEUE, conditions, forget_leases
 from tests.migration.installations import (
     KUEUE_CONFIGURATION,
+    STOCK_VOLCANO,
     add_kueue_crds,
     add_volcano_crds,
     answering_webhook,
@@ -33,6 +38,7 @@ from tests.migration.installations import (
     install_kueue,
     install_volcano,
 )
+from tests.migration.volcano_records import GPU, VolcanoRecords, add_queue
 from tests.support.cluster_objects import CRD_PATH, collection_of, create, job, kueue, path_of, pod
 from tests.support.processes import up
 from tests.support.waiting import eventually, wait_until
@@ -231,7 +237,7 @@ def test_the_command_checks_asks_and_outlasts_a_controller_that_undoes_it(
     cluster, url, capsys, monkeypatch
 ):
     def command(yes=True, force=False):
-        asyncio.run(take_over(cluster.kubeconfig, None, yes, force))
+        asyncio.run(take_over(cluster.kubeconfig, Given(), yes, force))
 
     flux = {"helm.toolkit.fluxcd.io/name": "kueue"}
     paths = install_kueue(cluster, url=url, labels=flux)
@@ -259,7 +265,7 @@ def test_the_command_checks_asks_and_outlasts_a_controller_that_undoes_it(
             command(force=True)
     cluster.delete(lease)
     command()  # Kueue has stopped, so the blocker is no longer a reason to refuse.
-    assert "get configmap kueue-manager-config" in capsys.readouterr().out
+    assert "will run with Kueue's configuration" in capsys.readouterr().out
 
     record = cluster.get(saved.PATH)["data"]
     install_kueue(cluster, url=dead_url(), labels=flux, configuration="changed")
@@ -282,7 +288,7 @@ def test_a_kueue_outside_the_cluster_is_live_while_its_webhook_answers(cluster, 
     install_kueue(cluster, deployment=False, url=url)
     wait_until(refusal)
     with pytest.raises(PreconditionError, match=r"its webhook answers.*stop it yourself"):
-        asyncio.run(take_over(cluster.kubeconfig, None, yes=True, force=True))
+        asyncio.run(take_over(cluster.kubeconfig, Given(), yes=True, force=True))
     assert not any(map(cluster.find, OURS))
 
     rule = {"apiGroups": [KUEUE_GROUP], "apiVersions": ["*"], "resources": ["*"]}
@@ -348,15 +354,46 @@ def test_objects_in_the_old_version_are_rewritten_while_kueue_converts(cluster, 
     assert cluster.get(LOCAL_QUEUE_CRD)["status"]["storedVersions"] == ["v1beta2"]
 
 
-def test_the_peers_configurations_are_found_under_any_name(cluster):
-    install_kueue(cluster, running=False, namespace="batch", release="queues")
+def test_a_peers_configuration_applies_unless_one_is_given_for_it(cluster, tmp_path, capsys):
+    def start(*documents, fair_sharing=False, **flags):
+        (file := tmp_path / "config.yaml").write_text("\n---\n".join(documents))
+        given = load_given(file if documents else None, fair_sharing)
+        return run(cluster, at_start.settings_at_start, replace(plan, **flags), given)
+
+    def essence(settings):
+        return settings.readiness.timeout_ms // 60_000, settings.sharing.preempt
+
+    plan = start_plan(cluster)
+    text = KUEUE_CONFIGURATION + "manageJobsWithoutQueueName: true\nclientConnection: {qps: 1}\n"
+    install_kueue(cluster, running=False, namespace="batch", release="queues", configuration=text)
     install_volcano(cluster, running=False, namespace="batch", release="vc")
     found = run(cluster, find_configurations)
     assert [each.name for each in found] == ["queues-manager-config", "vc-scheduler-configmap"]
-    settings, _ = settings_of(found)
-    assert (settings.readiness.timeout_ms, settings.sharing.preempt) == (7 * 60_000, False)
-    command = found[0].advice()[1].partition(" > ")[0].replace("'", "").split()
-    assert cluster.kubectl(*command[1:]).stdout == KUEUE_CONFIGURATION
+    assert essence(start(install=False)) == (30, True)  # Nothing has been taken over.
+    assert essence(start()) == (7, False)
+
+    carry_out(cluster, plan_takeover)
+    cluster.delete("/api/v1/namespaces/batch/configmaps/queues-manager-config")
+    capsys.readouterr()
+    ours = "{apiVersion: gangyard.dev/v1, kind: Configuration, auditInterval: 1s}"
+    settings = start(ours, fair_sharing=True, install=False, webhook_service="yard/webhook:443")
+    assert (*essence(settings), settings.audit_ms) == (7, False, 1000)
+    assert settings.share_rules
+    assert settings.manage_unlabelled_jobs
+    spared = [(each.operator, *each.values) for each in settings.managed_namespaces]
+    assert spared == [("NotIn", "kube-system", "kueue-system"), ("NotIn", "kube-system", "yard")]
+    said = capsys.readouterr().err
+    assert said.count(f"configuration in the ConfigMap kube-system/{saved.NAME}") == 2
+    assert said.count("kueue.yaml:5: clientConnection") == 1
+
+    own = KUEUE_CONFIGURATION.replace("7m", "9m")
+    for bad in (text + "fromTheFuture: 1", "{", ours):
+        cluster.patch(saved.PATH, {"data": {"kueue.yaml": bad}})
+        with pytest.raises(ManifestError, match=r"can't read Kueue's.*--config") as refusal:
+            start(ours)
+        assert essence(start(own)) == (9, False)
+    command = str(refusal.value).split("`")[1].partition(" > ")[0].replace("'", "").split()
+    assert cluster.kubectl(*command[1:]).stdout == ours
 
 
 def test_a_record_that_is_newer_or_damaged_is_refused(cluster):
@@ -411,7 +448,7 @@ def test_up_takes_over_from_a_stopped_kueue_that_is_then_removed(cluster):
         queue = create(cluster, kueue("ClusterQueue", "old", V1BETA1, cohort="research"))
         assert f"run: gangyard uninstall --kubeconfig {cluster.kubeconfig}\n" in server.log
         assert "new queued jobs are refused" in server.log
-        assert "get configmap kueue-manager-config" in server.log
+        assert server.log.count("using Kueue's configuration") == 1
     assert run(cluster, plan_takeover) == []
     assert run(cluster, returning_peers) == {"Kueue"}
 
@@ -427,3 +464,39 @@ def test_up_takes_over_from_a_stopped_kueue_that_is_then_removed(cluster):
     assert [each["name"] for each in crd["versions"] if each["served"]] == ["v1beta2"]
     stored = cluster.get(path_of(queue, f"{KUEUE_GROUP}/v1beta2"))
     assert stored["spec"]["cohortName"] == "research"
+
+
+def test_with_volcanos_stock_configuration_a_bare_start_evicts_nobody(cluster):
+    cluster.add_namespace("full")
+    cluster.add_node("only", {GPU: "4"})
+    add_queue(cluster, "full")
+    urgent = {"metadata": {"name": "high"}, "value": 10}
+    cluster.create("/apis/scheduling.k8s.io/v1/priorityclasses", urgent)
+    records = VolcanoRecords(cluster, "full", queue="full")
+    records.running_job("low", ["only"])
+    records.pending_job("high", pods=1, priorityClassName="high")
+    config_map, *_ = install_volcano(cluster, running=False)
+    cluster.patch(config_map, {"data": {"volcano-scheduler.conf": STOCK_VOLCANO}})
+    (before,) = cluster.list("/api/v1/namespaces/full/pods")
+
+    def verdicts():
+        workloads = cluster.list(f"{KUEUE}/namespaces/full/workloads")
+        found = {
+            "high" if each["spec"].get("priority") else "low": conditions(each)
+            for each in workloads
+        }
+        return all("QuotaReserved" in found.get(name, ()) for name in ("low", "high")) and found
+
+    forget_leases(cluster)
+    with up("--kubeconfig", cluster.kubeconfig, "--install") as server:
+        assert server.address
+        found = wait_until(verdicts)
+        assert "Evicted" not in found["low"]
+        assert "Admitted" in found["low"]
+        assert found["high"]["QuotaReserved"]["status"] == "False"
+        # A preemptor is refused for a moment too, but is told that its room is set aside.
+        assert "must come free" in found["high"]["QuotaReserved"]["message"]
+        assert server.log.count("using Volcano's configuration") == 1
+    (after,) = cluster.list("/api/v1/namespaces/full/pods")
+    assert after["metadata"]["uid"] == before["metadata"]["uid"]
+    assert "deletionTimestamp" not in after["metadata"]

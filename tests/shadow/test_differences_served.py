@@ -12,8 +12,8 @@ from gangyard.errors import PreconditionError
 from tests.admission.embedded.support import running
 from tests.metrics.support import metrics_address, scrape
 from tests.migration.installations import add_kueue_crds
+from tests.shadow.kueue_team import Team
 from tests.shadow.support import ANY_PORTS
-from tests.shadow.test_kueue import Team
 from tests.support.browser import Browser
 from tests.support.dashboards import dashboard_url
 from tests.support.processes import gangyard, up

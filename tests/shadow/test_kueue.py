@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 
 import grpc
 import pytest
@@ -16,17 +15,16 @@ from gangyard.errors import NotFoundError, PreconditionError, UnauthenticatedErr
 from gangyard.kube.client import api_path, connect
 from gangyard.model.settings import Settings
 from gangyard.runtime.read_only import REFUSAL
-from gangyard_cli.inputs import load_settings
-from gangyard_cli.launch.plan import Plan, Role
+from gangyard_cli.inputs import load_given
 from gangyard_cli.launch.shadow import prepare
 from tests.deploy.helm import named, render
 from tests.migration.installations import add_kueue_crds, hold_lease
+from tests.shadow.kueue_team import Team, pod_spec
 from tests.shadow.support import ANY_PORTS, READING, add_account, shadow
-from tests.support.cluster_objects import condition, create, job, kueue, path_of, pod
-from tests.support.processes import ANY_PORT, gangyard
+from tests.support.cluster_objects import condition, job, kueue, path_of, pod
+from tests.support.processes import gangyard
 from tests.support.waiting import wait_until
 
-GPU = "nvidia.com/gpu"
 WAITING, ADMITTED = pb.WORKLOAD_STATE_WAITING, pb.WORKLOAD_STATE_ADMITTED
 EVICTING, FINISHED = pb.WORKLOAD_STATE_EVICTING, pb.WORKLOAD_STATE_FINISHED
 CONFIGURATION = """
@@ -34,70 +32,6 @@ apiVersion: config.kueue.x-k8s.io/v1beta2
 kind: Configuration
 resources: {excludeResourcePrefixes: [example.com]}
 """
-
-
-class Team:
-    """A namespace with a queue and nodes of 8 GPUs, all its own."""
-
-    def __init__(self, cluster, name, nodes, quota, **queue):
-        self.cluster, self.name, self.workloads = cluster, name, {}
-        cluster.add_namespace(name)
-        self.nodes = [f"{name}-{index}" for index in range(nodes)]
-        for node in self.nodes:
-            cluster.add_node(node, {GPU: "8", "example.com/nic": "4"}, {"team": name})
-        create(cluster, kueue("ResourceFlavor", name, nodeLabels={"team": name}))
-        flavor = {"name": name, "resources": [{"name": GPU, "nominalQuota": quota}]}
-        queue["resourceGroups"] = [{"coveredResources": [GPU], "flavors": [flavor]}]
-        queue["preemption"] = {"withinClusterQueue": "LowerPriority"}
-        create(cluster, kueue("ClusterQueue", name, namespaceSelector={}, **queue))
-        self.create(kueue("LocalQueue", "q", clusterQueue=name))
-
-    def create(self, body, **metadata):
-        body["metadata"] |= metadata | {"namespace": self.name}
-        return create(self.cluster, body)
-
-    def submit(self, name, count, verdict="", **spec):
-        owner = self.create(job(name, suspend=True))
-        reference = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "controller": True}
-        pod_sets = [{"name": "main", "count": count, "template": {"spec": _pod_spec()}}]
-        body = kueue("Workload", f"job-{name}-1a2b3", queueName="q", podSets=pod_sets, **spec)
-        owners = [reference | {"uid": owner["metadata"]["uid"]}]
-        self.workloads[name] = self.create(body, ownerReferences=owners)
-        if verdict:
-            self.write(name, condition("QuotaReserved", "False", "Pending", verdict))
-
-    def admit(self, name, *nodes, reserved_at=None):
-        (wanted,) = self.workloads[name]["spec"]["podSets"]
-        part = {"name": "main", "count": wanted["count"], "flavors": {GPU: self.name}}
-        part["resourceUsage"] = {GPU: str(8 * wanted["count"])}
-        now = {"lastTransitionTime": reserved_at or time.strftime("%FT%TZ", time.gmtime())}
-        admission = {"clusterQueue": self.name, "podSetAssignments": [part]}
-        held = condition("QuotaReserved") | now, condition("Admitted") | now
-        self.write(name, *held, admission=admission)
-        for index, node in enumerate(nodes):
-            marks = {"kueue.x-k8s.io/workload": self.workloads[name]["metadata"]["name"]}
-            body = pod(f"{name}-{index}", nodeName=node, **_pod_spec())
-            self.create(body, annotations=marks)
-
-    def preempt(self, name, by):
-        uid = self.workloads[by]["metadata"]["uid"]
-        said = f"Preempted to accommodate a workload (UID: {uid}, JobUID: UNKNOWN) due to ..."
-        before = self.workloads[name]["status"]["conditions"]
-        evicted = condition("Evicted", reason="Preempted", message=said)
-        self.write(name, *before, evicted, condition("Preempted", reason="InClusterQueue"))
-
-    def write(self, name, *conditions, **status):
-        path = f"{path_of(self.workloads[name])}/status"
-        changes = {"status": status | {"conditions": conditions}}
-        self.workloads[name] = self.cluster.patch(path, changes)
-
-    def delete_pod(self, name):
-        self.cluster.delete(api_path("v1", "pods", self.name, name), gracePeriodSeconds=0)
-
-
-def _pod_spec(**more):
-    container = {"name": "main", "image": "none", "resources": {"limits": {GPU: "8"} | more}}
-    return {"restartPolicy": "Never", "containers": [container]}
 
 
 @pytest.fixture(scope="module")
@@ -217,7 +151,7 @@ def test_a_job_that_gangyard_would_start_says_so_and_is_not_started(cluster, cli
     )
     assert (answer.workload.state, list(answer.remedies)) == (WAITING, [])
 
-    team.create(pod("stranger", nodeName="idle-0", **_pod_spec()))
+    team.create(pod("stranger", nodeName="idle-0", **pod_spec()))
     wait_until(lambda: listed() == [pb.OBSTACLE_ROOM] * 2)
 
 
@@ -279,8 +213,11 @@ def test_what_would_make_gangyard_evict_changes_nothing(cluster, client):
 
 
 def test_a_dry_run_goes_by_kueues_configuration(server, client):
-    assert "judging by Kueue's ConfigMap kueue-system/kueue-manager-config" in server.log
-    template = {"spec": _pod_spec(**{"example.com/nic": "1"})}
+    assert (
+        "using Kueue's configuration in the ConfigMap kueue-system/kueue-manager-config"
+        in server.log
+    )
+    template = {"spec": pod_spec(**{"example.com/nic": "1"})}
     body = job("new", {"kueue.x-k8s.io/queue-name": "q"}, "early", template=template)
     files = [ManifestFile(name="new.json", content=json.dumps(body).encode())]
     (preview,) = client.preview(files=files).previews
@@ -335,16 +272,16 @@ async def test_the_client_sends_no_write_even_for_an_administrator(cluster):
     assert admin.requests() == [("list", path)]
 
 
-async def test_a_given_configuration_wins_and_sends_nothing_out(early, account, tmp_path, capsys):
+async def test_our_own_settings_keep_kueues_and_send_nothing_out(early, account, tmp_path, capsys):
     outputs = {
         "kafka": {"bootstrapServers": ["127.0.0.1:9092"]},
         "topology": {"outputs": {"nodeLabels": ["fabric"]}},
     }
     body = {"apiVersion": "gangyard.dev/v1", "kind": "Configuration"} | outputs
     (file := tmp_path / "config.json").write_text(json.dumps(body))
-    plan = Plan(Role.ALL, ANY_PORT, False, "info", config=file)
     async with connect(account.kubeconfig, 0, read_only=True) as kube:
-        assert await prepare(kube, plan, load_settings(file, False)) == Settings()
+        settings = await prepare(kube, load_given(file, False))
+    assert settings == Settings(excluded_prefixes=("example.com",))
     assert capsys.readouterr().err.count("has no effect with --shadow") == 2
 
 

@@ -19,8 +19,8 @@ def preflight(
 ) -> None:
     """Show what a takeover from Kueue or Volcano would change, and what blocks it.
 
-    It only reads, and exits with 1 if something blocks. Give --config as Gangyard will have it;
-    without it, the peers' own configuration is assumed.
+    It only reads, and exits with 1 if something blocks. Give --config as Gangyard will have it.
+    A peer's own configuration applies unless that file has one for the peer.
 
     \b
     Examples:
@@ -29,9 +29,9 @@ def preflight(
     """
     import asyncio
 
-    from gangyard_cli.inputs import load_settings
+    from gangyard_cli.inputs import load_given
     from gangyard_cli.migration.preflight import session
 
-    settings = load_settings(config, fair_sharing, False) if config or fair_sharing else None
-    if not asyncio.run(session.run(kubeconfig, context, settings, output)):
+    given = load_given(config, fair_sharing, False)
+    if not asyncio.run(session.run(kubeconfig, context, given, output)):
         raise Exit(1)

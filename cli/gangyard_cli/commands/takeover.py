@@ -26,8 +26,7 @@ def takeover(
     """
     import asyncio
 
-    from gangyard_cli.inputs import load_settings
+    from gangyard_cli.inputs import load_given
     from gangyard_cli.migration.takeover_session import take_over
 
-    settings = load_settings(config, False) if config else None
-    asyncio.run(take_over(kubeconfig, settings, yes, force))
+    asyncio.run(take_over(kubeconfig, load_given(config, False), yes, force))

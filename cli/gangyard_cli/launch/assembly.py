@@ -12,7 +12,6 @@ from gangyard.kube.client import Kube, connect
 from gangyard.kube.crds import install_hypernode_crd
 from gangyard.kube.kubeconfig import InCluster
 from gangyard.manifests import ManifestFile
-from gangyard.model.settings import Settings
 from gangyard.ports import PlacementPort, TopologyPort
 from gangyard.remote.placement import RemotePlacement
 from gangyard.remote.topology import RemoteTopology
@@ -22,8 +21,10 @@ from gangyard.runtime.series import Source
 from gangyard.runtime.server import Service
 from gangyard.runtime.tls import Identity, TlsFolder
 from gangyard_cli import terminal
+from gangyard_cli.inputs import Given
 from gangyard_cli.launch.plan import DEFAULT_DATA_DIR, DEFAULT_KUBE_QPS, Plan, Role
 from gangyard_cli.launch.replica import Replica
+from gangyard_cli.migration.at_start import settings_at_start
 
 
 class Assembly:
@@ -32,7 +33,7 @@ class Assembly:
     def __init__(
         self,
         plan: Plan,
-        settings: Settings,
+        given: Given,
         files: Sequence[ManifestFile],
         stack: AsyncExitStack,
         advert: dict[str, str],
@@ -42,7 +43,7 @@ class Assembly:
         self._advert = advert
         self._tls = tls
         self._plan = plan
-        self._settings = settings
+        self._given, self._settings = given, given.settings
         self._files = files
         self._stack = stack
         self._data_dir = plan.data_dir or DEFAULT_DATA_DIR
@@ -61,6 +62,8 @@ class Assembly:
             qps = DEFAULT_KUBE_QPS if plan.kube_qps is None else plan.kube_qps
             client = connect(plan.kubeconfig or InCluster(), qps, read_only=plan.shadow)
             self._kube = await self._stack.enter_async_context(client)
+            if plan.role in (Role.ALL, Role.ADMISSION) and not plan.shadow:
+                self._settings = await settings_at_start(self._kube, plan, self._given)
             if plan.role is not Role.TOPOLOGY and not plan.shadow:
                 self.replica = Replica(plan, self._settings, self._kube, self._advert)
                 self.metric_sources.append(self.replica.read_metrics)
@@ -150,7 +153,7 @@ class Assembly:
         from gangyard_placement.shell.shadow import ShadowPlacement
 
         assert self._kube
-        self._settings = await prepare(self._kube, self._plan, self._settings)
+        self._settings = await prepare(self._kube, self._given)
         topology = self._topology(files=())
         placement = ShadowPlacement(topology, self._kube)
         admission = AdmissionService.shadow(self._settings, placement, topology, self._kube)

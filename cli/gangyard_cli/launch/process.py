@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from gangyard.errors import InvalidInputError
 from gangyard.manifests import ManifestFile
-from gangyard.model.settings import Settings
 from gangyard.model.topology_settings import DiscoverySource, TopologySettings
 from gangyard.runtime.credentials import ANONYMOUS
 from gangyard.runtime.metrics import serving_metrics
@@ -21,7 +20,7 @@ from gangyard.runtime.server import serving
 from gangyard.runtime.telemetry import configure_logs, configure_tracing
 from gangyard.runtime.tls import CA_ANNOTATION, Identity, TlsFolder
 from gangyard_cli.dashboard.listener import bind, serving_dashboard
-from gangyard_cli.inputs import load_manifests, load_settings
+from gangyard_cli.inputs import Given, load_given, load_manifests
 from gangyard_cli.launch.assembly import Assembly
 from gangyard_cli.launch.plan import Plan, Role
 from gangyard_cli.migration.at_start import tell_what_is_installed
@@ -34,14 +33,14 @@ _COLLECTION_THRESHOLD = 700
 
 
 def run(plan: Plan) -> None:
-    settings = load_settings(plan.config, plan.fair_sharing, plan.role is not Role.TOPOLOGY)
-    settings = replace(settings, separates_tenants=plan.authenticates)
+    given = load_given(plan.config, plan.fair_sharing, plan.role is not Role.TOPOLOGY)
+    given = given._replace(settings=replace(given.settings, separates_tenants=plan.authenticates))
     if not plan.has_cluster and plan.role in (Role.ALL, Role.TOPOLOGY):
-        _refuse_cluster_settings(settings.topology)
+        _refuse_cluster_settings(given.settings.topology)
     configure_logs(plan.log_level)
     configure_tracing(plan.role)
     with suppress(asyncio.CancelledError):
-        asyncio.run(_serve(plan, settings, load_manifests(plan.files)))
+        asyncio.run(_serve(plan, given, load_manifests(plan.files)))
     log.info("stopped")
 
 
@@ -94,7 +93,7 @@ def _dashboard(
     return serving_dashboard(port, _from_here(address), trust, tls.ssl_context() if tls else None)
 
 
-async def _serve(plan: Plan, settings: Settings, files: Sequence[ManifestFile]) -> None:
+async def _serve(plan: Plan, given: Given, files: Sequence[ManifestFile]) -> None:
     signals = _Signals()
     identity = _IDENTITIES.get(plan.role, Identity.ADMISSION)
     tls = TlsFolder(plan.tls_dir, identity) if plan.tls_dir else None
@@ -103,7 +102,7 @@ async def _serve(plan: Plan, settings: Settings, files: Sequence[ManifestFile]) 
         advert = {CA_ANNOTATION: tls.current().ca.decode() if tls else ""}
         if tls:
             stack.callback(asyncio.create_task(_advertise_ca(tls, advert)).cancel)
-        assembly = Assembly(plan, settings, files, stack, advert, tls)
+        assembly = Assembly(plan, given, files, stack, advert, tls)
         services = await assembly.build()
         guard = assembly.guard()
         replica = assembly.replica

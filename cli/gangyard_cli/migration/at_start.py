@@ -1,4 +1,4 @@
-"""A start's part in a takeover: it parks what a stopped peer has left, and names the way back."""
+"""A start's part in a takeover: the peer's configuration, its leftovers, and the way back."""
 
 import asyncio
 import shlex
@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import structlog
+from msgspec.structs import replace
 
 from gangyard.errors import GangyardError, PreconditionError
 from gangyard.kube.client import Kube
@@ -17,7 +18,10 @@ from gangyard.kube.crds.peers import (
     webhook_configurations,
     webhooks_of,
 )
+from gangyard.model.selectors import NAMESPACE_NAME_LABEL, Requirement
+from gangyard.model.settings import Settings
 from gangyard_cli import terminal
+from gangyard_cli.inputs import Given
 from gangyard_cli.launch.plan import Plan
 
 log = structlog.get_logger()
@@ -25,13 +29,38 @@ log = structlog.get_logger()
 CHECK_SECONDS = 60.0
 
 
+async def settings_at_start(kube: Kube, plan: Plan, given: Given) -> Settings:
+    """Only reads, so a configuration that can't be read stops a start before it takes over."""
+    from gangyard_admission.shell.webhook.configurations import manageable_namespaces
+    from gangyard_cli.migration.carrying import configurations_at_start, settings_in_force
+
+    taking = await _peers_with_webhooks(kube) if plan.install else []
+    found = await configurations_at_start(kube, taking)
+    terminal.warn(
+        f"found no configuration of {name}, so Gangyard's defaults apply, which may evict work; "
+        "give it with --config"
+        for name in taking
+        if name not in given.peers and all(each.peer != name for each in found)
+    )
+    settings = settings_in_force(given, found)
+    if plan.webhook_service is None:
+        return settings
+    # The webhook must never hold the pods that serve it, or nothing could bring it back.
+    own = ("kube-system", plan.webhook_service.partition("/")[0])
+    spared = Requirement(NAMESPACE_NAME_LABEL, "NotIn", own)
+    return replace(settings, managed_namespaces=(*manageable_namespaces(settings), spared))
+
+
+async def _peers_with_webhooks(kube: Kube) -> list[str]:
+    configurations = await webhook_configurations(kube)
+    return [p.name for p in PEERS if any(webhooks_of(p, each) for each in configurations)]
+
+
 async def park_leftovers(kube: Kube, plan: Plan) -> None:
     """The peers must be known to have stopped. Their CRDs alone are in nobody's way."""
-    configurations = await webhook_configurations(kube)
-    names = [p.name for p in PEERS if any(webhooks_of(p, each) for each in configurations)]
+    names = await _peers_with_webhooks(kube)
     if not names:
         return
-    from gangyard_cli.migration.peer_configuration import find_configurations
     from gangyard_cli.migration.steps import carry_out
     from gangyard_cli.migration.takeover import plan_takeover, require_takeover_rights
 
@@ -47,12 +76,6 @@ async def park_leftovers(kube: Kube, plan: Plan) -> None:
     steps = await plan_takeover(kube)
     terminal.note(f"Taking over from {peers}. To go back: {undo_command(plan.kubeconfig)}")
     await carry_out(steps)
-    found = () if plan.config else await find_configurations(kube)
-    for configuration in (each for each in found if each.peer in names):
-        first, *rest = configuration.advice()
-        terminal.warn([first])
-        for line in rest:
-            terminal.note(line)
 
 
 @contextmanager

@@ -1,8 +1,6 @@
-"""Finds the configuration that a peer runs with, so that it can be passed on to Gangyard."""
+"""Finds the configuration that a peer runs with, and reads it."""
 
-import os
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -11,7 +9,9 @@ from gangyard.errors import PreconditionError
 from gangyard.kube.client import Kube, api_path
 from gangyard.kube.crds.peers import KUEUE, PEERS, VOLCANO, deployments_of, find_if_allowed
 from gangyard.kube.objects import Json
-from gangyard.manifests import ManifestError, read_settings
+from gangyard.manifests import Document, ManifestFile, parse
+from gangyard.manifests.findings import Findings
+from gangyard.manifests.settings import examine_documents, notes_or_raise, peer_of
 from gangyard.model.settings import Settings
 
 _FLAGS = {KUEUE: "--config", VOLCANO: "--scheduler-conf"}
@@ -31,15 +31,29 @@ class PeerConfiguration(NamedTuple):
     key: str
     text: str
 
-    def advice(self) -> list[str]:
+    @property
+    def title(self) -> str:
+        return f"{self.peer}'s configuration in the ConfigMap {self.namespace}/{self.name}"
+
+    def documents(self) -> list[Document]:
+        return parse([ManifestFile(self.key, self.text.encode())])
+
+    def examine(self) -> tuple[Settings, list[tuple[Document, Findings]]]:
+        """Raises if it has errors. It can set only what is its peer's to set."""
+        settings, readings = examine_documents(self.documents(), Path())
+        for document, findings in readings:
+            if peer_of(document.body) != self.peer and not findings.errors:
+                findings.error("kind", f"this is not a configuration of {self.peer}")
+        notes_or_raise(readings)
+        return settings, readings
+
+    def how_to_override(self) -> str:
         file, field = f"{self.peer.lower()}.yaml", self.key.replace(".", r"\.")
-        value = "config.kueue" if self.peer == KUEUE.name else "config.volcano"
-        return [
-            f"{self.peer}'s configuration does not apply to Gangyard until you pass it on:",
-            f"  kubectl -n {self.namespace} get configmap {self.name} "
-            f"-o jsonpath='{{.data.{field}}}' > {file}",
-            f"  then give `gangyard up` --config {file}, or put it in the chart's {value}",
-        ]
+        return (
+            f"run `kubectl -n {self.namespace} get configmap {self.name} "
+            f"-o jsonpath='{{.data.{field}}}' > {file}`, edit the file, and give it with "
+            f"--config, or in the chart's config.{self.peer.lower()}"
+        )
 
 
 async def find_configurations(kube: Kube) -> list[PeerConfiguration]:
@@ -56,24 +70,6 @@ async def find_configurations(kube: Kube) -> list[PeerConfiguration]:
                 found.append(PeerConfiguration(peer.name, namespace, name, key, text))
                 break
     return found
-
-
-def settings_of(configurations: Sequence[PeerConfiguration]) -> tuple[Settings, list[str]]:
-    """As `--config` would read them: with a line for each setting that has no effect."""
-    if not configurations:
-        return Settings(), []
-    with tempfile.TemporaryDirectory() as folder:
-        for each in configurations:
-            Path(folder, f"{each.name}.yaml").write_text(each.text, encoding="utf-8")
-
-        def plain(lines: Sequence[str]) -> list[str]:
-            return [line.replace(folder + os.sep, "") for line in lines]
-
-        try:
-            settings, notes = read_settings(Path(folder))
-        except ManifestError as error:
-            raise ManifestError(plain(error.errors), plain(error.warnings)) from None
-        return settings, plain(notes)
 
 
 def _mounted(deployment: Json, flag: str) -> Iterator[tuple[str, str, str]]:

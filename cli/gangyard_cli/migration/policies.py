@@ -14,7 +14,8 @@ from gangyard.kube.placeholder import PLACEHOLDER, PROBE, policy_paths, until_pl
 from gangyard.manifests.kinds import KINDS, group_of
 from gangyard.manifests.metadata import DEFAULT_QUEUE, QUEUE_LABEL
 from gangyard.model.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
-from gangyard_cli.migration.peer_configuration import find_configurations, settings_of
+from gangyard.model.settings import Settings
+from gangyard_cli.migration.peer_configuration import find_configurations
 from gangyard_cli.migration.peers import path_to, used_crds
 from gangyard_cli.migration.saved import Original
 from gangyard_cli.migration.steps import Step
@@ -97,7 +98,8 @@ async def _opted_in(kube: Kube) -> Selector | None:
     """The namespaces where jobs are queued without the label. If in doubt, all."""
     configurations = await find_configurations(kube)
     try:
-        settings, _ = settings_of([each for each in configurations if each.peer == KUEUE.name])
+        of_kueue = (each.examine()[0] for each in configurations if each.peer == KUEUE.name)
+        settings = next(of_kueue, Settings())
         async with asyncio.timeout(_LIST_SECONDS):  # Its conversion may point nowhere.
             named = f"metadata.name={DEFAULT_QUEUE}"
             queues = listed(kube, KINDS["LocalQueue"], fieldSelector=named)

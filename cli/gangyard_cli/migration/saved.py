@@ -7,6 +7,7 @@ import msgspec
 from gangyard.errors import PreconditionError
 from gangyard.kube.client import Kube, api_path
 from gangyard.kube.crds.definitions import OWNER, OWNER_LABEL
+from gangyard.kube.crds.peers import PEERS
 from gangyard.kube.objects import Json, find, revise
 from gangyard_cli.migration.peer_configuration import PeerConfiguration
 
@@ -77,6 +78,19 @@ async def read_saved(kube: Kube) -> Saved | None:
     return decode(stored.get("data", {}).get(KEY, "")) if stored else None
 
 
+def copies_in(stored: Json | None) -> list[PeerConfiguration]:
+    data = (stored or {}).get("data", {})
+    return [
+        PeerConfiguration(peer.name, NAMESPACE, NAME, key, data[key])
+        for peer in PEERS
+        if (key := _copy_key(peer.name)) in data
+    ]
+
+
+def _copy_key(peer: str) -> str:
+    return f"{peer.lower()}.yaml"
+
+
 def unsaved(saved: Saved | None, originals: Sequence[Original]) -> list[Original]:
     earlier = saved.originals if saved else []
     known = {each.title for each in earlier}
@@ -92,7 +106,7 @@ async def save(
     def change(stored: Json | None) -> Json | None:
         data = stored.get("data", {}) if stored else {}
         saved = decode(data.get(KEY, "")) if stored else Saved(FORMAT, [])
-        copies = {f"{each.peer.lower()}.yaml": each.text for each in configurations}
+        copies = {_copy_key(each.peer): each.text for each in configurations}
         whole = Saved(FORMAT, saved.originals + unsaved(saved, originals))
         wanted = copies | data | {KEY: encode(whole)}
         new = {"metadata": {"name": NAME, "labels": {OWNER_LABEL: OWNER}}}

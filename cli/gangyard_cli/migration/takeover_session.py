@@ -7,11 +7,11 @@ from gangyard.errors import GangyardError, PreconditionError
 from gangyard.kube.client import Kube, connect
 from gangyard.kube.crds.install import missing_crds
 from gangyard.kube.crds.peers import PEERS, running_deployment
-from gangyard.model.settings import Settings
 from gangyard_cli import terminal
+from gangyard_cli.inputs import Given
 from gangyard_cli.launch.plan import DEFAULT_KUBE_QPS
 from gangyard_cli.migration.at_start import undo_command
-from gangyard_cli.migration.peer_configuration import find_configurations
+from gangyard_cli.migration.carrying import carried, configurations_at_start
 from gangyard_cli.migration.peers import survey
 from gangyard_cli.migration.preflight import blockers
 from gangyard_cli.migration.saved import read_saved
@@ -23,7 +23,7 @@ from gangyard_cli.migration.takeover import (
 )
 
 
-async def take_over(kubeconfig: Path, settings: Settings | None, yes: bool, force: bool) -> None:
+async def take_over(kubeconfig: Path, given: Given, yes: bool, force: bool) -> None:
     async with connect(kubeconfig, DEFAULT_KUBE_QPS) as kube:
         await require_takeover_rights(kube)
         await missing_crds(kube)  # Gangyard could not start on older ones, whatever is forced.
@@ -31,7 +31,7 @@ async def take_over(kubeconfig: Path, settings: Settings | None, yes: bool, forc
             await refuse_unstoppable(kube, peer)
         if steps := await plan_takeover(kube):
             if not await _is_past_return(kube):
-                await _check(kube, settings, force)
+                await _check(kube, given, force)
             terminal.warn(
                 f"{keeper} manages {each.peer.name}, and will put it back unless it is suspended"
                 for each in await survey(kube)
@@ -53,9 +53,12 @@ async def take_over(kubeconfig: Path, settings: Settings | None, yes: bool, forc
             )
         start = f"gangyard up --kubeconfig {shlex.quote(str(kubeconfig))} --install"
         terminal.say(f"Next, unless it is installed: install its Helm chart, or run {start}")
-        if record and settings is None:
-            configurations = await find_configurations(kube)
-            terminal.say_all(line for each in configurations for line in each.advice())
+        terminal.say_all(
+            f"Gangyard will run with {each.title}, unless you give it your own for {each.peer}."
+            for each in carried(given, await configurations_at_start(kube, taking=()))
+        )
+        if record and given.peers:
+            terminal.say("Give Gangyard the same --config: this command does not store it.")
         if steps or record:
             terminal.say(f"To go back: {undo_command(kubeconfig)}")
 
@@ -66,9 +69,9 @@ async def _is_past_return(kube: Kube) -> bool:
     return is_begun and not any([await running_deployment(kube, peer) for peer in PEERS])
 
 
-async def _check(kube: Kube, settings: Settings | None, force: bool) -> None:
+async def _check(kube: Kube, given: Given, force: bool) -> None:
     try:
-        lines = [line for finding in await blockers(kube, settings) for line in finding.lines()]
+        lines = [line for finding in await blockers(kube, given) for line in finding.lines()]
     except GangyardError as error:
         lines = [f"preflight could not finish: {error}"]
     for line in lines:

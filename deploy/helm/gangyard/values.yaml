@@ -24,7 +24,8 @@ shadow:
   extraVolumeMounts: []
   extraRules: []
 
-# See docs/configuration.md. A change restarts the services that read it.
+# See docs/configuration.md. A change restarts the services that read it. After a takeover,
+# the peer's configuration applies while `kueue` or `volcano` is empty.
 config:
   # Fields of Gangyard's Configuration, such as jobKinds, topology and kafka.
   gangyard: {}

@@ -43,13 +43,17 @@ def read_settings(path: Path, scheduling: bool = True) -> tuple[Settings, list[s
     A process that does no `scheduling` gets no such lines about the peers' settings.
     """
     settings, readings = examine_settings(path, scheduling)
+    return settings, notes_or_raise(readings)
+
+
+def notes_or_raise(readings: Iterable[tuple[Document, Findings]]) -> list[str]:
     errors, notes = [], []
     for document, findings in readings:
         errors += [sentence(document.locate(each.field), *each) for each in findings.errors]
         notes += [sentence(document.locate(each.field), *each) for each in findings.warnings]
     if errors:
         raise ManifestError(errors, notes)
-    return settings, notes
+    return notes
 
 
 def examine_settings(
@@ -83,6 +87,11 @@ def _documents(path: Path) -> Iterator[Document]:
     for document in parse(read_files([path])):
         inner = inside_config_map(document, CONFIG_KEY) or inside_config_map(document, _KUEUE_KEY)
         yield from inner or [document]
+
+
+def peer_of(body: Json) -> str | None:
+    """Whose configuration it is. None for Gangyard's own, and for anything else."""
+    return {"config.kueue.x-k8s.io": "Kueue", "volcano.sh": "Volcano"}.get(_group(body))
 
 
 def _group(body: Json) -> str:

@@ -1,19 +1,19 @@
-"""The peers' configuration and flags: what must be passed on, and what has no effect here."""
+"""The peers' configuration and flags: what would be lost, and what has no effect here."""
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
-from gangyard.manifests import Document, Json, ManifestError, ManifestFile, ObjectRef, parse
+from gangyard.manifests import Json, ManifestError, ObjectRef
 from gangyard.manifests.findings import Finding as Remark
 from gangyard.manifests.findings import sentence
 from gangyard.manifests.kueue_settings import KueueShape
 from gangyard.manifests.paths import read
-from gangyard.manifests.settings import examine_documents
 from gangyard.manifests.volcano.pod_groups import SCHEDULER_NAMES
 from gangyard.model.settings import ReadinessPolicy, Settings
 from gangyard.model.topology_settings import DiscoverySource
 from gangyard.model.wording import some
+from gangyard_cli.inputs import Given
+from gangyard_cli.migration.carrying import combined
 from gangyard_cli.migration.peer_configuration import PeerConfiguration
 from gangyard_cli.migration.preflight.findings import BLOCKS, WARNS, Finding, Rule, about
 from gangyard_cli.migration.preflight.installations import (
@@ -64,15 +64,26 @@ _FENCE = "keep pods off those nodes with taints or affinity, and take the plugin
 _SEE = "see docs/compatibility.md for what Gangyard does instead"
 
 
-async def check_installations(
-    snapshot: Snapshot, settings: Settings | None
-) -> tuple[list[Finding], Settings]:
-    """Also returns what the work is judged by: `settings`, or else the peers' own."""
+async def check_installations(snapshot: Snapshot, given: Given) -> tuple[list[Finding], Settings]:
+    """Also returns the settings that Gangyard would run with."""
     found = await find_installations(snapshot)
     findings: list[Finding] = []
-    readable: list[Document] = []
-    for configuration in found.configurations:
-        findings += _check_configuration(configuration, settings, readable)
+    settings = given.settings
+    for source in found.configurations:
+        is_replaced = source.peer in given.peers
+        try:
+            theirs, readings = source.examine()
+        except ManifestError as error:
+            if not is_replaced:
+                cause = f"Gangyard can't read {source.title}: {some(error.errors, 3)}"
+                fix = source.how_to_override()
+                findings.append(_finding(source, BLOCKS, Rule.PEER_CONFIGURATION, cause, fix))
+            continue
+        findings += _without_effect(source, [w for _, each in readings for w in each.warnings])
+        if is_replaced:
+            findings += _dropped(source, theirs, given.settings)
+        else:
+            settings = combined(settings, theirs)
     for each in (*found.kueues, *found.schedulers):
         findings += check_flags(each)
     if not any(_setting(each, "waitForPodsReady") for each in found.configurations):
@@ -84,7 +95,7 @@ async def check_installations(
             findings += _check_resource_groups(configuration)
         for configuration in await configurations_of(snapshot, each, _CONTROLLER_KEY):
             findings += _check_discovery(configuration, settings)
-    return findings, settings or examine_documents(readable, Path())[0]
+    return findings, settings
 
 
 def _finding(source: PeerConfiguration, blocks: bool, rule: Rule, cause: str, fix: str) -> Finding:
@@ -93,36 +104,15 @@ def _finding(source: PeerConfiguration, blocks: bool, rule: Rule, cause: str, fi
     )
 
 
-def _documents(source: PeerConfiguration) -> list[Document]:
-    return parse([ManifestFile(source.key, source.text.encode())])
-
-
 def _setting(source: PeerConfiguration, name: str) -> object:
     """None also if the text is no YAML, which the peer could not read either."""
     try:
-        return next((each.body.get(name) for each in _documents(source)), None)
+        return next((each.body.get(name) for each in source.documents()), None)
     except ManifestError:
         return None
 
 
-def _check_configuration(
-    source: PeerConfiguration, settings: Settings | None, readable: list[Document]
-) -> Iterator[Finding]:
-    """Adds it to `readable` if it is."""
-    try:
-        documents = _documents(source)
-        theirs, readings = examine_documents(documents, Path())
-        errors = [sentence(*each) for _, findings in readings for each in findings.errors]
-    except ManifestError as error:
-        errors = error.errors
-    if errors:
-        cause = f"Gangyard can't read {source.peer}'s configuration: {some(errors, 3)}"
-        fix = "give Gangyard a corrected copy with --config"
-        yield _finding(source, settings is None, Rule.PEER_CONFIGURATION, cause, fix)
-        return
-    readable += documents
-    yield from _not_passed_on(source, theirs, settings)
-    remarks = [each for _, findings in readings for each in findings.warnings]
+def _without_effect(source: PeerConfiguration, remarks: list[Remark]) -> Iterator[Finding]:
     for blocks, fix in ((BLOCKS, _FENCE), (WARNS, _SEE)):
         if lines := [sentence(*each) for each in remarks if _weigh(each) is blocks]:
             cause = f"in {source.peer}'s configuration: {'; '.join(lines)}"
@@ -137,23 +127,20 @@ def _weigh(remark: Remark) -> bool | None:
     return bool(_FENCING.search(text))
 
 
-def _not_passed_on(
-    source: PeerConfiguration, theirs: Settings, settings: Settings | None
-) -> Iterator[Finding]:
+def _dropped(source: PeerConfiguration, theirs: Settings, settings: Settings) -> Iterator[Finding]:
     """A value of the operator's own is a choice. The default in place of the peer's is a loss."""
     stock = Settings()
     if lost := {
         spelling
         for name, spelling in _SPELLINGS.items()
-        if getattr(theirs, name) != getattr(stock, name) == getattr(settings or stock, name)
+        if getattr(theirs, name) != getattr(stock, name) == getattr(settings, name)
     }:
         yield _finding(
             source,
-            settings is not None,
+            WARNS,
             Rule.PEER_CONFIGURATION,
-            f"Gangyard must be given {source.peer}'s configuration, for {some(lost, 20)}",
-            f"save `kubectl -n {source.namespace} get configmap {source.name} -o yaml`, and give "
-            "it to Gangyard with --config",
+            f"--config replaces {source.peer}'s configuration, and drops {some(lost, 20)}",
+            f"add them to it, or take its document for {source.peer} out",
         )
 
 
@@ -164,19 +151,20 @@ def check_flags(deployment: Json) -> Iterator[Finding]:
             yield from about([deployment], blocks, Rule.INEFFECTIVE_SETTING, cause, _SEE)
 
 
-def _check_deadline(kueues: list[Json], settings: Settings | None) -> Iterator[Finding]:
+def _check_deadline(kueues: list[Json], settings: Settings) -> Iterator[Finding]:
     def is_older(kueue: Json) -> bool:
         tags = (re.search(r"kueue:v0\.(\d+)\.", each["image"]) for each in containers_of(kueue))
         return any(tag and int(tag[1]) < _FIRST_MINOR_WITH_DEADLINE for tag in tags)
 
-    if (settings or Settings()).readiness == ReadinessPolicy():
+    if settings.readiness == ReadinessPolicy():
         yield from about(
             filter(is_older, kueues),
             WARNS,
             Rule.PEER_CONFIGURATION,
             "this Kueue waits for pods without end, and Gangyard requeues a job whose pods are not "
             "ready after 30 minutes",
-            "set waitForPodsReady.timeout, or featureGates.DisableWaitForPodsReady, in --config",
+            "set waitForPodsReady.timeout, or featureGates.DisableWaitForPodsReady, in a copy of "
+            "its configuration, and give that with --config",
         )
 
 
@@ -206,10 +194,10 @@ def _check_resource_groups(source: PeerConfiguration) -> Iterator[Finding]:
         )
 
 
-def _check_discovery(source: PeerConfiguration, settings: Settings | None) -> Iterator[Finding]:
+def _check_discovery(source: PeerConfiguration, settings: Settings) -> Iterator[Finding]:
     entries = _setting(source, "networkTopologyDiscovery")
     is_on = isinstance(entries, list) and any(read(each, ("enabled",)) for each in entries)
-    ours = settings.topology.sources if settings else ()
+    ours = settings.topology.sources
     if is_on and not any(isinstance(each, DiscoverySource) for each in ours):
         yield _finding(
             source,

@@ -8,7 +8,8 @@ from gangyard.errors import PreconditionError
 from gangyard.kube.crds.peers import KUEUE, VOLCANO, deployments_of
 from gangyard.manifests import KINDS, Json
 from gangyard.manifests.paths import read
-from gangyard_cli.migration.peer_configuration import PeerConfiguration, find_configurations
+from gangyard_cli.migration.carrying import configurations_after_takeover
+from gangyard_cli.migration.peer_configuration import PeerConfiguration
 from gangyard_cli.migration.preflight.snapshot import Snapshot, labels_of
 
 _POD = ("spec", "template", "spec")
@@ -33,10 +34,10 @@ async def find_installations(snapshot: Snapshot) -> Installations:
         [], [], [], await snapshot.listed(kind, labelSelector=_AGENT_SCHEDULER), []
     )
     head = {"apiVersion": kind.api_version, "kind": kind.kind}
-    # `find_configurations` keeps quiet about a refusal, which this puts on record.
+    # `configurations_after_takeover` keeps quiet about a refusal, which this puts on record.
     await snapshot.found(KINDS["ConfigMap"], "kueue-system", "kueue-manager-config")
     with suppress(*((PreconditionError,) if kind.id in snapshot.forbidden else ())):
-        found.configurations = await find_configurations(snapshot.kube)
+        found.configurations = await configurations_after_takeover(snapshot.kube)
         found.kueues = [each | head for each in await deployments_of(snapshot.kube, KUEUE)]
         for each in await deployments_of(snapshot.kube, VOLCANO):
             is_scheduler = labels_of(each)["app"] == "volcano-scheduler"

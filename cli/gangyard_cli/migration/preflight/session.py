@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gangyard.errors import GangyardError
 from gangyard.kube.client import ApiError, Kube, connect
-from gangyard.model.settings import Settings
 from gangyard_cli import terminal
+from gangyard_cli.inputs import Given
 from gangyard_cli.lint.session import counted
 from gangyard_cli.migration import peers
 from gangyard_cli.migration.preflight.findings import WARNS, Finding, Rule
@@ -15,12 +15,10 @@ from gangyard_cli.migration.takeover import plan_takeover
 from gangyard_cli.views.data import print_data
 
 
-async def run(
-    kubeconfig: Path, context: str | None, settings: Settings | None, output: str | None
-) -> bool:
+async def run(kubeconfig: Path, context: str | None, given: Given, output: str | None) -> bool:
     """Prints the report, and returns whether nothing blocks."""
     async with connect(kubeconfig, 0, context) as kube:
-        found = await survey(kube, settings)
+        found = await survey(kube, given)
         changes = await _changes(kube, found)
     blockers = sum(each.blocks for each in found.findings)
     warnings = len(found.findings) - blockers

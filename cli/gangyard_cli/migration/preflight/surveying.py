@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gangyard.kube.client import Kube
-from gangyard.model.settings import Settings
+from gangyard_cli.inputs import Given
 from gangyard_cli.migration.preflight.adoption import check_adoption
 from gangyard_cli.migration.preflight.configuration import check_installations
 from gangyard_cli.migration.preflight.features import (
@@ -25,11 +25,10 @@ class Survey(NamedTuple):
     adopted: Census
 
 
-async def survey(kube: Kube, settings: Settings | None) -> Survey:
-    """`settings` are those that Gangyard will run with, if they are known."""
+async def survey(kube: Kube, given: Given) -> Survey:
     snapshot = await take_snapshot(kube)
     work = find_work(snapshot)
-    of_peers, assumed = await check_installations(snapshot, settings)
+    of_peers, assumed = await check_installations(snapshot, given)
     linted, not_checked = judge(snapshot, work, assumed)
     findings = [
         *check_kubernetes(snapshot.version),
@@ -44,5 +43,5 @@ async def survey(kube: Kube, settings: Settings | None) -> Survey:
     return Survey(sorted(findings, key=lambda each: not each.blocks), not_checked, work.census())
 
 
-async def blockers(kube: Kube, settings: Settings | None) -> list[Finding]:
-    return [each for each in (await survey(kube, settings)).findings if each.blocks]
+async def blockers(kube: Kube, given: Given) -> list[Finding]:
+    return [each for each in (await survey(kube, given)).findings if each.blocks]

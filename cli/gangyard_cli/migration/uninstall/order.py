@@ -31,7 +31,7 @@ from gangyard_cli.migration.uninstall.plan import Plan
 
 async def uninstall(kube: Kube, yes: bool) -> None:
     crds, restoring = await conversion.find_crds(kube), await plan_restore(kube)
-    configurations = await webhooks.find_configurations(kube)
+    configurations = await webhooks.find_ours(kube)
     converted = list(filter(conversion.is_converted_by_us, crds))
     # Kueue's finalizers and gates prove nothing, and must stay where Gangyard never was.
     if not (restoring or configurations or converted or await leaders.find_leases(kube)):

@@ -10,7 +10,7 @@ from gangyard_cli.migration.sweep import Sweep
 from gangyard_cli.migration.uninstall.plan import Plan
 
 
-async def find_configurations(kube: Kube) -> list[Json]:
+async def find_ours(kube: Kube) -> list[Json]:
     found = [await find(kube, configuration_path(kind)) for kind in (MUTATING, VALIDATING)]
     return list(filter(None, found))
 
@@ -22,12 +22,12 @@ async def plan_narrowing(plan: Plan) -> None:
         for kind in (MUTATING, VALIDATING):
             await revise(plan.kube, configuration_path(kind), _narrowed)
 
-    if any(map(_narrowed, await find_configurations(plan.kube))):
+    if any(map(_narrowed, await find_ours(plan.kube))):
         plan.steps.append(Step("have Gangyard's webhooks refuse only new queued work", narrow))
 
 
 async def plan_removal(plan: Plan) -> None:
-    for body in await find_configurations(plan.kube):
+    for body in await find_ours(plan.kube):
         kind = Kind(body["kind"], body["apiVersion"], f"{body['kind'].lower()}s")
         name = body["metadata"]["name"]
         ours = Sweep(plan.kube, kind, fieldSelector=f"metadata.name={name}")

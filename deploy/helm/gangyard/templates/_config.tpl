@@ -3,16 +3,13 @@
 {{ merge (dict "apiVersion" "gangyard.dev/v1" "kind" "Configuration") (pick .Values.config.gangyard "topology" "kafka") | toYaml }}
 {{- end }}
 
+{{/* A document for a peer replaces the configuration that a takeover saved, so none is made up. */}}
 {{- define "gangyard.config.admission" -}}
-{{- $kueue := deepCopy .Values.config.kueue -}}
-{{- /* The webhook must never hold our own pods, or nothing could bring it back. */ -}}
-{{- $selector := $kueue.managedJobsNamespaceSelector | default dict -}}
-{{- $spared := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-system" .Release.Namespace) -}}
-{{- $_ := set $selector "matchExpressions" (append ($selector.matchExpressions | default list) $spared) -}}
-{{- $_ := set $kueue "managedJobsNamespaceSelector" $selector -}}
 {{ merge (dict "apiVersion" "gangyard.dev/v1" "kind" "Configuration") .Values.config.gangyard | toYaml }}
+{{- with .Values.config.kueue }}
 ---
-{{ merge $kueue (dict "apiVersion" "config.kueue.x-k8s.io/v1beta2" "kind" "Configuration") | toYaml }}
+{{ merge (deepCopy .) (dict "apiVersion" "config.kueue.x-k8s.io/v1beta2" "kind" "Configuration") | toYaml }}
+{{- end }}
 {{- with .Values.config.volcano }}
 ---
 {{ . }}

@@ -2,7 +2,6 @@
 {{- $own := .Values.shadow }}
 {{- $scope := list . "shadow" }}
 {{- $metrics := (include "gangyard.components" . | fromYaml).shadow.metrics }}
-{{- /* Without a configuration of ours, it reads the peer's. */}}
 {{- $config := or .Values.config.gangyard .Values.config.kueue .Values.config.volcano | empty | ternary "" (include "gangyard.config.admission" .) }}
 {{- with $config }}
 ---

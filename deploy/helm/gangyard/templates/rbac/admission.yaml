@@ -131,7 +131,8 @@
 
 {{- define "gangyard.rules.admission.system" }}
 {{- include "gangyard.rules.leases" (list "gangyard-admission") }}
-# The ledger's pages are named by date, so only rbac.guard can narrow this.
+# The ledger's pages are named by date, so only rbac.guard can narrow this. `get` is also for
+# the peers' configuration in takeover.gangyard.dev.
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, update, delete]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [gangyard-usage], verbs: [patch]}
 {{- end }}

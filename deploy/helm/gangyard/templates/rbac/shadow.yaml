@@ -23,6 +23,7 @@
   resourceNames:
     - gangyard-closures
     - kueue-manager-config
+    - takeover.gangyard.dev
     - volcano-controller-configmap
     - volcano-scheduler-configmap
     - volcano-vgpu-device-config

@@ -17,6 +17,7 @@ from gangyard.runtime.clock import now_ms
 from gangyard_cli.inputs import Given, load_given
 from gangyard_cli.migration.preflight import blockers, session, survey
 from gangyard_cli.migration.preflight.findings import Rule
+from gangyard_cli.migration.preflight.snapshot import Snapshot
 from gangyard_cli.migration.preflight.versions import SUPPORTED_MINORS, check_kubernetes
 from tests.migration import installations
 from tests.migration.installations import STOCK_VOLCANO
@@ -117,6 +118,17 @@ class Scene:
         self.undo.callback(self.remove, *paths)
         return paths
 
+    def install_kueue(self, configuration):
+        paths = self.install(installations.install_kueue, configuration=configuration)
+        self.kueue = next(each for each in paths if "/deployments/" in each)
+        self.set_container(self.kueue, image="kueue:v0.19.2")
+        return paths
+
+    def set_container(self, deployment, **fields):
+        pod = self.cluster.get(deployment)["spec"]["template"]["spec"]
+        pod["containers"][0] |= fields
+        self.cluster.patch(deployment, {"spec": {"template": {"spec": pod}}})
+
     def _admits_work(self):
         bodies = {api_path("batch/v1", "jobs", "default"): job("probe")}
         head = {"apiVersion": BATCH, "kind": "Job", "metadata": {"name": "probe"}}
@@ -166,7 +178,7 @@ def test_a_clean_cluster_passes_and_its_work_is_counted(scene, capsys):
     scene.volcano.gang("gang", ["n1", "n1"], gpus=1)
     scene.volcano.gang("waiting-gang", ["", ""])
     scene.volcano.bare_pod("bare", "n2", gpus=1)
-    scene.install(installations.install_kueue, configuration=STOCK_KUEUE)
+    scene.install_kueue(STOCK_KUEUE)
 
     done = gangyard("preflight", "--kubeconfig", scene.reader, "-o", "json")
     report = json.loads(done.stdout)
@@ -211,6 +223,8 @@ def test_without_any_node_every_flavor_with_quota_blocks(scene):
 def test_work_with_one_problem_is_one_finding_whatever_its_kind_and_state(scene):
     scene.job("waits", **DISK)
     scene.job("runs", running=True, **DISK)
+    prebuilt = {QUEUE_LABEL: "main", "kueue.x-k8s.io/prebuilt-workload-name": "made"}
+    scene.workload("made", scene.add(job("prebuilt", prebuilt)), running=True)
     scene.volcano.job("vc", [task() | {"template": {"spec": pod_spec(**DISK)}}])
     scene.volcano.pod("bound", "n1", pod_spec(**DISK), {})
     for count in range(5, 12):
@@ -218,6 +232,7 @@ def test_work_with_one_problem_is_one_finding_whatever_its_kind_and_state(scene)
     scene.volcano.gang("huge", ["", ""], gpus=9)
     big = [f"big-{count:02}" for count in range(5, 12)]
     assert scene.found() == [
+        ("blocker", "unsupported-constraint", "prebuilt"),
         ("blocker", "unsupported-constraint", "waits", "bound", "vc", "job-runs"),
         ("warning", "never-starts", *big),
         ("warning", "never-starts", "huge-0"),
@@ -241,10 +256,15 @@ def test_features_that_only_kueue_has(scene, tmp_path):
     scene.workload("boosted", metadata={"annotations": {"kueue.x-k8s.io/priority-boost": "9"}})
     owner = {"apiVersion": "example.com/v1", "kind": "Fit", "metadata": {"name": "a", "uid": "1"}}
     scene.workload("fit", owner)
+    scene.add(
+        {"apiVersion": V1BETA2, "kind": "WorkloadPriorityClass", "value": 1}
+        | {"metadata": {"name": "default"}}
+    )
     expected = [
         ("blocker", "invalid-field", "racing"),
         ("blocker", "unsupported-feature", "copy"),
         ("blocker", "unsupported-feature", "used"),
+        ("warning", "changed-meaning", "default"),
         ("warning", "ineffective-field", "boosted"),
         ("warning", "invalid-field", "untidy"),
     ]
@@ -260,6 +280,16 @@ def test_work_whose_adoption_deserves_a_look(scene):
     scene.add(job("unseen", {QUEUE_LABEL: "main"}, managedBy="example.com/nobody"))
     gates = [{"name": "kueue.x-k8s.io/admission"}]
     scene.volcano.pod("unmarked", "", pod_spec(schedulerName="", schedulingGates=gates), {})
+    labelled = {"labels": {QUEUE_LABEL: "main"}}
+    scene.volcano.pod("loose", "n1", pod_spec(schedulerName=""), labelled)
+    deployments = api_path("apps/v1", "deployments", "default")
+    scene.undo.callback(scene.remove, deployments)
+    for name, marks in (("served", {}), ("managed", {"kueue.x-k8s.io/pod-suspending-parent": "d"})):
+        template = {"metadata": labelled | {"annotations": marks}, "spec": pod_spec()}
+        template["spec"]["restartPolicy"] = "Always"
+        spec = {"selector": {"matchLabels": labelled["labels"]}, "template": template}
+        spec["replicas"] = 0
+        scene.cluster.create(deployments, {"metadata": {"name": name} | labelled, "spec": spec})
     scene.volcano.gang("half", ["n2", ""])
     for name, *conditions in (
         ("unready", condition("QuotaReserved"), condition("PodsReady", "False")),
@@ -273,7 +303,7 @@ def test_work_whose_adoption_deserves_a_look(scene):
         ("warning", "partial-gang", "half"),
         ("warning", "partial-gang", "unready"),
         ("warning", "peer-configuration", "old"),
-        ("warning", "unqueued-work", "unseen"),
+        ("warning", "unqueued-work", "served", "unseen", "loose"),
         ("warning", "unsupported-feature", "slice"),
     ]
 
@@ -298,17 +328,24 @@ def test_features_that_only_volcano_has(scene):
     volcano.job("ray", [task()], phase="Aborted", plugins={"ray": []})
     cluster.patch(f"{volcano.jobs}/ray/status", {"status": {"state": {"phase": "Running"}}})
     volcano.running_job("classless", ["n1"], priorityClassName="gone")
+    volcano.job("edited", [task()], policies=[{"events": ["JobUpdated"], "action": "RestartJob"}])
+    add_queue(cluster, "line", dequeueStrategy="fifo")
+    scene.undo.callback(
+        scene.remove, api_path("scheduling.volcano.sh/v1beta1", "queues", "", "line")
+    )
     assert scene.found() == [
         ("blocker", "invalid-field", "ray"),
         ("blocker", "missing-reference", "classless"),
         ("blocker", "unsupported-feature", "cronjobs"),
         ("blocker", "unsupported-feature", "jobflows"),
+        ("warning", "changed-meaning", "edited"),
+        ("warning", "changed-meaning", "line"),
     ]
 
 
 def test_kueues_configuration_applies_unless_it_is_replaced(scene, tmp_path):
     strategies = "fairSharing: {preemptionStrategies: [LessThanInitialShare]}\n"
-    paths = scene.install(installations.install_kueue, configuration=STOCK_KUEUE + strategies)
+    paths = scene.install_kueue(STOCK_KUEUE + strategies)
     name = "kueue-manager-config"
     assert scene.found() == []
     own = settings_of(tmp_path, STOCK_KUEUE)
@@ -329,6 +366,13 @@ def test_kueues_configuration_applies_unless_it_is_replaced(scene, tmp_path):
     assert "fromTheFuture" in unread.cause
     assert scene.found(own) == []
 
+    scene.set_container(scene.kueue, image=f"kueue@sha256:{'a' * 64}")
+    [unknown] = scene.survey(own).not_checked
+    assert "older than 0.19" in unknown
+    scene.set_container(scene.kueue, args=["--feature-gates=DisableWaitForPodsReady=true"])
+    [endless] = scene.survey(own).findings
+    assert "featureGates.DisableWaitForPodsReady" in endless.fix
+
 
 def test_volcanos_plugins_flags_and_webhook(scene, tmp_path):
     cluster = scene.cluster
@@ -340,6 +384,11 @@ def test_volcanos_plugins_flags_and_webhook(scene, tmp_path):
     stock = settings_of(tmp_path, STOCK_VOLCANO)
     assert scene.found(stock) == []
 
+    evicting = STOCK_VOLCANO.replace("backfill", "backfill, reclaim")
+    cluster.patch(config_map, {"data": {"volcano-scheduler.conf": evicting}})
+    [unshielded] = scene.survey().findings
+    assert "conformance" in unshielded.cause
+
     more = "- plugins: [{name: tdm}, {name: sla}]"
     data = {"volcano-scheduler.conf": STOCK_VOLCANO + more}
     data["volcano-admission.conf"] = "resourceGroups: [{resourceGroup: cpu}]"
@@ -349,11 +398,13 @@ def test_volcanos_plugins_flags_and_webhook(scene, tmp_path):
     pod["containers"][0]["args"] += flags
     cluster.patch(scheduler, {"spec": {"template": {"spec": pod}}})
     cluster.patch(admission, {"spec": {"template": {"spec": {"volumes": pod["volumes"]}}}})
+    scene.set_container(admission, args=["--inherit-owner-annotations=false"])
     assert scene.found(stock) == [
         ("blocker", "ineffective-setting", "volcano-scheduler"),
         ("blocker", "ineffective-setting", name),
         ("blocker", "unsupported-feature", "other"),
         ("blocker", "unsupported-feature", name),
+        ("warning", "ineffective-setting", "volcano-admission"),
         ("warning", "ineffective-setting", name),
     ]
 
@@ -387,6 +438,9 @@ def test_old_crds_and_objects_that_nobody_can_convert(scene):
     stored, unread = scene.survey().findings
     assert (stored.rule, stored.blocks, unread.blocks) == ("stored-version", False, False)
     assert "reading Cohort failed" in unread.cause
+    for error, blocks in ((unread.cause, False), ("etcdserver: request timed out", True)):
+        [gap] = Snapshot(None, {}, frozenset(), failed={"Workload": error}).gaps()
+        assert gap.blocks == blocks
 
 
 def test_it_says_what_the_account_may_not_see(scene, capsys):

@@ -26,6 +26,7 @@ from gangyard_cli.migration.preflight.snapshot import Snapshot
 
 _CONTROLLER_KEY, _ADMISSION_KEY = "volcano-controller.conf", "volcano-admission.conf"
 _FIRST_MINOR_WITH_DEADLINE = 19
+_NO_DEADLINE = "DisableWaitForPodsReady=true"
 
 # The peer's settings behind each of ours.
 _SPELLINGS = {
@@ -45,20 +46,23 @@ _SPELLINGS = {
 }
 # They concern Kueue's own process, or what is in use is judged by the objects.
 _PLUMBING = frozenset((*KueueShape.unread.split(), "namespace", "integrations.frameworks"))
-# Volcano's stock file has the first three. Gangyard does the work of the others unasked.
+# Volcano's stock file has the first two. Gangyard does the work of the others unasked.
 _HARMLESS = re.compile(
-    r"plugin '(conformance|overcommit|nodeorder)'|deviceshare\.(VGPU|GPUSharing|GPUNumber)Enable"
+    r"plugin '(overcommit|nodeorder)'|deviceshare\.(VGPU|GPUSharing|GPUNumber)Enable"
 )
+# It is in the stock file too, where no action evicts the pods that it would shield.
+_SHIELDING = "plugin 'conformance'"
 # Without these plugins, pods would go to nodes that they are kept off today.
 _FENCING = re.compile(r"plugin '(extender|nodegroup|tdm)'")
-# Each with the value that changes nothing, and whether another blocks.
+# Each with the value that Gangyard has too, and whether another blocks.
 _FLAGS = {
     "default-queue": ("default", BLOCKS),
     "node-selector": ("", BLOCKS),
     "scheduler-sharding-mode": ("none", BLOCKS),
     "plugins-dir": ("", WARNS),
     "priority-class": ("true", WARNS),
-    "feature-gates": ("", WARNS),
+    "inherit-owner-annotations": ("true", WARNS),
+    "feature-gates": (_NO_DEADLINE, WARNS),
 }
 _FENCE = "keep pods off those nodes with taints or affinity, and take the plugin out"
 _SEE = "see docs/compatibility.md for what Gangyard does instead"
@@ -84,10 +88,10 @@ async def check_installations(snapshot: Snapshot, given: Given) -> tuple[list[Fi
             findings += _dropped(source, theirs, given.settings)
         else:
             settings = combined(settings, theirs)
-    for each in (*found.kueues, *found.schedulers):
+    for each in (*found.kueues, *found.schedulers, *found.others):
         findings += check_flags(each)
     if not any(_setting(each, "waitForPodsReady") for each in found.configurations):
-        findings += _check_deadline(found.kueues, settings)
+        findings += _check_deadline(snapshot, found.kueues, settings)
     for each in (*found.schedulers, *found.agent_schedulers):
         findings += await _check_scheduler_names(snapshot, each)
     for each in found.others:
@@ -113,6 +117,8 @@ def _setting(source: PeerConfiguration, name: str) -> object:
 
 
 def _without_effect(source: PeerConfiguration, remarks: list[Remark]) -> Iterator[Finding]:
+    if not re.search("preempt|reclaim", str(_setting(source, "actions"))):
+        remarks = [each for each in remarks if _SHIELDING not in sentence(*each)]
     for blocks, fix in ((BLOCKS, _FENCE), (WARNS, _SEE)):
         if lines := [sentence(*each) for each in remarks if _weigh(each) is blocks]:
             cause = f"in {source.peer}'s configuration: {'; '.join(lines)}"
@@ -146,19 +152,29 @@ def _dropped(source: PeerConfiguration, theirs: Settings, settings: Settings) ->
 
 def check_flags(deployment: Json) -> Iterator[Finding]:
     for name, (usual, blocks) in _FLAGS.items():
-        if values := [each for each in flag_values(deployment, name) if each != usual]:
+        if values := [each for each in flag_values(deployment, name) if each not in (usual, "")]:
             cause = f"it runs with --{name}={','.join(values)}, which Gangyard lacks"
             yield from about([deployment], blocks, Rule.INEFFECTIVE_SETTING, cause, _SEE)
 
 
-def _check_deadline(kueues: list[Json], settings: Settings) -> Iterator[Finding]:
-    def is_older(kueue: Json) -> bool:
+def _check_deadline(
+    snapshot: Snapshot, kueues: list[Json], settings: Settings
+) -> Iterator[Finding]:
+    def waits_without_end(kueue: Json) -> bool:
+        if _NO_DEADLINE in flag_values(kueue, "feature-gates"):
+            return True
         tags = (re.search(r"kueue:v0\.(\d+)\.", each["image"]) for each in containers_of(kueue))
-        return any(tag and int(tag[1]) < _FIRST_MINOR_WITH_DEADLINE for tag in tags)
+        minors = [int(tag[1]) for tag in tags if tag]
+        if not minors:
+            snapshot.not_checked.append(
+                "whether Kueue is older than 0.19, and so waits for pods without end where "
+                "Gangyard waits 30 minutes: its image names no version"
+            )
+        return any(minor < _FIRST_MINOR_WITH_DEADLINE for minor in minors)
 
     if settings.readiness == ReadinessPolicy():
         yield from about(
-            filter(is_older, kueues),
+            filter(waits_without_end, kueues),
             WARNS,
             Rule.PEER_CONFIGURATION,
             "this Kueue waits for pods without end, and Gangyard requeues a job whose pods are not "

@@ -35,6 +35,7 @@ class Peer:
         self.now, self.core, self.placement = START, MirrorCore(PLAIN), mirror.MirrorCore()
         self.critic = self.core.critic(PATIENCE)
         self.records, self.unbound, self.questions, self._revision = {}, {}, 0, 0
+        self.gated = set()
         self.placement.update_topology(TopologyUpdate(1, 0, snapshot=True))
         for index in range(nodes):
             self.node(f"n{index}")
@@ -42,9 +43,9 @@ class Peer:
         self.queue("q", quota, **queue)
         conduct(self.core.schedule(), self.placement.handle)
 
-    def node(self, name, labels=None):
+    def node(self, name, labels=None, **fields):
         self._revision += 1
-        node = Node(name, {GPU: 8, PODS: 110}, labels or {})
+        node = Node(name, {GPU: 8, PODS: 110}, labels or {}, **fields)
         self.placement.update_topology(TopologyUpdate(1, self._revision, nodes=(node,)))
 
     def queue(self, name, quota, **fields):
@@ -119,7 +120,7 @@ class Peer:
         self.core.check_invariants()
 
     def look(self):
-        self.conduct(self.critic.look(self.now, self.unbound))
+        self.conduct(self.critic.look(self.now, self.unbound, self.gated))
 
     def wait(self, seconds, step=3):
         self.look()

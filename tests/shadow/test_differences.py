@@ -13,6 +13,7 @@ from gangyard.model.queues import (
     LocalQueue,
     Queueing,
 )
+from gangyard.model.selectors import Taint
 from gangyard.model.workloads import Check, WorkloadStatus
 from gangyard_admission.core.differences import journal, startable
 from gangyard_admission.core.differences.findings import Fault, Finding, Kind
@@ -106,6 +107,36 @@ def test_a_finding_is_withdrawn_if_new_nodes_end_it():
     assert peer.is_clean
 
 
+@pytest.mark.parametrize(("tainted_for", "is_withdrawn"), [(120, True), (1200, False)])
+def test_a_new_node_may_take_a_while_to_lose_its_taint(tainted_for, is_withdrawn):
+    peer = fragmented()
+    peer.start("whole", pods(1, 8))
+    peer.wait(SETTLED)
+    peer.node("new", taints=(Taint("starting", effect="NoSchedule"),))
+    peer.wait(tainted_for, step=60)
+    assert peer.current(Kind.UNPLACEABLE) == ["whole"]
+    peer.node("new")
+    peer.bind("whole", "new")
+    peer.wait(3)
+    assert peer.is_clean == is_withdrawn
+
+
+def test_time_in_which_the_shadow_is_blind_counts_for_nothing():
+    peer = fragmented(quota=32)
+    peer.start("whole", pods(1, 8))
+    peer.wait(SETTLED)
+    peer.submit("caught", pods(1, 1))
+    peer.wait(6)
+    before = peer.critic.journal.totals()
+    peer.critic.interrupt()
+    peer.now += 86_400_000
+    peer.look()
+    assert peer.critic.journal.totals() == before
+    peer.wait(3)
+    [finding] = peer.critic.journal.current()
+    assert finding.gpu_ms == before[Kind.UNPLACEABLE].gpu_ms + 8 * 3000
+
+
 # Could be running
 
 
@@ -176,7 +207,7 @@ def test_nothing_overtakes_or_borrows_from_the_head_of_a_strict_queue(queueing):
     assert sorted(peer.current(Kind.COULD_RUN)) == expected
 
 
-@pytest.mark.parametrize("excuse", ["deferred", "check", "preemption"])
+@pytest.mark.parametrize("excuse", ["deferred", "check", "preemption", "gate", "no pods"])
 def test_what_would_not_be_running_at_once_is_no_finding(excuse):
     peer = Peer(1, 8)
     peer.core.apply(Flavor("f", deferred=excuse == "deferred"))
@@ -184,7 +215,8 @@ def test_what_would_not_be_running_at_once_is_no_finding(excuse):
     peer.queue("q", 8, checks=(CheckRule("c"),) if excuse == "check" else ())
     if excuse == "preemption":
         peer.start("low", pods(1, 8), "n0")
-    peer.submit("waits", pods(1, 8), priority=1)
+    peer.gated = {"waits"} if excuse == "gate" else set()
+    peer.submit("waits", pods(0 if excuse == "no pods" else 1, 8), priority=1)
     peer.wait(30)
     assert peer.is_clean
 

@@ -12,10 +12,14 @@ import urllib3
 from gangyard.admission.v1 import admission_pb2 as pb
 from gangyard.admission.v1 import differences_pb2 as differences
 from gangyard.client import Client
-from gangyard.errors import NotFoundError
+from gangyard.errors import InvalidInputError, NotFoundError
 from gangyard.kube.client import api_path
+from gangyard_cli.views import explanations
+from gangyard_cli.views.differences import print_report
+from tests.kube.faults.proxy import Proxy, Refusal
 from tests.migration.installations import add_volcano_crds
 from tests.migration.volcano_records import GPU, VolcanoRecords, add_queue, pod_spec, task
+from tests.shadow.support import ANY_PORTS
 from tests.support.processes import ANY_PORT, up
 from tests.support.waiting import wait_until
 
@@ -227,3 +231,79 @@ def test_a_gang_that_is_left_partly_bound_is_a_difference(cluster, client):
     team.gang("stuck", [team.nodes[0], ""])
     (found,) = wait_until(lambda: findings(client, team, differences.DIFFERENCE_KIND_UNPLACEABLE))
     assert (found.gpus, found.bound_gpus) == (8, 4)
+
+
+def test_gangs_behind_a_third_partys_gate_could_not_run_until_it_is_lifted(cluster, client, capsys):
+    team, gates = Team(cluster, "gated", 4), {"schedulingGates": [{"name": "example.com/hold"}]}
+    team.job("podless", [task(replicas=1, template={"spec": pod_spec(**gates)})])
+    team.job("nothing", [task(replicas=0)])
+    team.group("held", 1)
+    marks = {"annotations": {"scheduling.k8s.io/group-name": "held"}}
+    team.pod("held-0", "", pod_spec(**gates), marks)
+    for name in ("podless", "nothing", "held"):
+        explained(client, team, name, WAITING)
+    team.gang("free", [""], gated=True)  # By Volcano itself.
+    kind = differences.DIFFERENCE_KIND_COULD_RUN
+    (found,) = wait_until(lambda: findings(client, team, kind))
+    assert "free" in found.name
+
+    print_report(client.differences(namespace="gated"), "gated")
+    for name in ("podless", "held", "free"):
+        explanations.show(explained(client, team, name, WAITING))
+    printed = capsys.readouterr().out
+    assert " volcano:gated " in printed
+    assert "would start it now" in printed
+    assert "No single change" not in printed
+
+    cluster.patch(f"{team.core}/pods/held-0", {"spec": {"schedulingGates": None}})
+    wait_until(lambda: len(findings(client, team, kind)) == 2)
+
+
+def test_an_elastic_job_runs_while_its_spare_pods_wait(cluster, client):
+    team = Team(cluster, "spare", 1)
+    team.job("wide", [task(replicas=3, minAvailable=1)], {"w": [*team.nodes, "", ""]}, "Running")
+    explained(client, team, "wide", ADMITTED)
+    wait_until(lambda: client.explain("wide", namespace="spare").situation == pb.SITUATION_RUNNING)
+
+
+def test_a_deployment_is_found_by_its_pods(cluster, client):
+    team = Team(cluster, "serving", 1)
+    owner = {"apiVersion": "example.com/v1", "kind": "ReplicaSet", "name": "web-5d8f", "uid": "1"}
+    marks = {
+        "annotations": {"scheduling.k8s.io/group-name": "replicas"},
+        "labels": {"pod-template-hash": "5d8f"},
+        "ownerReferences": [owner | {"controller": True}],
+    }
+    team.group("replicas", 1)
+    team.pod("web-5d8f-a", team.nodes[0], pod_spec(), marks)
+    explained(client, team, "deployment/web", ADMITTED)
+
+
+def test_an_impossible_namespace_is_refused(client):
+    with pytest.raises(InvalidInputError, match="Nope/x"):
+        client.differences(namespace="Nope/x")
+
+
+def test_the_report_stands_still_and_says_so_while_pods_are_out_of_sight(cluster, early, capsys):
+    Team(cluster, "blind", 2).inqueue_job("waits")
+    impatient = sys.executable, "-c", _IMPATIENT
+    with (
+        Proxy(cluster) as proxy,
+        up("--kubeconfig", proxy.kubeconfig, "--shadow", *ANY_PORTS, command=impatient) as shadow,
+        Client(shadow.address) as client,
+    ):
+
+        def report():
+            return client.differences(namespace="blind")
+
+        wait_until(lambda: report().current)
+        with proxy.injecting(lambda call: call.path.endswith("/pods") and Refusal(503)):
+            proxy.cut("/pods")
+            stale = wait_until(lambda: (latest := report()).stale_reason and latest)
+            proxy.calls.clear()
+            wait_until(lambda: any(call.path.endswith("/pods") for call in proxy.calls))
+            assert report() == stale
+        print_report(stale, "blind")
+        assert "can't follow the cluster's pods" in capsys.readouterr().err
+        wait_until(lambda: not report().stale_reason)
+        assert report().view_time != stale.view_time

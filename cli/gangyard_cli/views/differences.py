@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from gangyard.admission.v1 import differences_pb2 as pb
+from gangyard.model.queues import shared_key
 from gangyard_cli import terminal
 
 _SHOWN = 20
@@ -23,6 +24,9 @@ def print_report(report: pb.GetDifferencesResponse, namespace: str) -> None:
         f"Shadow mode beside {report.peer or 'no other scheduler'} for "
         f"{_between(report.start_time, report.view_time)}, since {start}. Nothing is changed."
     )
+    if report.stale_reason:
+        seen = f"{report.view_time.ToDatetime():%Y-%m-%d %H:%M:%S} UTC"
+        terminal.warn([f"this is as of {seen}, and no time counts since: {report.stale_reason}"])
     if report.incomplete:
         terminal.warn(["the last look reached its limit, so there may be more than this"])
     if not any(total.findings for total in report.totals):
@@ -56,7 +60,7 @@ def _section(
             (
                 _KINDS.get(each.kind, _NEWER_KIND)[0],
                 f"{each.namespace}/{each.name}",
-                each.cluster_queue,
+                f"volcano:{key}" if (key := shared_key(each.cluster_queue)) else each.cluster_queue,
                 each.gpus,
                 time(each),
                 _hours(each.gpu_hours),

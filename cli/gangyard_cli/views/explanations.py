@@ -57,7 +57,9 @@ def show(answer: pb.ExplainWorkloadResponse) -> None:
         group = [each for each in answer.remedies if each.at_once == at_once]
         title = f"{'Any one of these' if len(group) > 1 else 'This'} would {effect}:"
         _section(title, _remedies(group, answer))
-    if answer.position and not (answer.remedies or answer.incomplete):
+    # In shadow mode none is tried for one that would start, or that is behind such a one.
+    is_due = answer.binding_reason.obstacle in (pb.OBSTACLE_WOULD_START, pb.OBSTACLE_BEHIND)
+    if answer.position and not (answer.remedies or answer.incomplete or is_due):
         terminal.say_all(["", "No single change that was tried would let it start."])
     if answer.holders:
         terminal.say()

@@ -71,7 +71,8 @@ class Kube:
     """Calls raise ApiError, or UnavailableError when the outcome is unknown or worth a retry.
 
     One that `is_read_only` sends nothing but GET, whatever its credentials allow. Informers then do
-    without a collection that they may not follow, and keep its path in `forbidden`.
+    without a collection that they may not follow, and keep its path in `forbidden`. `outdated`
+    has the path of each informer that has failed, until it has caught up.
     """
 
     def __init__(
@@ -83,6 +84,7 @@ class Kube:
     ) -> None:
         self.is_read_only: Final = read_only
         self.forbidden: set[str] = set()
+        self.outdated: dict[object, str] = {}
         self._credentials = credentials
         self._pauses = Pauses()
         self._session = session

@@ -163,6 +163,12 @@ class Informer(Generic[Object]):
             self._discarded.add(uid)
 
     async def run(self) -> None:
+        try:
+            await self._follow()
+        finally:
+            self._kube.outdated.pop(self, None)
+
+    async def _follow(self) -> None:
         listed = False
         while True:
             try:
@@ -195,7 +201,7 @@ class Informer(Generic[Object]):
             except (UnavailableError, msgspec.DecodeError) as error:
                 self._failed(error)
                 # A resumed watch would not say when it has caught up.
-                listed = listed and not self._on_outage
+                listed = listed and not (self._on_outage or self._kube.is_read_only)
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def _until_defined(self) -> None:
@@ -226,10 +232,13 @@ class Informer(Generic[Object]):
 
     def _failed(self, error: Exception) -> None:
         log.warning("can't follow objects", path=self._path, error=str(error))
+        if self._kube.is_read_only:
+            self._kube.outdated[self] = self._path
         if self._on_outage:
             self._on_outage(str(error))
 
     def _set_synced(self, served: bool) -> None:
+        self._kube.outdated.pop(self, None)
         if self._on_outage:
             self._on_outage("")
         self.synced.set()

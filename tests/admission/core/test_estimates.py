@@ -67,6 +67,16 @@ def test_a_line_starts_as_quota_comes_free():
     assert estimate(world, "runs") is None
 
 
+def test_the_blocker_that_is_named_holds_what_is_short():
+    world = one_queue(nodes=1)
+    world.node("small", gpus=2, labels={"pool": "small"})
+    world.submit("elsewhere", "q", pods(1, 2, node_selector={"pool": "small"}))
+    world.node("big", labels={"pool": "big"})
+    for name in ("runs", "waits"):
+        world.submit(name, "q", pods(1, 8, node_selector={"pool": "big"}))
+    assert "such as default/runs," in estimate(world, "waits").message
+
+
 def test_with_unlimited_quota_a_gang_waits_for_whole_nodes():
     world = one_queue(nodes=3)
     add(world, "early", 1, 5, 100)

@@ -20,6 +20,9 @@ export function showDifferences(report) {
     byId("shadow"),
     h("strong", "Shadow mode: nothing is changed."),
     ` ${peer} schedules this cluster. The reasons and estimates here are Gangyard's.`,
+    report.staleReason
+      ? h("strong", ` This is as of ${moment(report.viewTime)}: ${report.staleReason}.`)
+      : "",
   );
   show(
     byId("differences"),

@@ -27,25 +27,25 @@ from gangyard.common.v1 import common_pb2 as gangyard_dot_common_dot_v1_dot_comm
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'gangyard/admission/v1/differences.proto\x12\x15gangyard.admission.v1\x1a%gangyard/admission/v1/admission.proto\x1a\x1fgangyard/common/v1/common.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"*\n\x15GetDifferencesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\"\xb6\x02\n\x16GetDifferencesResponse\x12\x0c\n\x04peer\x18\x01 \x01(\t\x12.\n\nstart_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tview_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x36\n\x06totals\x18\x04 \x03(\x0b\x32&.gangyard.admission.v1.DifferenceTotal\x12\x32\n\x07\x63urrent\x18\x05 \x03(\x0b\x32!.gangyard.admission.v1.Difference\x12/\n\x04past\x18\x06 \x03(\x0b\x32!.gangyard.admission.v1.Difference\x12\x12\n\nincomplete\x18\x07 \x01(\x08\"\x84\x01\n\x0f\x44ifferenceTotal\x12\x33\n\x04kind\x18\x01 \x01(\x0e\x32%.gangyard.admission.v1.DifferenceKind\x12\x10\n\x08\x66indings\x18\x02 \x01(\x05\x12\x11\n\tgpu_hours\x18\x03 \x01(\x01\x12\x17\n\x0f\x62ound_gpu_hours\x18\x04 \x01(\x01\"\xd9\x03\n\nDifference\x12\x33\n\x04kind\x18\x01 \x01(\x0e\x32%.gangyard.admission.v1.DifferenceKind\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x15\n\rcluster_queue\x18\x04 \x01(\t\x12\x0c\n\x04gpus\x18\x05 \x01(\x03\x12\x12\n\nbound_gpus\x18\x06 \x01(\x03\x12.\n\nstart_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tgpu_hours\x18\t \x01(\x01\x12\x17\n\x0f\x62ound_gpu_hours\x18\n \x01(\x01\x12\x0f\n\x07message\x18\x0b \x01(\t\x12.\n\x04room\x18\x0c \x01(\x0b\x32 .gangyard.common.v1.RoomShortage\x12<\n\x0e\x65viction_fault\x18\r \x01(\x0e\x32$.gangyard.admission.v1.EvictionFault\x12\x33\n\tpreemptor\x18\x0e \x01(\x0b\x32 .gangyard.admission.v1.Preemptor*\x98\x01\n\x0e\x44ifferenceKind\x12\x1f\n\x1b\x44IFFERENCE_KIND_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x44IFFERENCE_KIND_UNPLACEABLE\x10\x01\x12%\n!DIFFERENCE_KIND_NEEDLESS_EVICTION\x10\x02\x12\x1d\n\x19\x44IFFERENCE_KIND_COULD_RUN\x10\x03*\x87\x01\n\rEvictionFault\x12\x1e\n\x1a\x45VICTION_FAULT_UNSPECIFIED\x10\x00\x12\x19\n\x15\x45VICTION_FAULT_FUTILE\x10\x01\x12\x1c\n\x18\x45VICTION_FAULT_EXCESSIVE\x10\x02\x12\x1d\n\x19\x45VICTION_FAULT_READMITTED\x10\x03\x32\x82\x01\n\x11\x44ifferenceService\x12m\n\x0eGetDifferences\x12,.gangyard.admission.v1.GetDifferencesRequest\x1a-.gangyard.admission.v1.GetDifferencesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'gangyard/admission/v1/differences.proto\x12\x15gangyard.admission.v1\x1a%gangyard/admission/v1/admission.proto\x1a\x1fgangyard/common/v1/common.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"*\n\x15GetDifferencesRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\"\xcc\x02\n\x16GetDifferencesResponse\x12\x0c\n\x04peer\x18\x01 \x01(\t\x12.\n\nstart_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tview_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x36\n\x06totals\x18\x04 \x03(\x0b\x32&.gangyard.admission.v1.DifferenceTotal\x12\x32\n\x07\x63urrent\x18\x05 \x03(\x0b\x32!.gangyard.admission.v1.Difference\x12/\n\x04past\x18\x06 \x03(\x0b\x32!.gangyard.admission.v1.Difference\x12\x12\n\nincomplete\x18\x07 \x01(\x08\x12\x14\n\x0cstale_reason\x18\x08 \x01(\t\"\x84\x01\n\x0f\x44ifferenceTotal\x12\x33\n\x04kind\x18\x01 \x01(\x0e\x32%.gangyard.admission.v1.DifferenceKind\x12\x10\n\x08\x66indings\x18\x02 \x01(\x05\x12\x11\n\tgpu_hours\x18\x03 \x01(\x01\x12\x17\n\x0f\x62ound_gpu_hours\x18\x04 \x01(\x01\"\xd9\x03\n\nDifference\x12\x33\n\x04kind\x18\x01 \x01(\x0e\x32%.gangyard.admission.v1.DifferenceKind\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x15\n\rcluster_queue\x18\x04 \x01(\t\x12\x0c\n\x04gpus\x18\x05 \x01(\x03\x12\x12\n\nbound_gpus\x18\x06 \x01(\x03\x12.\n\nstart_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tgpu_hours\x18\t \x01(\x01\x12\x17\n\x0f\x62ound_gpu_hours\x18\n \x01(\x01\x12\x0f\n\x07message\x18\x0b \x01(\t\x12.\n\x04room\x18\x0c \x01(\x0b\x32 .gangyard.common.v1.RoomShortage\x12<\n\x0e\x65viction_fault\x18\r \x01(\x0e\x32$.gangyard.admission.v1.EvictionFault\x12\x33\n\tpreemptor\x18\x0e \x01(\x0b\x32 .gangyard.admission.v1.Preemptor*\x98\x01\n\x0e\x44ifferenceKind\x12\x1f\n\x1b\x44IFFERENCE_KIND_UNSPECIFIED\x10\x00\x12\x1f\n\x1b\x44IFFERENCE_KIND_UNPLACEABLE\x10\x01\x12%\n!DIFFERENCE_KIND_NEEDLESS_EVICTION\x10\x02\x12\x1d\n\x19\x44IFFERENCE_KIND_COULD_RUN\x10\x03*\x87\x01\n\rEvictionFault\x12\x1e\n\x1a\x45VICTION_FAULT_UNSPECIFIED\x10\x00\x12\x19\n\x15\x45VICTION_FAULT_FUTILE\x10\x01\x12\x1c\n\x18\x45VICTION_FAULT_EXCESSIVE\x10\x02\x12\x1d\n\x19\x45VICTION_FAULT_READMITTED\x10\x03\x32\x82\x01\n\x11\x44ifferenceService\x12m\n\x0eGetDifferences\x12,.gangyard.admission.v1.GetDifferencesRequest\x1a-.gangyard.admission.v1.GetDifferencesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'gangyard.admission.v1.differences_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DIFFERENCEKIND']._serialized_start=1140
-  _globals['_DIFFERENCEKIND']._serialized_end=1292
-  _globals['_EVICTIONFAULT']._serialized_start=1295
-  _globals['_EVICTIONFAULT']._serialized_end=1430
+  _globals['_DIFFERENCEKIND']._serialized_start=1162
+  _globals['_DIFFERENCEKIND']._serialized_end=1314
+  _globals['_EVICTIONFAULT']._serialized_start=1317
+  _globals['_EVICTIONFAULT']._serialized_end=1452
   _globals['_GETDIFFERENCESREQUEST']._serialized_start=171
   _globals['_GETDIFFERENCESREQUEST']._serialized_end=213
   _globals['_GETDIFFERENCESRESPONSE']._serialized_start=216
-  _globals['_GETDIFFERENCESRESPONSE']._serialized_end=526
-  _globals['_DIFFERENCETOTAL']._serialized_start=529
-  _globals['_DIFFERENCETOTAL']._serialized_end=661
-  _globals['_DIFFERENCE']._serialized_start=664
-  _globals['_DIFFERENCE']._serialized_end=1137
-  _globals['_DIFFERENCESERVICE']._serialized_start=1433
-  _globals['_DIFFERENCESERVICE']._serialized_end=1563
+  _globals['_GETDIFFERENCESRESPONSE']._serialized_end=548
+  _globals['_DIFFERENCETOTAL']._serialized_start=551
+  _globals['_DIFFERENCETOTAL']._serialized_end=683
+  _globals['_DIFFERENCE']._serialized_start=686
+  _globals['_DIFFERENCE']._serialized_end=1159
+  _globals['_DIFFERENCESERVICE']._serialized_start=1455
+  _globals['_DIFFERENCESERVICE']._serialized_end=1585
 # @@protoc_insertion_point(module_scope)

@@ -109,10 +109,13 @@ class GetDifferencesResponse(_message.Message):
     CURRENT_FIELD_NUMBER: _builtins.int
     PAST_FIELD_NUMBER: _builtins.int
     INCOMPLETE_FIELD_NUMBER: _builtins.int
+    STALE_REASON_FIELD_NUMBER: _builtins.int
     peer: _builtins.str
     """"Kueue", "Volcano", or both."""
     incomplete: _builtins.bool
     """The last look reached its limit, so there may be more than `current`."""
+    stale_reason: _builtins.str
+    """Why it has not looked since `view_time`, for people. Empty while it sees the cluster."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When the shadow began to watch. Nothing is kept over a restart."""
@@ -143,10 +146,11 @@ class GetDifferencesResponse(_message.Message):
         current: _abc.Iterable[Global___Difference] | None = ...,
         past: _abc.Iterable[Global___Difference] | None = ...,
         incomplete: _builtins.bool = ...,
+        stale_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time", "view_time", b"view_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["current", b"current", "incomplete", b"incomplete", "past", b"past", "peer", b"peer", "start_time", b"start_time", "totals", b"totals", "view_time", b"view_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["current", b"current", "incomplete", b"incomplete", "past", b"past", "peer", b"peer", "stale_reason", b"stale_reason", "start_time", b"start_time", "totals", b"totals", "view_time", b"view_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -130,7 +130,8 @@ class AdmissionService:
         published = Published(str(engine.epoch), logs=False)
         backend = ShadowBackend(engine, core, published, placement, kube)
         service = cls(engine, published, backend, topology, placement)
-        service._differences = watcher = Watcher(engine, placement, backend.mirror)
+        watcher = Watcher(engine, placement, backend.mirror, backend.blind_spots.lost)
+        service._differences = watcher
         service.metric_sources += watcher.read_metrics, backend.blind_spots.read_metrics
         return service
 

@@ -34,6 +34,10 @@ def situation(explanation: Explanation, pods: Sequence[PodsAtStage] | None) -> S
         return Situation.RUNNING if is_ready else Situation.HANDED_OVER
     # A pod that failed has been replaced, or else counts as not created.
     done = (PodStage.READY, PodStage.SUCCEEDED, PodStage.FAILED)
+    ready = sum(each.count for each in pods if each.stage is PodStage.READY)
+    granted = sum(part.count for part in status.grant.pod_sets) if status.grant else 0
+    if 0 < granted <= ready and any(each.spare for each in explanation.workload.spec.pod_sets):
+        return Situation.RUNNING  # The others are spare.
     settled = all(each.stage in done for each in pods)
     runs = settled and any(each.stage is not PodStage.FAILED for each in pods)
     return Situation.RUNNING if runs else Situation.STARTING

@@ -17,6 +17,8 @@ from gangyard_admission.core.registry import Registry
 
 MAX_UNPLACED = 200
 MAX_AFTERMATHS = 100
+# A new node may stay tainted this long, as while its drivers are installed.
+NODE_STARTUP_MS = 15 * 60_000
 
 
 class Patience(NamedTuple):
@@ -39,26 +41,40 @@ class Critic:
         self.incomplete = False
         self._registry, self._settle, self._patience = registry, settle, patience
         self._aftermaths: list[Aftermath] = []
-        # Those of the last look, with the attempt; and what all nodes offered then.
-        self._unplaceable: dict[str, int] = {}
-        self._capacity: Resources = {}
+        self._watching_since: int | None = None
+        # Those of the last look, with the attempt and their start; and what all nodes offered then.
+        self._unplaceable: dict[str, tuple[int, int]] = {}
+        self._capacity: Resources | None = None
+        self._grew_at: int | None = None
 
-    def look(self, now: int, unbound: Mapping[str, int]) -> Inquiry[None]:
-        """`unbound` has, by UID, since when an admitted job has had a pod without a node."""
+    def interrupt(self) -> None:
+        """The mirror is out of date. Nothing is concluded from the time until the next look."""
+        self.journal.interrupt()
+        self._aftermaths.clear()
+        self._watching_since = None
+
+    def look(
+        self, now: int, unbound: Mapping[str, int], gated: Container[str] = ()
+    ) -> Inquiry[None]:
+        """`unbound` has, by UID, since when an admitted job has had a pod without a node.
+
+        The `gated` wait, and have scheduling gates that no scheduler lifts.
+        """
         registry, journal, circumstances = self._registry, self.journal, self._circumstances()
         began_at = now if self.began_at is None else self.began_at
+        watched = 0 if self._watching_since is None else now - self._watching_since
         suspects, found = self._suspects(now, unbound), list[Finding]()
         for since, uid in suspects[:MAX_UNPLACED]:
             if finding := (yield from unplaced.judge(registry, registry.entries[uid], since)):
-                found.append(_backdated(finding, min(self._patience.placing_ms, now - began_at)))
+                found.append(_backdated(finding, min(self._patience.placing_ms, watched)))
         holders = [registry.entries[finding.uid] for finding in found]
-        startable = Startable(registry, holders, now)
+        startable = Startable(registry, holders, gated, now)
         yield from startable.search()
 
-        self._excuse_autoscaling(holders)
+        self._excuse_autoscaling(found, now)
         journal.update(Kind.UNPLACEABLE, found, now, 0)
         journal.update(Kind.COULD_RUN, startable.findings, now, self._patience.admitting_ms)
-        self.began_at, self.looked_at = began_at, now
+        self.began_at, self.looked_at, self._watching_since = began_at, now, now - watched
         self.incomplete = startable.incomplete or len(suspects) > MAX_UNPLACED
         for aftermath in list(self._aftermaths):
             aftermath.follow(registry, circumstances)
@@ -109,16 +125,22 @@ class Critic:
                     suspects.append((since, uid))
         return sorted(suspects)
 
-    def _excuse_autoscaling(self, unplaceable: list[Entry]) -> None:
+    def _excuse_autoscaling(self, unplaceable: list[Finding], now: int) -> None:
         """A job that new nodes have made room for may have been what called for them."""
         registry, before = self._registry, self._unplaceable
-        self._unplaceable = {each.record.uid: each.record.status.attempt for each in unplaceable}
+        self._unplaceable = {
+            each.uid: (registry.entries[each.uid].record.status.attempt, each.began_at)
+            for each in unplaceable
+        }
         capacity, self._capacity = self._capacity, registry.directory.shared.total
-        if not any(amount > capacity.get(name, 0) for name, amount in self._capacity.items()):
+        if capacity is not None and any(n > capacity.get(r, 0) for r, n in self._capacity.items()):
+            self._grew_at = now
+        if self._grew_at is None or now - self._grew_at > NODE_STARTUP_MS:
             return
         for uid in before.keys() - self._unplaceable.keys():
-            entry = registry.entries.get(uid)
-            if entry and unplaced.is_running(entry) and entry.record.status.attempt == before[uid]:
+            entry, (attempt, since) = registry.entries.get(uid), before[uid]
+            runs = entry and unplaced.is_running(entry) and entry.record.status.attempt == attempt
+            if runs and self._grew_at >= since:
                 self.journal.withdraw(Kind.UNPLACEABLE, uid)
 
 

@@ -19,6 +19,7 @@ class _Episode:
     seen_at: int
     counts: bool
     looks: int = 1
+    interrupted: bool = False
 
 
 class Journal:
@@ -38,11 +39,17 @@ class Journal:
         for key, finding in fresh.items():
             if known := self._open.get(key):
                 known.finding = _continued(known, finding, now)
-                known.seen_at, known.looks = now, known.looks + 1
+                known.seen_at, known.looks, known.interrupted = now, known.looks + 1, False
                 # Two looks that are far apart could each have caught a moment of lag.
                 known.counts |= known.looks > 2 and now - known.finding.began_at >= patience_ms
             else:
                 self._open[key] = _Episode(finding, now, counts=not patience_ms)
+
+    def interrupt(self) -> None:
+        """The time until the next look counts for nothing, not even against the peer's patience."""
+        self._open = {key: episode for key, episode in self._open.items() if episode.counts}
+        for episode in self._open.values():
+            episode.interrupted = True
 
     def add(self, finding: Finding) -> None:
         """One that is over."""
@@ -86,7 +93,7 @@ class Journal:
 
 def _continued(episode: _Episode, latest: Finding, now: int) -> Finding:
     before = episode.finding
-    elapsed = now - episode.seen_at if before.ended_at is None else 0
+    elapsed = now - episode.seen_at if before.ended_at is None and not episode.interrupted else 0
     return replace(
         latest,
         began_at=before.began_at,

@@ -3,7 +3,7 @@
 It plays the scheduler's cycles. Each start takes its quota and nodes from those that follow.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from heapq import heappop, heappush, merge
 from operator import attrgetter
 
@@ -65,7 +65,10 @@ class _Waiters:
 class Startable:
     """`unplaceable` hold quota and nodes that Gangyard would not have given them."""
 
-    def __init__(self, registry: Registry, unplaceable: Sequence[Entry], now: int) -> None:
+    def __init__(
+        self, registry: Registry, unplaceable: Sequence[Entry], gated: Container[str], now: int
+    ) -> None:
+        self._gated = gated
         self.findings: list[Finding] = []
         self.incomplete = False
         self._registry, self._unplaceable, self._now = registry, unplaceable, now
@@ -155,8 +158,9 @@ class Startable:
         grant = contender.grant(plan.choice)
         checks = self._registry.directory.checks_for(queue, grants.flavor_names(grant))
         is_placed = len(plan.gang.pod_sets) >= sum(bool(part.count) for part in grant.pod_sets)
-        # What waits for a check or an autoscaler takes its quota, but would not be running.
-        if is_placed and not checks:
+        # What waits for a check, a gate or an autoscaler takes its quota, but would not run.
+        waits = checks or not is_placed or contender.entry.record.uid in self._gated
+        if not waits and any(part.count for part in grant.pod_sets):
             self._note(contender.entry, queue, plan.gang, fits, self._cause(queue, fits))
         supposition.charge(queue, plan.choice.usage)
         supposition.occupy(plan.gang, fits.assignment)

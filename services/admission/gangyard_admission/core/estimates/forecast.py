@@ -170,15 +170,33 @@ def _named(record: Workload) -> str:
 
 
 def _by_what_they_hold(stays: list[Stay]) -> dict[tuple[object, object], Workload]:
-    """One workload for each pool of each tree, and for each resource of each node."""
+    """One workload for each pool of each queue and tree, and for each resource of each node."""
     found: dict[tuple[object, object], Workload] = {}
     for stay in reversed(stays):
         for account, usage in stay.charges:
             for pool in usage if not account.root.unlisted or account.quotas else ():
-                found[account.root, pool] = stay.record
+                found[account, pool] = found[account.root, pool] = stay.record
         for resource, node, _ in stay.takes:
             found[resource, node] = stay.record
     return found
+
+
+def _blocker(option: Option, endless: dict[tuple[object, object], Workload]) -> Workload | None:
+    """A holder of what is short: of its nodes, or else of quota, in its own queue if possible."""
+    pools: list[tuple[object, object]] = [
+        (holder, pool)
+        for account, usage in option.charges
+        for holder in (account, account.root)
+        for pool in usage
+    ]
+    nodes = [
+        (pods.resource, min(held))
+        for pods in sorted(option.pods, key=lambda pods: pods.miss is None)
+        if (held := [node for node in pods.nodes if (pods.resource, node) in endless])
+    ]
+    lacks_room = any(pods.miss for pods in option.pods)
+    keys = [*nodes, *pools] if lacks_room else [*pools, *nodes]
+    return next((endless[key] for key in keys if key in endless), None)
 
 
 def _unknown(
@@ -198,12 +216,7 @@ def _unknown(
     if gave_up:
         return _TOO_MUCH
     for option in file.options:
-        pools = ((account.root, pool) for account, usage in option.charges for pool in usage)
-        held = next((endless[key] for key in pools if key in endless), None)
-        for pods in () if held else option.pods:
-            nodes = (node for node in pods.nodes if (pods.resource, node) in endless)
-            if node := min(nodes, default=None):
-                held = endless[pods.resource, node]
+        held = _blocker(option, endless)
         if held and held.status.state is State.EVICTING:
             return StartEstimate(Basis.UNTIMED_OBSTACLE, f"{held.key} is overdue to stop.")
         if held:

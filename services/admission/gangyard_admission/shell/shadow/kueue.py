@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -34,6 +35,8 @@ from gangyard_admission.shell.shadow.sightings import (
     PeerEviction,
     Sighting,
     Surroundings,
+    gates_of,
+    owners_of,
 )
 
 # A gang's pods change in bursts, and each report costs as much as the gang is large.
@@ -50,6 +53,7 @@ class _Known:
     stored: StoredWorkload
     spec: WorkloadSpec
     sequence: int
+    gates: Sequence[str] = ()
 
 
 class KueueSource:
@@ -125,7 +129,9 @@ class KueueSource:
         stored, metadata = known.stored, known.stored.metadata
         self._outdated.discard(metadata.uid)
         if known.spec is _UNREAD:
-            known.spec = reading.read_spec(stored.body(), self._catalog.defaults)
+            body = stored.body()
+            known.spec = reading.read_spec(body, self._catalog.defaults)
+            known.gates = gates_of(body["spec"].get("podSets"))
         spec, conditions = known.spec, stored.conditions()
         members = self._pods.members(stored, [each.name for each in spec.pod_sets])
         status = self._status(stored, conditions, spec, members)
@@ -142,8 +148,10 @@ class KueueSource:
             status=status,
         )
         jobs = [JobName(each["kind"], each["name"]) for each in metadata.owner_references]
+        jobs = list(dict.fromkeys([*jobs, *owners_of(each.pod for each in members)]))
         verdict = conditions["QuotaReserved"]["message"] if "QuotaReserved" in conditions else ""
-        self._board.saw(Sighting(KUEUE, workload, members, jobs, "" if status.grant else verdict))
+        verdict = "" if status.grant else verdict
+        self._board.saw(Sighting(KUEUE, workload, members, jobs, verdict, known.gates))
 
     def _status(
         self,

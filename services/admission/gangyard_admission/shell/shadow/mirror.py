@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from gangyard.kube.conditions import milliseconds
 from gangyard.kube.containment import contained
+from gangyard.kube.labels import ADMISSION_GATE, ELASTIC_GATE, TOPOLOGY_GATE
+from gangyard.manifests.volcano.pod_groups import ALLOCATION_GATE
 from gangyard.model.placement import ReservationId
 from gangyard.model.workloads import Grant, State, Workload, WorkloadStatus
 from gangyard.ports import MirrorPort
@@ -27,6 +29,7 @@ from gangyard_admission.shell.shadow.sightings import (
 _GATHERING_SECONDS = 1.0
 _SIGHTINGS_PER_TURN = 200
 _MAX_VERDICT = 500
+_PEERS_GATES = {ADMISSION_GATE, ELASTIC_GATE, TOPOLOGY_GATE, ALLOCATION_GATE}
 
 # By UID. None stands for a deletion.
 _Reports = dict[str, Sighting | None]
@@ -40,6 +43,7 @@ class Mirror:
     ) -> None:
         self.listeners: list[EvictionListener] = []
         self.sources: Sequence[Source] = ()
+        self.gated: set[str] = set()
         self._engine, self._core = engine, core
         self._published, self._placement = published, placement
         self._reports: _Reports = {}
@@ -160,12 +164,15 @@ class Mirror:
                 if not self._by_job[key]:
                     del self._by_job[key]
         self._unbound.pop(uid, None)
+        self.gated.discard(uid)
         if sighting is None:
             return
         self._sightings[uid] = sighting
         self._peers_seen.add(sighting.peer)
         for key in _job_keys(sighting):
             self._by_job.setdefault(key, {})[uid] = None
+        if sighting.workload.status.state is State.WAITING and _is_gated(sighting):
+            self.gated.add(uid)
         if sighting.workload.status.state is State.ADMITTED:
             pods = [each.pod for each in sighting.members if each.pod.active and not each.pod.node]
             if pods:
@@ -235,6 +242,13 @@ def _on_nodes(grant: Grant, members: Iterable[Member]) -> Grant:
 def _seniority(member: Member) -> tuple[bool, str, str]:
     metadata = member.pod.metadata
     return member.pod.terminating, metadata.creation_timestamp, metadata.name
+
+
+def _is_gated(sighting: Sighting) -> bool:
+    """Gates are lifted from pods, so templates count only while there are none."""
+    pods = [each.pod for each in sighting.members if each.pod.active]
+    gates = (gate for pod in pods for gate in pod.gates) if pods else sighting.gates
+    return not _PEERS_GATES.issuperset(gates)
 
 
 def _holds_quota(workload: Workload) -> bool:

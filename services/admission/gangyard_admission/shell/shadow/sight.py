@@ -99,6 +99,11 @@ class BlindSpots:
     def warnings(self) -> list[str]:
         return list(map(_warning, sorted(self._resources)))
 
+    def lost(self) -> list[str]:
+        """The kinds without which nothing can be judged, and that it does not follow now."""
+        broken = self._resources.union(map(_resource, self._kube.outdated.values()))
+        return sorted(broken.intersection(map(_resource, _ESSENTIAL)))
+
     async def look(self) -> None:
         for path in self._kube.forbidden - self._served.keys():
             self._served[path] = await _is_served(self._kube, path)

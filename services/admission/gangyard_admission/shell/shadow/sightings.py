@@ -5,10 +5,12 @@ never touches the core: the mirror does, in the order of the reports.
 """
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from gangyard.kube.client import Kube
+from gangyard.manifests import Json
+from gangyard.manifests.paths import read
 from gangyard.model.settings import Settings
 from gangyard.model.workloads import Workload
 from gangyard_admission.shell.kubernetes.collection import Collection
@@ -30,6 +32,22 @@ class JobName(NamedTuple):
     name: str
 
 
+def owners_of(pods: Iterable[Pod]) -> Iterator[JobName]:
+    """With repeats. A Deployment's ReplicaSet has its name, followed by the template's hash."""
+    for pod in pods:
+        if owner := pod.controller:
+            yield JobName(owner["kind"], owner["name"])
+            suffix = f"-{pod.metadata.labels.get('pod-template-hash')}"
+            if owner["kind"] == "ReplicaSet" and owner["name"].endswith(suffix):
+                yield JobName("Deployment", owner["name"].removesuffix(suffix))
+
+
+def gates_of(parts: Iterable[Json] | None) -> list[str]:
+    """Those in the templates of a Workload's pod sets, or of a Volcano Job's tasks."""
+    path = "template", "spec", "schedulingGates"
+    return [gate.get("name", "") for part in parts or () for gate in read(part, path) or ()]
+
+
 class Sighting(NamedTuple):
     """A job as its peer has it now.
 
@@ -39,7 +57,7 @@ class Sighting(NamedTuple):
     is another attempt, so no time in the status may be that of the reading.
 
     `members` are its pods, bound or not, also those that have ended. `verdict` is the peer's own
-    account of why it waits.
+    account of why it waits. `gates` are the scheduling gates that its pods are to be made with.
     """
 
     peer: str
@@ -47,6 +65,7 @@ class Sighting(NamedTuple):
     members: Sequence[Member] = ()
     jobs: Sequence[JobName] = ()
     verdict: str = ""
+    gates: Sequence[str] = ()
 
 
 class PeerEviction(NamedTuple):
@@ -122,6 +141,10 @@ class Sightings(Protocol):
     @property
     def peer(self) -> str:
         """Kueue, Volcano, or both."""
+
+    @property
+    def gated(self) -> Container[str]:
+        """The UIDs of waiting jobs that have a scheduling gate of a third party."""
 
     def get(self, uid: str) -> Sighting | None:
         """The one that the core shows."""

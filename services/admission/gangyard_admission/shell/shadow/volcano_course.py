@@ -25,7 +25,13 @@ from gangyard.model.workloads import (
 )
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.volcano_jobs.state import Phase
-from gangyard_admission.shell.shadow.sightings import VOLCANO, JobName, Sighting
+from gangyard_admission.shell.shadow.sightings import (
+    VOLCANO,
+    JobName,
+    Sighting,
+    gates_of,
+    owners_of,
+)
 from gangyard_admission.shell.shadow.volcano_gangs import (
     Demand,
     demand_of_group,
@@ -101,7 +107,8 @@ class Course:
             status=replace(status, queued_at=queued_at),
         )
         verdict = "" if status.grant else self._verdict()
-        self.shown = Sighting(VOLCANO, workload, demand.members(pods), self._names(pods), verdict)
+        members, gates = demand.members(pods), gates_of(body.get("spec", {}).get("tasks"))
+        self.shown = Sighting(VOLCANO, workload, members, self._names(pods), verdict, gates)
         return self.shown
 
     def _read(
@@ -209,9 +216,9 @@ class Course:
 
     def _names(self, pods: Sequence[Pod]) -> list[JobName]:
         own = [JobName(b["kind"], b["metadata"]["name"]) for b in (self.job, self.group) if b]
-        owners = [*(self.group or {}).get("metadata", {}).get("ownerReferences", ())]
-        owners += filter(None, (pod.controller for pod in pods))
-        return list(dict.fromkeys([*own, *(JobName(o["kind"], o["name"]) for o in owners)]))
+        owners = (self.group or {}).get("metadata", {}).get("ownerReferences", ())
+        own += (JobName(each["kind"], each["name"]) for each in owners)
+        return list(dict.fromkeys([*own, *owners_of(pods)]))
 
 
 def _have_all_ended(pods: Sequence[Pod]) -> bool:

@@ -7,7 +7,9 @@ from msgspec.structs import asdict
 from gangyard.admission.v1 import differences_pb2 as pb
 from gangyard.admission.v1.admission_pb2 import Preemptor
 from gangyard.admission.v1.differences_pb2_grpc import DifferenceServiceServicer
-from gangyard.errors import PreconditionError, UnavailableError
+from gangyard.errors import InvalidInputError, PreconditionError, UnavailableError
+from gangyard.manifests.findings import quoted
+from gangyard.manifests.names import SHORT_NAME
 from gangyard.wire.admission import capped, set_time
 from gangyard.wire.common import encode_no_room
 from gangyard_admission.core.differences.findings import Fault, Finding, Kind
@@ -36,6 +38,8 @@ class DifferenceServicer(DifferenceServiceServicer):
             )
         await self._watcher.has_tried.wait()
         critic, namespace = self._watcher.critic, request.namespace
+        if namespace and not SHORT_NAME.pattern.fullmatch(namespace):
+            raise InvalidInputError(f"{quoted(namespace)} can't be the name of a namespace")
         if critic.began_at is None or critic.looked_at is None:
             raise UnavailableError("the shadow has not been able to judge the cluster yet")
         response = pb.GetDifferencesResponse(
@@ -43,6 +47,7 @@ class DifferenceServicer(DifferenceServiceServicer):
             current=map(_encode, critic.journal.current(namespace)),
             past=map(_encode, critic.journal.past(namespace)),
             incomplete=critic.incomplete,
+            stale_reason=self._watcher.stale_reason,
         )
         for kind, total in critic.journal.totals(namespace).items():
             response.totals.add(

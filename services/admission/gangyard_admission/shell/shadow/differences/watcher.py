@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from gangyard.errors import GangyardError
 from gangyard.kube.containment import contained
+from gangyard.model.wording import some
 from gangyard.ports import PlacementPort
 from gangyard.runtime import series
 from gangyard.runtime.clock import now_ms
@@ -21,10 +22,22 @@ PAUSE_SECONDS = 2.0
 # It rests this many times as long as it has worked, and so takes under 2% of a core.
 _REST_FACTOR = 50
 _SLICE_SECONDS = 0.003
+# A pause that overruns by this much means that the process or its machine was suspended.
+_OVERSLEPT_MS = 30_000
 
 
 class Watcher:
-    def __init__(self, engine: Engine, placement: PlacementPort, sightings: Sightings) -> None:
+    """`lost` names the kinds that are out of sight. `stale_reason` says why it does not look."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        placement: PlacementPort,
+        sightings: Sightings,
+        lost: Callable[[], list[str]],
+    ) -> None:
+        self.stale_reason = ""
+        self._lost = lost
         self.critic = engine.core.critic(PATIENCE)
         self.sightings = sightings
         self.has_tried = asyncio.Event()
@@ -32,14 +45,28 @@ class Watcher:
         sightings.listeners.append(self)
 
     async def run(self) -> None:
+        was_blind = overslept = False
         while True:
+            cost = 0.0
             async with self._engine.glance():
-                unbound = {uid: pods.since for uid, pods in self.sightings.unbound().items()}
-                cost = await self._conduct(self.critic.look(now_ms(), unbound))
+                if lost := self._lost():
+                    self.stale_reason = f"the shadow can't follow the cluster's {some(lost, 3)}"
+                # The mirror gets one pause to take in what it has missed.
+                if lost or was_blind or overslept:
+                    self.critic.interrupt()
+                else:
+                    self.stale_reason = ""
+                    unbound = {uid: pods.since for uid, pods in self.sightings.unbound().items()}
+                    look = self.critic.look(now_ms(), unbound, self.sightings.gated)
+                    cost = await self._conduct(look)
             self.has_tried.set()
-            await asyncio.sleep(max(PAUSE_SECONDS, _REST_FACTOR * cost))
+            pause, began = max(PAUSE_SECONDS, _REST_FACTOR * cost), now_ms()
+            await asyncio.sleep(pause)
+            was_blind, overslept = bool(lost), now_ms() - began > 1000 * pause + _OVERSLEPT_MS
 
     async def before_evictions(self, evictions: Sequence[PeerEviction]) -> None:
+        if self.stale_reason or self._lost():
+            return  # The mirror does not show the state from just before them.
         told = [(each.victim, each.preemptor, each.at) for each in evictions]
         async with self._engine.glance():
             unbound = set(self.sightings.unbound())

@@ -1,7 +1,6 @@
 """The life of a serving process, from its first log line to SIGTERM."""
 
 import asyncio
-import gc
 import signal
 import socket
 import sys
@@ -15,6 +14,7 @@ from gangyard.errors import InvalidInputError
 from gangyard.manifests import ManifestFile
 from gangyard.model.topology_settings import DiscoverySource, TopologySettings
 from gangyard.runtime.credentials import ANONYMOUS
+from gangyard.runtime.garbage import collect_old_garbage, spare_old_objects
 from gangyard.runtime.metrics import serving_metrics
 from gangyard.runtime.server import serving
 from gangyard.runtime.telemetry import configure_logs, configure_tracing
@@ -28,8 +28,6 @@ from gangyard_cli.migration.at_start import tell_what_is_installed
 log = structlog.get_logger()
 
 _IDENTITIES = {Role.PLACEMENT: Identity.PLACEMENT, Role.TOPOLOGY: Identity.TOPOLOGY}
-# Python's default. The command starts with rarer collections, which stop the loop for longer.
-_COLLECTION_THRESHOLD = 700
 
 
 def run(plan: Plan) -> None:
@@ -113,8 +111,8 @@ async def _serve(plan: Plan, given: Given, files: Sequence[ManifestFile]) -> Non
 
         metrics = serving_metrics(plan.metrics_choices, sources, is_ready)
         del files, assembly  # The services let go of them once they are applied.
-        gc.freeze()  # The modules stay for good, so no collection need walk them.
-        gc.set_threshold(_COLLECTION_THRESHOLD)
+        spare_old_objects()
+        stack.callback(asyncio.create_task(collect_old_garbage()).cancel)
         log.info("starting", listen=plan.listen)
         log.info("serving metrics", address=await stack.enter_async_context(metrics))
         # A replica is ready before it leads: the first leader needs its Service to register.

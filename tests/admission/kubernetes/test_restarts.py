@@ -406,6 +406,7 @@ class Flaky:
 
     def __init__(self, kube):
         self.stream, self.guarding_writes = kube.stream, kube.guarding_writes
+        self.is_read_only = kube.is_read_only
         self.before = self.after = lambda name, status: None
         self._kube = kube
 

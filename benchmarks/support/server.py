@@ -1,0 +1,36 @@
+"""A real `gangyard up` in a process of its own, and what that process has used."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+GANGYARD = (sys.executable, "-m", "gangyard_cli")
+
+
+class Server(NamedTuple):
+    address: str
+    pid: int
+
+    def cpu_seconds(self) -> float:
+        """Of all its threads. This is the clock that Linux's clock_getcpuclockid returns."""
+        return time.clock_gettime(~self.pid << 3 | 2)
+
+    def resident_bytes(self) -> int:
+        return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.pid)]))
+
+
+@contextmanager
+def running_server(folder: Path, *flags: str) -> Iterator[Server]:
+    """Yields once it is ready. It runs in `folder`, and keeps its data in `data` there."""
+    command = [*GANGYARD, "up", "--listen", "127.0.0.1:0", "--data-dir", "data", *flags]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            if not (line := process.stdout.readline()):
+                sys.exit("The server did not start.")
+            yield Server(line.split()[-1], process.pid)
+        finally:
+            process.terminate()

@@ -136,6 +136,19 @@ def test_what_runs_and_waits_at_the_start_is_explained(early, client):
         client.explain("secnod", namespace="early")
 
 
+def test_a_deployment_is_found_by_the_workloads_of_its_pods(cluster, client):
+    team = Team(cluster, "serving", nodes=0, quota=8)
+    team.submit("replica", 1)
+    owner = {"apiVersion": "example.com/v1", "kind": "ReplicaSet", "name": "web-5d8f", "uid": "1"}
+    team.create(
+        pod("web-5d8f-a", **pod_spec()),
+        labels={"pod-template-hash": "5d8f"},
+        annotations={"kueue.x-k8s.io/workload": "job-replica-1a2b3"},
+        ownerReferences=[owner | {"controller": True}],
+    )
+    explained(client, team, "deployment/web", lambda w: w.name == "job-replica-1a2b3")
+
+
 def test_a_job_that_gangyard_would_start_says_so_and_is_not_started(cluster, client):
     team = Team(cluster, "idle", nodes=2, quota=16)
     team.submit("first", 2, verdict="it was busy")

@@ -15,6 +15,7 @@ from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.fair_victims import fair_sweeps
 from gangyard_admission.core.grants import gang_to_place
 from gangyard_admission.core.lost_work import Thrift
+from gangyard_admission.core.prospects import is_out_of_reach
 from gangyard_admission.core.queues import Cursor, Line
 from gangyard_admission.core.quota_tree import Pool, Usage
 from gangyard_admission.core.reclaim import classical_sweeps
@@ -279,6 +280,8 @@ class Contender:
         key = type(usage), tuple(usage.items()), contested
         if key not in self._searches:
             self._searches[key] = None
+            if is_out_of_reach(self.queue, usage, self.entry.priority, self._registry.settings):
+                return None
             need = self.need(usage, contested)
             for index, sweep in enumerate(self.sweeps(need)):
                 if victims := fewest_victims(need, sweep):

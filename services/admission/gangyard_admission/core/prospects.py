@@ -8,7 +8,7 @@ from gangyard.model.settings import Settings
 from gangyard_admission.core import books
 from gangyard_admission.core.demand import Demand
 from gangyard_admission.core.queues import Family, Queue
-from gangyard_admission.core.quota_tree import Pool, Usage
+from gangyard_admission.core.quota_tree import Capped, Pool, Usage
 from gangyard_admission.core.shared_tree import SharedLeaf
 
 
@@ -94,10 +94,33 @@ def _allowed(held: Mapping[int, Usage], rule: VictimRule, priority: int) -> Usag
         return None
     ceiling = priority + (rule is VictimRule.LOWER_OR_NEWER)
     usages = [usage for level, usage in held.items() if rule is VictimRule.ANY or level < ceiling]
+    if len(usages) <= 1:
+        return usages[0] if usages else None
     total: Counter[Pool] = Counter()
     for usage in usages:
         total.update(usage)
-    return total if usages else None
+    return total
+
+
+def is_out_of_reach(queue: Queue, usage: Usage, priority: int, settings: Settings) -> bool:
+    """Whether no victims could free this quota, if that shows without a look at other queues.
+
+    It does where all that the queue may evict of its own is too little, and it may not reclaim.
+    """
+    policy = queue.spec.preemption
+    if queue.shared or queue.spares or queue.family.stuck or type(usage) is Capped:
+        return False
+    reclaims = policy.reclaim is not VictimRule.NEVER and queue.parent is not None
+    if reclaims and (settings.share_rules or policy.while_borrowing):
+        return False
+    # Where its side of the tree stays within its quota, it may reclaim even to borrow.
+    if reclaims and (holder := queue.lowest_holder(usage)) and holder.parent:
+        return False
+    own = _allowed(queue.priorities, policy.within_queue, priority) or {}
+    lacking = {pool: amount - own.get(pool, 0) for pool, amount in usage.items()}
+    if reclaims and not queue.would_borrow(lacking):
+        return False
+    return any(amount > books.available(queue, pool) for pool, amount in lacking.items())
 
 
 def least_counts(demand: Demand) -> tuple[int, ...]:

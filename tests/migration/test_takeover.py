@@ -231,6 +231,20 @@ def test_the_placeholder_refuses_what_kueue_would_have_held(cluster):
     carry_out(cluster, plan_takeover)
     wait_until(lambda: fate(cluster, job("new", {}, "plain")) == "placeholder")
     assert fate(cluster, job("new", {}, "exempt")) == "free"
+    chart = {"app.kubernetes.io/name": "gangyard"}
+    assert fate(cluster, job("gangyard-crds", chart, "plain")) == "free"
+    assert fate(cluster, job("new", chart | QUEUED, "plain")) == "placeholder"
+    copy = QUEUED | {"gangyard.dev/route": "default"}
+    for labels, gates, expected in (
+        ({}, [], "placeholder"),
+        (chart, [], "free"),
+        (copy, [], "placeholder"),
+        (copy, [{"name": "gangyard.dev/placement"}], "free"),
+    ):
+        body = pod("new")
+        body["metadata"] |= {"namespace": "plain", "labels": labels}
+        body["spec"]["schedulingGates"] = gates
+        assert fate(cluster, body) == expected, body
 
 
 def test_the_command_checks_asks_and_outlasts_a_controller_that_undoes_it(

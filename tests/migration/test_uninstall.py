@@ -16,7 +16,8 @@ from gangyard.manifests.kinds import KINDS, V1BETA2
 from gangyard.manifests.paths import read, spell_path, written
 from gangyard_cli.commands.crds import add_crds
 from gangyard_cli.migration import sweep
-from gangyard_cli.migration.uninstall import order
+from gangyard_cli.migration.uninstall import jobs, order, unbound
+from gangyard_cli.migration.uninstall.plan import Plan
 from tests.admission.kubernetes.support import (
     ELASTIC,
     KUEUE,
@@ -76,7 +77,7 @@ CHANGED = {
     ("Deployment", "web"): QUEUED_TEMPLATE | MANAGED_TEMPLATE,
     ("Deployment", "starved"): QUEUED_TEMPLATE | MANAGED_TEMPLATE,
     ("StatefulSet", "db"): QUEUED_TEMPLATE,
-    ("Pod", "bare"): HELD,
+    ("Pod", "bare"): {"spec.nodeName"},
     ("Pod", "member"): HELD
     | (RESERVED - {"metadata.labels[gangyard.dev/route]"})
     | {f"metadata.annotations[gangyard.dev/{name}]" for name in ("started", "placed")}
@@ -300,7 +301,7 @@ def life(cluster):
         queue = cluster.get(team.queue)["metadata"]
         seen.interruptions.append((bool(is_creatable(team)), "finalizers" in queue))
         assert len(seen.interruptions) < 20
-    wait_until(lambda: len(running(cluster)) == 11)
+    wait_until(lambda: len(running(cluster)) == 12)
     seen.after = everything(cluster)
     return seen
 
@@ -327,8 +328,8 @@ def test_without_a_yes_it_outwaits_a_dead_leader_shows_the_plan_and_changes_noth
     assert "add --yes" in life.asked.stderr
     for sentence in (
         "bind 1 pod to the nodes that were reserved, and delete 2 unbound pods",
-        "lift the scheduling gates of 3 waiting pods, which may then start without quota",
-        "no known controller would replace; recreate each without its schedulerName: team/bare",
+        "lift the scheduling gates of 1 waiting pod, which may then start without quota",
+        "recreate 1 unbound pod without a controller, for another scheduler, without quota",
         "1 pod whose template names the scheduler volcano; change that template: team/for-volcano",
         "Nothing will start 1 waiting Job: team/waiting",
         "No controller is left for 1 Volcano Job: team/vc",
@@ -377,7 +378,7 @@ def test_the_same_pods_run_and_no_job_counts_a_failure(cluster, life):
     assert (late["spec"]["nodeName"],) == nodes_of(life.late)
     life.team.running("elastic", 2)
     assert not [job for job in cluster.list(life.team.jobs) if job["status"].get("failed")]
-    assert life.after["Pod", "bare", "team"]["status"]["phase"] == "Pending"
+    assert life.after["Pod", "bare", "team"]["status"]["phase"] == "Running"
 
 
 def test_only_capacity_in_use_stays(life):
@@ -416,6 +417,76 @@ def test_the_command_that_it_gives_starts_a_waiting_job(cluster, life):
     wait_until(lambda: any(p["status"]["phase"] == "Running" for p in life.team.pods("waiting")))
 
 
+def carry_out(cluster, planner, writes=None, kueue_returns=False):
+    """One part of an uninstall, cut off after `writes`. Says whether it got to the end."""
+    made = count(1)
+
+    async def cut_off():
+        if writes and next(made) > writes:
+            raise InterruptedError
+
+    async def run():
+        async with connect(cluster.kubeconfig, 0) as kube:
+            await planner(plan := Plan(kube, kueue_returns, volcano_returns=False))
+            with kube.guarding_writes(cut_off), suppress(InterruptedError):
+                for step in plan.steps:
+                    await step.run()
+                return True
+        return False
+
+    return asyncio.run(run())
+
+
+def test_a_pod_without_a_controller_outlives_a_kill_after_any_write(cluster, life):
+    finalizers = ["kueue.x-k8s.io/managed", "example.com/mine"]
+    body = queued("Pod", "alone", schedulerName="gangyard")
+    old = submit(cluster, written(body, ("metadata", "finalizers"), finalizers))
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": "alone", "uid": old["metadata"]["uid"]}
+    maps = "/api/v1/namespaces/team/configmaps"
+    cluster.create(maps, {"metadata": {"name": "its-own", "ownerReferences": [owner]}})
+    # Each run repeats the writes of its stage, so it takes these to stop after every one.
+    for writes in (2, 2, 2, 1, 1):
+        assert not carry_out(cluster, unbound.plan_unbound, writes, kueue_returns=True)
+    assert carry_out(cluster, unbound.plan_unbound, kueue_returns=True)
+    new = cluster.get(f"{PODS}/alone")
+    assert differences(old, new) == {"spec.schedulerName", "spec.schedulingGates[0].name"}
+    assert new["spec"]["schedulerName"] == "default-scheduler"
+    assert read(new, GATES) == [{"name": "kueue.x-k8s.io/admission"}]
+    assert cluster.find(f"{maps}/its-own")
+    assert not cluster.list("/api/v1/namespaces/kube-system/secrets")
+    cluster.patch(f"{PODS}/alone", {"metadata": {"finalizers": None}})
+    cluster.delete(f"{PODS}/alone")
+
+
+def test_a_pod_whose_copy_would_be_refused_stays(cluster, life):
+    classes = "/apis/scheduling.k8s.io/v1/priorityclasses"
+    cluster.create(classes, {"metadata": {"name": "gone"}, "value": 1})
+    body = queued("Pod", "refused", schedulerName="gangyard", priorityClassName="gone")
+
+    def is_accepted():
+        with suppress(ApiError):
+            return submit(cluster, written(body, ("metadata", "name"), "probe"), dry_run=True)
+
+    wait_until(is_accepted)
+    old = submit(cluster, body)
+    cluster.delete(f"{classes}/gone")
+    wait_until(lambda: not is_accepted())
+    with pytest.raises(sweep.RefusedError, match=r"team/refused: .*no PriorityClass"):
+        carry_out(cluster, unbound.plan_unbound)
+    assert cluster.get(f"{PODS}/refused") == old
+    cluster.delete(f"{PODS}/refused")
+
+
+def test_a_job_whose_eviction_was_under_way_loses_our_mark(cluster, life):
+    team, path = life.team, f"{life.team.jobs}/next"
+    with cluster.kubelet.holding_termination("next"):
+        cluster.patch(path, {"spec": {"suspend": True}})
+        team.until(path, lambda job: job["status"].get("terminating"))
+        assert carry_out(cluster, jobs.plan_jobs)
+        assert not our_names(team.get_job("next")["spec"])
+        assert "gangyard.dev/started" not in team.get_job("next")["metadata"].get("annotations", {})
+
+
 def test_namespaces_and_queues_can_be_deleted(cluster, life):
     cluster.collect_new_kinds()
     workload = life.team.workload_of("train")
@@ -426,7 +497,9 @@ def test_namespaces_and_queues_can_be_deleted(cluster, life):
         wait_until(lambda: not cluster.find(path), 60)  # noqa: B023
 
 
-def test_a_kueue_that_returns_keeps_its_names_and_gets_its_webhooks_before_ours_go(cluster, life):
+def test_a_kueue_that_returns_keeps_its_names_and_gets_its_webhooks_before_ours_go(
+    cluster, life, capsys
+):
     team = Team(cluster, "back").set_up(active=False)
     peer = [path for path in install_kueue(cluster, running=False) if "webhookconf" in path]
     before = [cluster.get(path)["webhooks"] for path in peer]
@@ -436,11 +509,39 @@ def test_a_kueue_that_returns_keeps_its_names_and_gets_its_webhooks_before_ours_
         (pod,) = team.running("train", 1)
         team.create(queued("Pod", "pinned", "missing", {"gangyard.dev/pinned": "true"}))
         team.until(team.queue, lambda queue: "finalizers" in queue["metadata"])
+        group = {"kueue.x-k8s.io/pod-group-total-count": "1"}
+        boss = {"apiVersion": "example.com/v1", "kind": "Boss", "name": "a", "uid": "a"}
+        for name, marks in {
+            "bare": {},
+            "owned": {"ownerReferences": [boss | {"controller": True}]},
+            "waits": {"annotations": group | {"kueue.x-k8s.io/pod-group-name": "waits"}},
+            "evicted": {"annotations": group | {"kueue.x-k8s.io/pod-group-name": "evicted"}},
+        }.items():
+            body = queued("Pod", name, "missing")
+            body["metadata"] |= marks | {"namespace": "back"}
+            submit(cluster, body)
+        wait_until(lambda: len(cluster.list(team.workloads)) == 6)
+        place, owned = team.workload_of("bare"), team.workload_of("owned")
         assert server.stop() == 0
+    pods = "/api/v1/namespaces/back/pods"
+    cluster.patch(f"{pods}/evicted", {"metadata": {"finalizers": None}})
+    cluster.delete(f"{pods}/evicted")
     for writes in (5, 4):
         assert not uninstall(cluster, writes=writes)
         assert not is_creatable(team)
+    clients = {"metadata": {"annotations": {"gangyard.dev/owner": "client"}}}
+    cluster.patch(team.workload_of("pinned"), clients)
     assert uninstall(cluster)
+    assert "never takes it back: back/pod-pinned-" in capsys.readouterr().out
+    for name in ("bare", "waits"):
+        spec = cluster.get(f"{pods}/{name}")["spec"]
+        assert spec["schedulerName"] == "default-scheduler"
+        assert spec["schedulingGates"] == [{"name": "kueue.x-k8s.io/admission"}]
+    (owner,) = cluster.get(place)["metadata"]["ownerReferences"]
+    assert owner["uid"] == cluster.get(f"{pods}/bare")["metadata"]["uid"]
+    assert cluster.get(owned)["spec"]["active"] is False
+    assert cluster.find(f"{team.workloads}/waits")
+    assert not cluster.find(f"{team.workloads}/evicted")
     assert "gangyard.dev/started" not in team.get_job("train")["metadata"].get("annotations", {})
     assert [cluster.get(path)["webhooks"] for path in peer] == before
     assert not cluster.find(WEBHOOKS.format("mutating"))

@@ -68,7 +68,7 @@ _PLUGIN_OBJECTS = {"svc": "configmaps", "ssh": "secrets"}
 async def plan(kube: Kube) -> list[Step]:
     """Only reads. The steps are for when neither scheduler runs, and no webhook is in the way."""
     pods = Sweep(kube, _POD, _is_ours_to_hand_back)
-    workloads = Sweep(kube, KINDS["Workload"], _is_of_volcanos_work, metadata_only=True)
+    workloads = Sweep(kube, KINDS["Workload"], is_of_volcanos_work, metadata_only=True)
     jobs = Sweep(kube, _JOB, lambda job: has_record(job.get("status", {})))
     steps = []
     if titles := await pods.titles():
@@ -162,7 +162,7 @@ def _is_on_its_way_out(pod: Json, body: Json) -> bool:
     return False
 
 
-def _is_of_volcanos_work(workload: Json) -> bool:
+def is_of_volcanos_work(workload: Json) -> bool:
     """A Kueue would keep these for ever, since nothing that it knows owns them."""
     stored = msgspec.convert({"metadata": workload["metadata"]}, StoredWorkload)
     kind = stored.metadata.annotations.get(GANG_ANNOTATION, "").partition("/")[0]

@@ -9,6 +9,7 @@ from gangyard.errors import GangyardError
 from gangyard.kube.client import Kube
 from gangyard.kube.crds.definitions import OWNER, OWNER_LABEL
 from gangyard.kube.crds.peers import ADMISSION_API, KUEUE, PEERS, WEBHOOK_KINDS
+from gangyard.kube.labels import PLACEMENT_GATE, ROUTE_DEFAULT, ROUTE_LABEL
 from gangyard.kube.objects import Json, find, revise
 from gangyard.kube.placeholder import PLACEHOLDER, PROBE, policy_paths, until_placeholder
 from gangyard.manifests.kinds import KINDS, group_of
@@ -78,13 +79,22 @@ async def _set_placeholder(kube: Kube, kueue_webhooks: Sequence[Json]) -> None:
         "object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'DaemonSet' || "
         f"o.kind != 'CronJob' && o.apiVersion.split('/')[0] in {sorted(kinds.keys() - {'apps'})})"
     )
+    # The chart's own Jobs, Deployments and pods end the refusal, in whichever namespace they are.
+    is_charts = "object.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'gangyard'"
+    # Uninstall's copy of a waiting pod: only uninstall lifts this gate.
+    is_copy = (
+        "request.resource.resource == 'pods' && "
+        f"object.spec.?schedulingGates.orValue([]).exists(g, g.name == '{PLACEMENT_GATE}') && "
+        f"object.metadata.?labels[?'{ROUTE_LABEL}'].orValue('') == '{ROUTE_DEFAULT}'"
+    )
     namespaces = await _opted_in(kube) if kueue_webhooks else None
     opted_in = _matches(namespaces) if namespaces else "false"
     is_queued = (
         f"request.resource.resource == 'configmaps' || request.resource.group == '{_VOLCANO_JOBS}'"
-        f" || {queue}.hasValue() || !{is_exempt} && ({opted_in})"
+        f" || {queue}.hasValue() || !{is_exempt} && !({is_charts}) && ({opted_in})"
     )
-    passes = f"request.operation == 'UPDATE' ? {queue} == {old_queue} : !({is_queued})"
+    may_be_created = f"{is_copy} || !({is_queued})"
+    passes = f"request.operation == 'UPDATE' ? {queue} == {old_queue} : {may_be_created}"
     message = (
         "This cluster is changing schedulers, so no queued work is taken: try again shortly. It "
         "ends when Gangyard has started, or `gangyard uninstall` has finished"

@@ -71,10 +71,10 @@ async def patch(kube: Kube, kind: Kind, body: Json, changes: Json, subresource: 
     return decode_at_any_depth(_decode, reply, path)
 
 
-async def delete(kube: Kube, kind: Kind, body: Json) -> None:
+async def delete(kube: Kube, kind: Kind, body: Json, **options: str) -> None:
     """Conflicts unless the object is still as it was read."""
     known = {field: body["metadata"][field] for field in ("uid", "resourceVersion")}
-    await kube.call("DELETE", path_of(kind, body), {"preconditions": known})
+    await kube.call("DELETE", path_of(kind, body), {"preconditions": known, **options})
 
 
 async def for_each(kube: Kube, kind: Kind, bodies: AsyncIterable[Json], act: Action) -> None:

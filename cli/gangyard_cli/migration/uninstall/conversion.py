@@ -35,6 +35,7 @@ def plan_parking(plan: Plan, converted: list[Json]) -> None:
             await revise(plan.kube, path_to(CRD, crd["metadata"]["name"]), _parked)
 
     order = f"stop serving {OLD_VERSION} in {{}}, whose conversion Gangyard did"
+    order += ", until it is given back to Kueue below" if plan.kueue_returns else ""
     plan.add(safe, "CRD", order, park)
     if plan.kueue_returns:
         return

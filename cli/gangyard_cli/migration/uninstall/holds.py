@@ -32,11 +32,19 @@ async def plan_gates(plan: Plan) -> None:
         metadata = {"labels": {HELD_LABEL: None}} if leaves else {}
         return {"metadata": metadata, "spec": {"schedulingGates": gates or None}}
 
-    pods = Sweep(plan.kube, _POD, lifted, fieldSelector="spec.nodeName=")
-    order = "lift the scheduling gates of {}" + (
-        "" if plan.kueue_returns else ", which may then start without quota"
-    )
-    plan.add(await pods.titles(), "waiting pod", order, partial(pods.patch, changes))
+    def is_due(is_stranded: bool, pod: Json) -> bool:
+        is_lost = pod["spec"]["schedulerName"] in plan.lost_schedulers
+        return bool(lifted(pod)) and is_lost == is_stranded
+
+    start = "" if plan.kueue_returns else ", which may then start without quota"
+    for is_stranded, outcome in ((False, start), (True, " that nothing will bind")):
+        pods = Sweep(plan.kube, _POD, partial(is_due, is_stranded), fieldSelector="spec.nodeName=")
+        order = f"lift the scheduling gates of {{}}{outcome}"
+        plan.add(await _remaining(plan, pods), "waiting pod", order, partial(pods.patch, changes))
+
+
+async def _remaining(plan: Plan, bodies: Sweep) -> set[str]:
+    return {each["metadata"]["uid"] async for each in bodies.due()} - plan.deleted
 
 
 async def plan_finalizers(plan: Plan) -> None:
@@ -58,7 +66,7 @@ async def _plan_removal(plan: Plan, kind: Kind, *names: str) -> None:
 
     bodies = Sweep(plan.kube, kind, has_any, metadata_only=True)
     order = f"remove the finalizers of {{}} of the kind {kind.kind}"
-    plan.add(await bodies.titles(), "object", order, partial(bodies.patch, changes))
+    plan.add(await _remaining(plan, bodies), "object", order, partial(bodies.patch, changes))
 
 
 def _orphaned_gates(kueue_returns: bool, pod: Json) -> list[str]:

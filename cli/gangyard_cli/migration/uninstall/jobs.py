@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from gangyard.kube.client import Kube
-from gangyard.kube.labels import ROUTE_LABEL
+from gangyard.kube.labels import ROUTE_LABEL, STARTED_ANNOTATION
 from gangyard.kube.objects import Json
 from gangyard.manifests.kinds import KINDS, group_of
 from gangyard.manifests.metadata import QUEUE_LABEL
@@ -49,11 +49,10 @@ def _has_ended(control: JobControl, job: Json) -> bool:
 
 
 def _is_due(control: JobControl, job: Json) -> bool:
-    """While a job is being stopped, Kubernetes lets nobody edit its template."""
+    """Also while its pods terminate: with our mark, a later Gangyard would stop it again."""
     if not read(job, control.suspend) or "deletionTimestamp" in job["metadata"]:
         return False
-    progress = control.progress({"status": {}} | job)
-    return not (progress.busy or progress.result) and _restored(job) != job
+    return not _has_ended(control, job) and _restored(job) != job
 
 
 def _restored(job: Json) -> Json:
@@ -88,7 +87,8 @@ async def _restore_all(kube: Kube, control: JobControl) -> None:
 
 def _how_to_release(control: JobControl, names: list[str]) -> str:
     kind = control.definition.kind
-    release = written({"metadata": {"labels": {QUEUE_LABEL: None}}}, control.suspend, False)
+    marks = {"labels": {QUEUE_LABEL: None}, "annotations": {STARTED_ANNOTATION: None}}
+    release = written({"metadata": marks}, control.suspend, False)
     resource = f"{kind.plural}.{group_of(kind.api_version)}"
     return (
         f"Nothing will start {counted(names, f'waiting {kind.kind}')}: {some(names)}. "

@@ -20,6 +20,7 @@ from gangyard_cli.migration.uninstall import (
     conversion,
     data,
     holds,
+    idle_quota,
     jobs,
     leaders,
     topology,
@@ -83,6 +84,8 @@ async def _plan_objects(plan: Plan) -> None:
     if plan.volcano_returns:
         plan.steps += await back_to_volcano.plan(plan.kube)
     if plan.kueue_returns:
+        await idle_quota.plan_empty_groups(plan)
+        await idle_quota.note_endless(plan)
         plan.steps += await back_to_kueue.plan(plan.kube)
     await holds.plan_gates(plan)
     await holds.plan_finalizers(plan)

@@ -17,6 +17,8 @@ class Plan:
     volcano_returns: bool
     steps: list[Step] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # The UIDs of the pods that its steps so far delete. Later steps don't count them.
+    deleted: set[str] = field(default_factory=set)
 
     @property
     def lost_schedulers(self) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from gangyard_admission.shell.kubernetes.jobs import JOB_CONTROLS
 from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_cli.migration import sweep
 from gangyard_cli.migration.steps import Step
-from gangyard_cli.migration.uninstall import reserved
+from gangyard_cli.migration.uninstall import copies, idle_quota, reserved
 from gangyard_cli.migration.uninstall.plan import Plan, counted
 
 _POD = KINDS["Pod"]
@@ -39,7 +39,9 @@ class _Fates(NamedTuple):
 
     slots: dict[str, reserved.Slot]
     replaceable: set[str]
+    ownerless: set[str]
     stranded: dict[str, list[str]]
+    stranded_gangs: set[idle_quota.Gang]
 
 
 async def plan_unbound(plan: Plan) -> None:
@@ -47,8 +49,13 @@ async def plan_unbound(plan: Plan) -> None:
 
     async def settle() -> None:
         now = await _decide(plan)  # Nodes may have filled up while the plan was read.
-        for pods in _sweeps(plan):
-            await pods.do(partial(_settle, plan.kube, now))
+        try:
+            for pods in _sweeps(plan):
+                await pods.do(partial(_settle, plan, now))
+        except sweep.RefusedError:
+            await copies.bring_back(plan)  # The others must not wait for those that were refused.
+            raise
+        await copies.bring_back(plan)
 
     quota = "" if plan.kueue_returns else ", without quota"
     orders = []
@@ -57,8 +64,15 @@ async def plan_unbound(plan: Plan) -> None:
     if fates.replaceable:
         pods = counted(fates.replaceable, "unbound pod")
         orders.append(f"delete {pods}, which controllers replace for another scheduler{quota}")
+    put_away = {copies.pod_in(e)["metadata"]["uid"] async for e in copies.saved(plan.kube).due()}
+    if ownerless := fates.ownerless | put_away:
+        pods = counted(ownerless, "unbound pod")
+        orders.append(f"recreate {pods} without a controller, for another scheduler{quota}")
+    plan.deleted |= fates.replaceable | ownerless
     if orders:
         plan.steps.append(Step(", and ".join(orders), settle))
+    if plan.kueue_returns and fates.stranded_gangs:
+        await idle_quota.plan_deactivation(plan, fates.stranded_gangs)
     for why, names in fates.stranded.items():
         plan.notes.append(
             f"Nothing will bind {counted(names, 'pod')} {why}: {some(names, _MOST_LISTED)}"
@@ -76,22 +90,27 @@ def _waits(pod: Json) -> bool:
 
 
 async def _decide(plan: Plan) -> _Fates:
-    pods, started = [], []
+    pods, started, ownerless, gangs = [], [], set(), {}
     for each in _sweeps(plan):
         async for pod in each.due():  # 100,000 whole pods would take gigabytes.
             metadata = pod["metadata"]
             pods.append((metadata["uid"], sweep.title(pod), controller_of(metadata) or {}))
+            gangs[metadata["uid"]] = idle_quota.gang_of_pod(pod)
+            if not controller_of(metadata) and copies.can_be_copied(pod):
+                ownerless.add(metadata["uid"])
             if reserved.may_have_slot(pod):
                 started.append(pod)
-    fates = _Fates(await reserved.find_slots(plan.kube, started), set(), defaultdict(list))
-    others = [pod for pod in pods if pod[0] not in fates.slots]
+    slots = await reserved.find_slots(plan.kube, started)
+    fates = _Fates(slots, set(), ownerless - slots.keys(), defaultdict(list), set())
+    others = [pod for pod in pods if pod[0] not in slots and pod[0] not in ownerless]
     schedulers = await _templates_schedulers(plan.kube, [owner for *_, owner in others if owner])
     for uid, title, owner in others:
         if plan.volcano_returns and owner.get("apiVersion") == KINDS["VolcanoJob"].api_version:
             continue  # `back_to_volcano` has those replaced.
         named = schedulers.get(owner.get("uid", ""))
         if named is None:
-            why = "that no known controller would replace; recreate each without its schedulerName"
+            why = "that no known controller would replace; delete each and submit it again"
+            fates.stranded_gangs.add(gangs[uid])
         elif lost := named.intersection(plan.lost_schedulers):
             why = f"whose template names the scheduler {min(lost)}; change that template"
         else:
@@ -121,9 +140,12 @@ def _schedulers_in(part: Any) -> Iterator[str]:
             yield from _schedulers_in(each)
 
 
-async def _settle(kube: Kube, fates: _Fates, pod: Json) -> None:
+async def _settle(plan: Plan, fates: _Fates, pod: Json) -> None:
+    kube = plan.kube
     if slot := fates.slots.get(pod["metadata"]["uid"]):
         await reserved.bind(kube, pod, slot)
+    elif pod["metadata"]["uid"] in fates.ownerless:
+        await copies.put_away(plan, pod)
     elif pod["metadata"]["uid"] in fates.replaceable:
         finalizers = pod["metadata"].get("finalizers", [])
         if (others := [each for each in finalizers if each not in _DELAYING]) != finalizers:

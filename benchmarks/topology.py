@@ -3,7 +3,7 @@
     benchmarks/topology.py [--kubernetes] [--nodes N] [--changes N]
 
 It fails unless a snapshot takes under 1 s, a change reaches all watchers in under 100 ms at the
-99th percentile, and the service stays under 300 MiB. docs/topology-feed.md gives the method.
+99th percentile, and the service stays under 300 MiB. docs/performance.md gives the method.
 """
 
 import argparse

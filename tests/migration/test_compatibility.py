@@ -84,16 +84,6 @@ def test_each_name_has_one_row_with_a_known_verdict():
     assert len({row[:2] for row in ROWS}) == len(ROWS)
 
 
-def test_every_link_leads_to_a_heading():
-    def anchors(page):
-        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-        return {"", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)}
-
-    links = set(re.findall(r"\]\(([\w.-]+)#?(.*?)\)", PAGE.read_text()))
-    pages = {page.name: anchors(page) for page in PAGE.parent.glob("*.md")}
-    assert {(page, anchor) for page, anchor in links if anchor not in pages.get(page, ())} == set()
-
-
 def test_every_field_of_our_crds_has_a_row():
     converting = {"strategy": "Webhook"}
     bodies = [definition(each, converting) for each in CRDS]

@@ -61,7 +61,7 @@ def newer_gang(name, number=CONSTRAINT):
 
 def test_the_revision_rises_with_each_series_of_releases():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    assert project["version"].startswith(f"{SERIES[-1]}."), "follow docs/upgrading.md"
+    assert project["version"].startswith(f"{SERIES[-1]}."), "follow docs/development.md"
 
 
 def test_an_unknown_field_is_found_at_any_depth():

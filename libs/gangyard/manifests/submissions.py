@@ -17,7 +17,7 @@ MAX_POD_SETS = 18
 MAX_PODS = 100_000
 
 
-def validate_submission(submission: Submission) -> None:
+def validate_submission(submission: Submission, *, spec_is_valid: bool = False) -> None:
     """Raises InvalidInputError, with a line for each faulty field."""
     findings = Findings(Rigour.WEBHOOK)
     NAME.check(submission.name, "name", findings)
@@ -27,10 +27,15 @@ def validate_submission(submission: Submission) -> None:
         _check_range(submission.priority, INT32_MIN, "priority", findings)
     if submission.pod_priority_class:
         NAME.check(submission.pod_priority_class, "pod_priority_class", findings)
-    spec = submission.spec
+    if not spec_is_valid:
+        _check_submitted_spec(submission.spec, submission.namespace, findings)
+    findings.raise_errors()
+
+
+def _check_submitted_spec(spec: WorkloadSpec, namespace: str, findings: Findings) -> None:
     check_spec(spec, findings)
     field, spelling = "spec.volcano_queue", queue_spelling(spec.shared_queue)
-    key = read_queue_key(spelling, submission.namespace, field, findings)
+    key = read_queue_key(spelling, namespace, field, findings)
     if key and key != spec.shared_queue:
         findings.error(field, f"{quoted(spec.shared_queue)} belongs to another namespace")
     # A template's readers make these checks themselves, with its own field names.
@@ -42,7 +47,6 @@ def validate_submission(submission: Submission) -> None:
     # Kueue takes a Job that is scaled to nothing. Here it is a count that was left out.
     if spec.pod_sets and not any(pod_set.count for pod_set in spec.pod_sets):
         findings.error("spec.pod_sets[0].count", "the workload needs at least one pod")
-    findings.raise_errors()
 
 
 def check_spec(spec: WorkloadSpec, findings: Findings) -> None:

@@ -1,7 +1,9 @@
 """The messages of gangyard.admission.v1."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, MutableMapping
+from typing import TypeVar
 
+import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
 from msgspec.structs import asdict
 
@@ -36,6 +38,9 @@ from gangyard.wire.common import (
     encode_pod_set,
 )
 from gangyard.wire.devices import encode_seat
+from gangyard.wire.memo import Memo
+
+Item = TypeVar("Item")
 
 DEFAULT_NAME = "default"  # Of a namespace, and of a LocalQueue.
 
@@ -55,36 +60,44 @@ _BASES = {each: pb.EstimateBasis.Value(f"ESTIMATE_BASIS_{each.name}") for each i
 _RESULT_OF = {number: each for each, number in _RESULTS.items()}
 _CHECK_STATE_OF = {number: each for each, number in _CHECK_STATES.items()}
 
+_spelt_out = msgspec.msgpack.Encoder().encode
+_serialized_specs = Memo[bytes]()
 
-def decode_submission(request: pb.SubmitWorkloadRequest) -> Submission:
-    """Fills in the defaults. The result has yet to be validated."""
-    spec = request.spec
+
+def decode_submission(
+    request: pb.SubmitWorkloadRequest, spec: WorkloadSpec | None = None
+) -> Submission:
+    """Fills in the defaults. The result has yet to be validated. `spec` may be known already."""
+    namespace, message, labels = request.namespace or DEFAULT_NAME, request.spec, request.labels
+    return Submission(
+        namespace=namespace,
+        name=request.name,
+        spec=spec or _decode_spec(message, namespace),
+        labels={key: labels[key] for key in labels},
+        priority=message.priority if message.HasField("priority") else None,
+    )
+
+
+def _decode_spec(spec: pb.WorkloadSpec, namespace: str) -> WorkloadSpec:
     try:
         pod_sets = decode_pod_sets(spec.pod_sets)
         affinity = decode_affinity(spec.affinity) if spec.HasField("affinity") else None
     except InvalidInputError as error:
         raise InvalidInputError(f"spec.{error}") from None
-    namespace = request.namespace or DEFAULT_NAME
     try:
         shared_queue = spec.volcano_queue and queue_key(spec.volcano_queue, namespace)
     except InvalidInputError as error:
         raise InvalidInputError(f"spec.volcano_queue: {error}") from None
-    return Submission(
-        namespace=namespace,
-        name=request.name,
-        spec=WorkloadSpec(
-            queue=spec.queue or ("" if shared_queue else DEFAULT_NAME),
-            pod_sets=pod_sets,
-            priority_class=spec.priority_class,
-            max_run_seconds=spec.max_run_seconds if spec.HasField("max_run_seconds") else None,
-            lease_seconds=spec.lease_seconds if spec.HasField("lease_seconds") else None,
-            affinity=affinity,
-            shared_queue=shared_queue,
-            preemptable=spec.preemptable or not spec.HasField("preemptable"),
-            interruptible=spec.interruptible,
-        ),
-        labels=dict(request.labels),
-        priority=spec.priority if spec.HasField("priority") else None,
+    return WorkloadSpec(
+        queue=spec.queue or ("" if shared_queue else DEFAULT_NAME),
+        pod_sets=pod_sets,
+        priority_class=spec.priority_class,
+        max_run_seconds=spec.max_run_seconds if spec.HasField("max_run_seconds") else None,
+        lease_seconds=spec.lease_seconds if spec.HasField("lease_seconds") else None,
+        affinity=affinity,
+        shared_queue=shared_queue,
+        preemptable=spec.preemptable or not spec.HasField("preemptable"),
+        interruptible=spec.interruptible,
     )
 
 
@@ -101,30 +114,23 @@ def decode_check_state(number: pb.CheckState.ValueType) -> CheckState:
 
 
 def encode_workload(workload: Workload, reasons: Iterable[Reason] = ()) -> pb.Workload:
-    spec, status = workload.spec, workload.status
-    message = pb.Workload(
-        namespace=workload.namespace,
-        name=workload.name,
-        uid=workload.uid,
-        labels=workload.labels,
-        spec=pb.WorkloadSpec(
-            queue=spec.queue,
-            pod_sets=map(encode_pod_set, spec.pod_sets),
-            priority=spec.priority,
-            priority_class=spec.priority_class,
-            max_run_seconds=spec.max_run_seconds,
-            lease_seconds=spec.lease_seconds,
-            affinity=encode_affinity(spec.affinity),
-            volcano_queue=queue_spelling(spec.shared_queue),
-            preemptable=None if spec.preemptable else False,
-            interruptible=spec.interruptible,
-        ),
-        state=STATES[status.state],
-        attempt=status.attempt,
-        reasons=map(encode_reason, reasons),
-    )
+    message = pb.Workload()
+    set_workload(message, workload, reasons)
+    return message
+
+
+def set_workload(message: pb.Workload, workload: Workload, reasons: Iterable[Reason] = ()) -> None:
+    """Fills an empty message where it is. A constructor would copy each part, at every level."""
+    status = workload.status
+    message.namespace, message.name, message.uid = workload.namespace, workload.name, workload.uid
+    message.state = state = STATES[status.state]
+    message.attempt = status.attempt
+    _set_map(message.labels, workload.labels)
+    message.spec.MergeFromString(_serialized(workload.spec))
+    for reason in reasons:
+        message.reasons.append(encode_reason(reason))
     set_time(message.create_time, workload.created_at)
-    if status.grant and message.state != pb.WORKLOAD_STATE_WAITING:
+    if status.grant and state != pb.WORKLOAD_STATE_WAITING:
         _set_admission(message.admission, status.grant, ends_by(workload))
     if status.booking:
         _set_booking(message.booking, status.booking)
@@ -136,14 +142,33 @@ def encode_workload(workload: Workload, reasons: Iterable[Reason] = ()) -> pb.Wo
         message.eviction.CopyFrom(encode_eviction(eviction))
         if in_grace(status) and eviction.checkpoint_by is not None:
             set_time(message.eviction.checkpoint_deadline, eviction.checkpoint_by)
-    message.past_evictions.extend(map(encode_eviction, status.past_evictions))
+    for past in status.past_evictions:
+        message.past_evictions.append(encode_eviction(past))
     if status.checkpointed_at is not None:
         set_time(message.checkpoint_time, status.checkpointed_at)
     if outcome := status.outcome:
-        message.outcome.result = _RESULTS[outcome.result]
-        message.outcome.message = outcome.message
-        set_time(message.outcome.finish_time, outcome.at)
-    return message
+        ending = message.outcome
+        ending.result, ending.message = _RESULTS[outcome.result], outcome.message
+        set_time(ending.finish_time, outcome.at)
+
+
+def _serialized(spec: WorkloadSpec) -> bytes:
+    key = _spelt_out(spec)
+    if (data := _serialized_specs.get(key)) is None:
+        data = pb.WorkloadSpec(
+            queue=spec.queue,
+            pod_sets=map(encode_pod_set, spec.pod_sets),
+            priority=spec.priority,
+            priority_class=spec.priority_class,
+            max_run_seconds=spec.max_run_seconds,
+            lease_seconds=spec.lease_seconds,
+            affinity=encode_affinity(spec.affinity),
+            volcano_queue=queue_spelling(spec.shared_queue),
+            preemptable=None if spec.preemptable else False,
+            interruptible=spec.interruptible,
+        ).SerializeToString()
+        _serialized_specs.put(key, data)
+    return data
 
 
 def encode_eviction(eviction: Eviction) -> pb.Eviction:
@@ -163,36 +188,43 @@ def encode_eviction(eviction: Eviction) -> pb.Eviction:
 
 def _set_admission(message: pb.Admission, grant: Grant, limit_at: int | None) -> None:
     message.cluster_queue, message.revision = grant.cluster_queue, grant.revision
-    message.pod_sets.extend(map(_assignment, grant.pod_sets))
+    for part in grant.pod_sets:
+        _set_assignment(message.pod_sets.add(), part)
     set_time(message.reserve_time, grant.reserved_at)
-    for field, time in (
-        (message.admit_time, grant.admitted_at),
-        (message.damage_time, grant.damaged_at),
-        (message.shed_deadline, grant.shed_by),
-        (message.limit_time, limit_at),
-    ):
-        if time is not None:
-            set_time(field, time)
+    if grant.admitted_at is not None:
+        set_time(message.admit_time, grant.admitted_at)
+    if grant.damaged_at is not None:
+        set_time(message.damage_time, grant.damaged_at)
+    if grant.shed_by is not None:
+        set_time(message.shed_deadline, grant.shed_by)
+    if limit_at is not None:
+        set_time(message.limit_time, limit_at)
 
 
 def _set_booking(message: pb.Booking, booking: Booking) -> None:
     message.cluster_queue = booking.cluster_queue
-    message.pod_sets.extend(map(_assignment, booking.pod_sets))
+    for part in booking.pod_sets:
+        _set_assignment(message.pod_sets.add(), part)
     set_time(message.book_time, booking.made_at)
     if booking.start_by is not None:
         set_time(message.latest_time, booking.start_by)
 
 
-def _assignment(granted: PodSetGrant) -> pb.PodSetAssignment:
-    return pb.PodSetAssignment(
-        name=granted.name,
-        count=granted.count,
-        flavors=granted.flavors,
-        usage=granted.usage,
-        nodes=granted.nodes,
-        seats=map(encode_seat, granted.seats),
-        shedding_ranks=granted.shedding,
-    )
+def _set_assignment(message: pb.PodSetAssignment, granted: PodSetGrant) -> None:
+    message.name, message.count = granted.name, granted.count
+    _set_map(message.flavors, granted.flavors)
+    _set_map(message.usage, granted.usage)
+    message.nodes.extend(granted.nodes)
+    if granted.seats:
+        message.seats.extend(map(encode_seat, granted.seats))
+    if granted.shedding:
+        message.shedding_ranks.extend(granted.shedding)
+
+
+def _set_map(field: MutableMapping[str, Item], items: Mapping[str, Item]) -> None:
+    """A map's own `update` is the abstract base class's, and takes twice as long."""
+    for key, item in items.items():
+        field[key] = item
 
 
 def set_time(message: Timestamp, milliseconds: int) -> None:

@@ -53,9 +53,9 @@ class Published:
         return map(self._workloads.__getitem__, self._workloads.irange(max(low, after), high))
 
     def publish(self, workload: Workload, is_news: bool = True) -> None:
-        before = self._workloads.get(workload.key)
-        self._workloads[workload.key] = workload
-        self._tell(Change(workload, before=before), is_news)
+        before = self._workloads.get(key := workload.key)
+        self._workloads[key] = workload
+        self._tell(Change(workload, False, before), is_news)
         if self._logs and (before is None or before.status.state is not workload.status.state):
             _announce(workload)
 

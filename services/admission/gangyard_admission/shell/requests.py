@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+import msgspec
+
 from gangyard.admission.v1 import admission_pb2 as pb
 from gangyard.common.v1.common_pb2 import ObjectReference
 from gangyard.errors import GangyardError, InvalidInputError
 from gangyard.manifests import Kind, ObjectRef, find_kind, validate_submission
 from gangyard.manifests.volcano.queue_names import queue_spelling
-from gangyard.model.workloads import Check, Outcome, Result, Submission, Workload
+from gangyard.model.workloads import Check, Outcome, Result, Submission, Workload, WorkloadSpec
 from gangyard.runtime.clock import now_ms
 from gangyard.wire import admission as wire
+from gangyard.wire.memo import Memo
 
 Request = TypeVar("Request")
 Read = TypeVar("Read")
@@ -20,6 +23,8 @@ MAX_BATCH = 1000
 MAX_OBJECT_BYTES = 3 * 2**19
 # As in a Kubernetes condition.
 MAX_MESSAGE_BYTES = 32_768
+
+_valid_specs = Memo[WorkloadSpec]()
 
 
 def read_batch(
@@ -46,8 +51,14 @@ def read_submission(request: pb.SubmitWorkloadRequest) -> Submission:
         raise InvalidInputError(
             f"the workload is {size:,} bytes; the limit is {MAX_OBJECT_BYTES:,}"
         )
-    submission = wire.decode_submission(request)
-    validate_submission(submission)
+    # What the name of a Volcano queue stands for may depend on the namespace.
+    scope = request.namespace if request.spec.volcano_queue else ""
+    key = msgspec.msgpack.encode((scope, request.spec.SerializeToString(deterministic=True)))
+    known = _valid_specs.get(key)
+    submission = wire.decode_submission(request, known)
+    validate_submission(submission, spec_is_valid=known is not None)
+    if known is None:
+        _valid_specs.put(key, submission.spec)
     return submission
 
 

@@ -132,8 +132,8 @@ class Workloads:
 
     def _file(self, record: Record) -> None:
         workload = record.workload
-        self._records[workload.key] = record
-        self._retention.note(workload.key, workload)
+        self._records[key := workload.key] = record
+        self._retention.note(key, workload)
         self.room.note(workload)
         if mark := origin_of(record):
             self._made_from[workload.namespace, mark].add(workload.name)

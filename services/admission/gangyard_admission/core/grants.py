@@ -1,6 +1,6 @@
 """Between a choice of flavors, the grant in a record, and the gang that placement holds."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -63,24 +63,30 @@ def counted(part: PodSetGrant, count: int, price: PodSetGrant | None = None) -> 
     return replace(part, count=count, usage=usage)
 
 
-def usage_of(record: Workload, grant: Grant, less: Iterable[tuple[str, int]] = ()) -> Usage:
+def usage_of(record: Workload, grant: Grant, less: Collection[tuple[str, int]] = ()) -> Usage:
     """`less` are spare pods, by pod set and rank, that are charged on their own."""
     shrunk = shrunk_counts(record) if record.status.reclaimable else {}
-    counts = {p.name: min(p.count, shrunk.get(p.name, p.count)) for p in grant.pod_sets}
-    for name, _ in less:
-        counts[name] = max(0, counts[name] - 1)
     usage: Usage = {}
     for part in grant.pod_sets:
-        for pool, amount in pods_usage(part, counts[part.name]).items():
+        count = min(part.count, shrunk[part.name]) if part.name in shrunk else part.count
+        if less:
+            count = max(0, count - sum(name == part.name for name, _ in less))
+        if not usage:
+            usage = pods_usage(part, count)
+            continue
+        for pool, amount in pods_usage(part, count).items():
             usage[pool] = usage.get(pool, 0) + amount
     return usage
 
 
 def pods_usage(part: PodSetGrant, count: int) -> Usage:
+    flavors, whole = part.flavors, part.count
+    if not (count and whole):
+        return {}
     return {
-        (part.flavors[resource], resource): amount * count // part.count
+        (flavors[resource], resource): amount if count == whole else amount * count // whole
         for resource, amount in part.usage.items()
-        if amount and count and part.count and resource in part.flavors
+        if amount and resource in flavors
     }
 
 
@@ -133,11 +139,11 @@ def assignment_of(grant: Grant) -> Assignment:
 
 
 def placed(grant: Grant, where: Placed) -> Grant:
-    parts = tuple(
+    parts = [
         replace(part, nodes=where.nodes.get(part.name, ()), seats=where.seats.get(part.name, ()))
         for part in grant.pod_sets
-    )
-    return replace(grant, pod_sets=parts)
+    ]
+    return replace(grant, pod_sets=tuple(parts))
 
 
 def gang_to_place(
@@ -172,6 +178,8 @@ def _flavors(part: PodSetGrant, directory: Directory) -> list[Flavor]:
 
 def _narrowed(pod_set: PodSet, record: Workload) -> PodSet:
     """As affinity, so that a check which contradicts the pod's own selector matches no node."""
+    if not record.status.checks:
+        return pod_set
     required = tuple(
         Requirement(key, "In", (value,))
         for check in record.status.checks

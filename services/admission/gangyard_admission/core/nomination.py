@@ -126,7 +126,9 @@ class Contender:
                 break
             choice.flavors.append(option.flavor)
             choice.height = max(choice.height, option.height)
-            choice.contested += (pool for pool in option.contested if pool not in choice.contested)
+            for pool in option.contested:
+                if pool not in choice.contested:
+                    choice.contested.append(pool)
             for resource, amount in slot.amounts(counts).items():
                 if amount:
                     pool = option.flavor.name, resource
@@ -169,9 +171,10 @@ class Contender:
         ]
         for slot, flavor in zip(self.demand.slots, choice.flavors, strict=True):
             for index, per_pod in slot.per_pod.items():
+                part = parts[index]
                 for resource, amount in per_pod.items():
-                    parts[index].flavors[resource] = flavor.name
-                    parts[index].usage[resource] = amount * parts[index].count
+                    part.flavors[resource] = flavor.name
+                    part.usage[resource] = amount * part.count
         return Grant(self.queue.name, tuple(parts), self._registry.now)
 
     def gang(self, grant: Grant) -> Gang:
@@ -202,9 +205,9 @@ class Contender:
         """The flavor for one slot, and where a retry would resume."""
         slots = self.demand.slots
         slot = slots[index]
-        beside = [f for s, f in zip(slots, choice.flavors, strict=False) if s.overlaps(slot)]
-        best, reasons = None, list[Reason]()
-        resume = 0
+        beside = [f for at, f in enumerate(choice.flavors) if slots[at].overlaps(slot)]
+        reasons: list[Reason] = []
+        best, resume = None, 0
         for position in range(start, len(slot.options)):
             flavor, mismatch = slot.options[position]
             if (index, flavor.name) in bans:
@@ -249,6 +252,10 @@ class Contender:
             second, third = (-height, fit) if policy.prefer_preemption else (fit, -height)
             return min(fit, Fit.PREEMPTS), second, third
 
+        if not contested:
+            _, height = worst = max(verdicts)
+            goes_on = height > 0 and policy.next_before_borrowing
+            return _Option(flavor, rank(worst), not goes_on, height, contested)
         fit, height = worst = min(verdicts, key=rank)
         if fit is Fit.NOT_AT_ALL:
             return None

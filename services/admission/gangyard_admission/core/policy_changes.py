@@ -3,6 +3,7 @@
 from gangyard.model.queues import ClusterQueue, Cohort, LocalQueue, Namespace, Policy, SharedQueue
 from gangyard.model.resources import Resources
 from gangyard_admission.core import books
+from gangyard_admission.core.charging import charge, discharge
 from gangyard_admission.core.entry import Entry, LocalKey
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.reach import far_rules
@@ -107,10 +108,10 @@ class PolicyChanges:
         registry.agenda.end_rests()
         holders = [(entry, books.queue_of(entry)) for entry in registry.holders]
         for entry, _ in holders:
-            registry.discharge(entry)
+            discharge(registry, entry)
         directory.relink({queue.name for _, queue in holders})
         for entry, queue in holders:
-            registry.charge(entry, queue)
+            charge(registry, entry, queue)
         shaken |= self._affected()
         for queue in sorted(shaken, key=lambda queue: queue.name):
             registry.parking.wake(queue.parked)

@@ -7,6 +7,7 @@ from gangyard.model.reasons import Blocked
 from gangyard.model.resources import Resources
 from gangyard_admission.core.dialogue import Conclusion, Dialogue
 from gangyard_admission.core.entry import Entry
+from gangyard_admission.core.lining import line_for
 from gangyard_admission.core.queues import Line, Queue
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.shared_demand import full_size
@@ -14,7 +15,7 @@ from gangyard_admission.core.shared_tree import SharedLeaf
 
 
 def route(registry: Registry, entry: Entry) -> Line | Blocked:
-    was_known, line = entry.local_key in registry.routes, registry.line_for(entry)
+    was_known, line = entry.local_key in registry.routes, line_for(registry, entry)
     if not was_known:
         # A change of policy corrects only the routes that workloads use.
         registry.routes.pop(entry.local_key, None)

@@ -126,6 +126,9 @@ async def serving(
     for name in ("", *names):
         await checks.set(name, health_pb2.HealthCheckResponse.NOT_SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    # grpc.aio's accept loop walks every registered method for each call, so the others make do
+    # with the generic handlers that stubs also add. Health checks keep a line of their own.
+    server.add_registered_method_handlers = lambda *_: None  # type: ignore[method-assign]
     reflection.enable_server_reflection([*names, health.SERVICE_NAME], server)
     for service in services:
         service.register(server)

@@ -121,12 +121,14 @@ class QuotaNode:
 
     def available(self, pool: Pool) -> int:
         """What could be taken now. Negative after a quota was lowered below its use."""
-        unused = self.total[pool] - self.used[pool]
+        used = self.used[pool]
         if self.parent is None:
-            return unused
-        reach = self._unlent(pool) + self.parent.available(pool)
+            return self.total[pool] - used
+        reach = self.parent.available(pool)
+        if (unlent := self.kept[pool] - used) > 0:
+            reach += unlent
         limit = self.quotas.get(pool, NO_QUOTA).borrowing_limit
-        return reach if limit is None else min(reach, unused + limit)
+        return reach if limit is None else min(reach, self.total[pool] - used + limit)
 
     def potential(self, pool: Pool) -> int:
         """What could be taken if nothing ran anywhere."""

@@ -3,6 +3,7 @@
 import pytest
 
 from gangyard.model.queues import Cohort, Namespace, PreemptionPolicy, VictimRule
+from gangyard_admission.core import watchdog
 from gangyard_admission.core.nomination import Contender
 from gangyard_admission.core.parking import Parking
 from tests.admission.core.world import PREEMPTS, World, group, pods
@@ -85,6 +86,19 @@ def test_the_watchdog_makes_up_for_a_lost_event_and_counts_it(monkeypatch):
     assert world.running == set()
     world.wait(10)
     assert (world.running, world.core.watchdog_rescues) == ({"forgotten"}, 1)
+
+
+def test_the_watchdog_takes_many_lines_in_turns(tried, monkeypatch):
+    monkeypatch.setattr(watchdog, "MAX_LINES_IN_A_ROUND", 2)
+    world = World(nodes=1)
+    world.queue("q", 8)
+    world.submit("runs", "q", pods(1, 8))
+    for gpus, name in enumerate("abc", 1):
+        world.submit(name, "q", pods(1, gpus))
+    for due in ("ab", "ac", "ab"):
+        tried.clear()
+        world.wait(300)
+        assert sorted(tried) == list(due)
 
 
 @pytest.mark.parametrize(("quota", "nodes"), [(8, 4), (64, 1)], ids=["quota", "room"])

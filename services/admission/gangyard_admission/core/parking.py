@@ -120,6 +120,7 @@ class Parking:
 
     @property
     def lines(self) -> list[Line]:
+        """In the order of their parking."""
         return list(self._tickets)
 
     def park(

@@ -1,9 +1,12 @@
-"""Retries every parked line now and then, and counts the starts that no event had led to."""
+"""Retries parked lines now and then, and counts the starts that no event had led to."""
 
 from gangyard_admission.core.agenda import Agenda
 from gangyard_admission.core.parking import Parking
 from gangyard_admission.core.queues import Line
 from gangyard_admission.core.wake_times import WakeTimes
+
+# A round takes the lines that have been parked longest. All of 100,000 would keep a core busy.
+MAX_LINES_IN_A_ROUND = 4000
 
 
 class Watchdog:
@@ -23,7 +26,7 @@ class Watchdog:
         if now < self.next_round:
             return
         self.next_round = now + self._period_ms
-        lines = self._parking.lines
+        lines = self._parking.lines[:MAX_LINES_IN_A_ROUND]
         # A start proves nothing if an event that may have helped comes just before or after.
         self._events = self._times.events
         undisturbed = self._times.expects_nothing and not self._agenda.active

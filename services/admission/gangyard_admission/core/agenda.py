@@ -1,7 +1,5 @@
 """Which queues take part in the next cycle, and with which line."""
 
-from collections.abc import Iterable
-
 from gangyard.model.reasons import Reason
 from gangyard_admission.core.queues import Line, Queue
 from gangyard_admission.core.usage import UsageLedger
@@ -64,10 +62,11 @@ class Agenda:
         return first if self._usage.clearly_before(first.head, booked, queue) else booked.line
 
     def _first_in_order(self, queue: Queue) -> Line | None:
-        lines: Iterable[Line]
         if len(queue.lines) > 1 and self._usage.orders(queue):
-            lines = queue.lines.values() if queue.strict else queue.ready
-            return min(lines, key=self.rank, default=None)
+            lines = [line for way in queue.ways.values() for line in way.ready[:1]]
+            if queue.strict:
+                lines += (line for way in queue.ways.values() for line in way.parked[:1])
+            return lines[0] if len(lines) == 1 else min(lines, key=self.rank, default=None)
         if queue.strict:
             return min(queue.first_lines(), key=lambda line: line.place, default=None)
         return queue.ready[0] if queue.ready else None

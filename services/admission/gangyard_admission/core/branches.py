@@ -6,12 +6,13 @@ is first uses it, and nobody is evicted over it.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 
 from gangyard.model.queues import SHARED_FLAVOR, SharedQueue
 from gangyard.model.resources import CPU, PODS, Resources
-from gangyard_admission.core.quota_tree import QuotaNode, Usage
+from gangyard_admission.core.quota_tree import Pool, QuotaNode, Usage
 
 _ORDINARY = (CPU, "memory", "ephemeral-storage", PODS)
 
@@ -34,6 +35,10 @@ class Branch(QuotaNode):
         self.above: Branch | None = None
         self.below: list[Branch] = []
         self.guaranteed_below: list[Branch] = []
+        # The sums of its children's guarantees, and of the parts of those that are not in use.
+        self.fixed_below: Counter[str] = Counter()
+        self.idle_below: Counter[str] = Counter()
+        self._idle: Resources = {}
         self.line: tuple[Branch, ...] = (self,)  # Itself, then its ancestors.
         # What ClusterQueues' workloads take of its capability.
         self.visiting: Resources = {}
@@ -57,21 +62,44 @@ class Branch(QuotaNode):
         return self.used.get((SHARED_FLAVOR, resource), 0)
 
     def idle_guarantee(self, resource: str) -> int:
-        idle = self.guarantee.get(resource, 0) - self.used.get((SHARED_FLAVOR, resource), 0)
-        if self.guaranteed_below:
-            return max(idle, sum(child.idle_guarantee(resource) for child in self.guaranteed_below))
-        return idle if idle > 0 else 0
+        return self._idle.get(resource, 0)
+
+    def add_up_guarantees(self) -> None:
+        """Call once those of this subtree are final."""
+        for child in self.guaranteed_below:
+            child.add_up_guarantees()
+            self.fixed_below.update(child.guarantee)
+        for resource in self.guarantee:
+            self._recount_idle(resource)
+
+    def charge(self, usage: Usage, sign: int = 1) -> None:
+        super().charge(usage, sign)
+        self.follow_use(usage)
+
+    def follow_use(self, usage: Usage) -> None:
+        """Call after its use of these pools, and so that of its ancestors, has changed."""
+        for branch in self.line if self.line[-1].guaranteed_below else ():
+            for _, resource in usage:
+                if branch.guarantee.get(resource):
+                    branch._recount_idle(resource)
+
+    def _recount_idle(self, resource: str) -> None:
+        idle = max(self.guarantee[resource] - self.use(resource), self.idle_below[resource])
+        if self.above:
+            self.above.idle_below[resource] += idle - self.idle_guarantee(resource)
+        self._idle[resource] = idle
 
     def fullness(self) -> float:
         """The most that it uses of its share of any resource."""
-        return max(
-            (
-                amount / (self.share.get(resource) or self.allotment.get(resource) or 0.5)
-                for (_, resource), amount in self.used.items()
-                if self._is_scarce(resource)
-            ),
-            default=0.0,
-        )
+        return max((self.used[pool] / scale for pool, scale in self.scales()), default=0.0)
+
+    def scales(self) -> list[tuple[Pool, float]]:
+        """The pools that count for its fullness, each with the use at which it is full."""
+        return [
+            (pool, self.share.get(pool[1]) or self.allotment.get(pool[1]) or 0.5)
+            for pool in self.used
+            if self._is_scarce(pool[1])
+        ]
 
     def _is_scarce(self, resource: str) -> bool:
         """Where it gets all that it asks for, its use tells nothing of who is behind."""

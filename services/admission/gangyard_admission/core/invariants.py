@@ -6,8 +6,8 @@ from copy import copy
 from gangyard.errors import InvariantError
 from gangyard.model.workloads import State
 from gangyard_admission.core import grants
-from gangyard_admission.core.entry import Entry, Tenure
-from gangyard_admission.core.queues import Queue
+from gangyard_admission.core.entry import Entry, LocalKey, Tenure, shared_queue_of
+from gangyard_admission.core.queues import Queue, Way
 from gangyard_admission.core.quota_tree import Pool, QuotaNode
 from gangyard_admission.core.registry import Registry
 
@@ -27,6 +27,7 @@ def check(registry: Registry) -> None:
     _expect(parked == set(registry.parking.lines), "the parked lines differ from those on file")
     _expect(all(line.members for line in registry.lending.waiters), "room is kept for nobody")
     _check_bookings(registry)
+    _check_shared(registry)
     waiting = Counter(
         entry.local_key
         for entry in registry.entries.values()
@@ -87,6 +88,19 @@ def _check_bookings(registry: Registry) -> None:
     _expect(len(bookings.endings) == bookings.enabled * holders, "a holder's end is not on file")
 
 
+def _check_shared(registry: Registry) -> None:
+    indexed = Counter(e.local_key for entries in registry.waiting_in.values() for e in entries)
+    due = {way: n for way, n in registry.waiting.items() if shared_queue_of(way)}
+    _expect(indexed == due, "a SharedQueue miscounts those that wait")
+    visitors = {entry for entries in registry.visitors_of.values() for entry in entries}
+    _expect(visitors == registry.visitors.keys(), "a SharedQueue miscounts its visitors")
+    for branch in registry.directory.shared.root.subtree():
+        for resource, amount in branch.guarantee.items():
+            below = sum(child.idle_guarantee(resource) for child in branch.below)
+            idle = max(amount - branch.use(resource), below)
+            _expect(idle == branch.idle_guarantee(resource), f"{branch.name}'s guarantee is off")
+
+
 def _check_lines(registry: Registry, queue: Queue) -> None:
     series = [[line.place for line in lines] for lines in (queue.ready, queue.parked)]
     series += ([member.place for member in line.members] for line in queue.lines.values())
@@ -94,6 +108,12 @@ def _check_lines(registry: Registry, queue: Queue) -> None:
         _expect(orders == sorted(orders), f"a line of {queue.name} is out of order")
     listed = {*queue.ready, *queue.parked}
     _expect(listed == set(queue.lines.values()), f"{queue.name} has lost a line")
+    if registry.usage.orders(queue):
+        ways: dict[LocalKey, Way] = {}
+        for line in (*queue.ready, *queue.parked):
+            way = ways.setdefault(line.head.local_key, Way([], []))
+            (way.parked if line.reasons else way.ready).append(line)
+        _expect(ways == queue.ways, f"{queue.name} lists a line under the wrong way")
     for line in queue.lines.values():
         for member in line.members:
             known = registry.entries.get(member.record.uid) is member

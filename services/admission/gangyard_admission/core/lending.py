@@ -8,9 +8,12 @@ quota, over all that is beyond a guarantee. A Backfill queue's gangs have bookin
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from heapq import merge
+from itertools import count
 from typing import NamedTuple
 
 from msgspec.structs import replace
+from sortedcontainers import SortedDict
 
 from gangyard.model.placement import Fits, Gang, WhatIf
 from gangyard.model.queues import shared_title
@@ -83,6 +86,12 @@ class Lending:
         self.waiters: dict[Line, Waiter] = {}
         self._tree = tree
         self._agenda = agenda
+        self._serials = count()
+        # Each waiter's line, with its place among them.
+        self._lines_of: dict[Queue, dict[Line, int]] = {}
+        # By place, those that may object: ClusterQueues', and those within their own queue's share.
+        self._nominal: SortedDict[int, Line] = SortedDict()
+        self._entitled: SortedDict[int, Line] = SortedDict()
 
     def note(self, waiter: Waiter) -> None:
         before = self.waiters.get(waiter.line)
@@ -90,6 +99,18 @@ class Lending:
             waiter.short |= before.short
             waiter.helped = before.helped or None
         self.waiters[waiter.line] = waiter
+        lines = self._lines_of.setdefault(waiter.line.queue, {})
+        self._sort_in(waiter.line, lines.setdefault(waiter.line, next(self._serials)))
+
+    def drop(self, line: Line) -> bool:
+        """Says whether it was a waiter."""
+        if not self.waiters.pop(line, None):
+            return False
+        place = (lines := self._lines_of[line.queue]).pop(line)
+        (self._entitled if line.queue.shared else self._nominal).pop(place, None)
+        if not lines:
+            del self._lines_of[line.queue]
+        return True
 
     def doubt(self) -> None:
         """The nodes or the policy have changed."""
@@ -98,8 +119,8 @@ class Lending:
 
     def holdings_changed(self, queue: Queue, more: bool) -> None:
         """Work of ClusterQueues, and of a waiter's own queue, decides whether it can be helped."""
-        for waiter in self.waiters.values():
-            if waiter.helped is more and (queue is waiter.line.queue or not queue.shared):
+        for line in self._lines_of.get(queue, ()) if queue.shared else self.waiters:
+            if (waiter := self.waiters.get(line)) and waiter.helped is more:
                 waiter.helped = None
 
     def may_refuse(self, bid: Bid) -> bool:
@@ -125,6 +146,27 @@ class Lending:
         gone += self._tree.family.leaving
         return isinstance((yield WhatIf(waiter.gang, reservations(gone))), Fits)
 
+    def _sort_in(self, line: Line, place: int) -> None:
+        # A dry run may have hidden the waiter.
+        leaf, waiter = line.queue, self.waiters.get(line)
+        if not isinstance(leaf, SharedLeaf):
+            self._nominal[place] = line
+        elif waiter is None or self._tree.entitling([leaf.branch], waiter.usage):
+            self._entitled[place] = line
+        else:
+            self._entitled.pop(place, None)
+
+    def _rivals(self, bid: Bid) -> Iterator[Line]:
+        """The waiters that may have a better right, in their order."""
+        with books.Trial(bid.victims):
+            if not bid.leaf.would_borrow(bid.usage):
+                return iter(self._nominal.values())
+            moved, self._tree.moved = self._tree.moved, {}
+            for leaf in moved:
+                for line, place in self._lines_of.get(leaf, {}).items():
+                    self._sort_in(line, place)
+        return (line for _, line in merge(self._nominal.items(), self._entitled.items()))
+
     def _objections(self, bid: Bid) -> Iterator[_Objection]:
         if not self.waiters:
             return
@@ -132,11 +174,9 @@ class Lending:
         more = Counter({resource: amount for (_, resource), amount in bid.usage.items()})
         for victim in bid.victims:
             more.subtract({resource: amount for (_, resource), amount in victim.usage.items()})
-        with books.Trial(bid.victims):
-            borrows = bid.leaf.would_borrow(bid.usage)
-        for line, waiter in self.waiters.items():
-            queue = line.queue
-            if queue is bid.leaf or (queue.shared and not borrows) or waiter.helped is False:
+        for line in self._rivals(bid):
+            queue, waiter = line.queue, self.waiters.get(line)
+            if waiter is None or queue is bid.leaf or waiter.helped is False:
                 continue
             if not line.members or (queue.strict and self._agenda.first_line(queue) is not line):
                 continue

@@ -8,12 +8,12 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gangyard.model.queues import ClusterQueue, Queueing, SharedQueue, queue_title
 from gangyard.model.reasons import QuotaShort, Reason
 from gangyard.model.reports import Activity
-from gangyard_admission.core.entry import Entry, Order
+from gangyard_admission.core.entry import Entry, LocalKey, Order
 from gangyard_admission.core.quota_tree import Pool, QuotaNode, Usage
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Scan:
 class Line:
     """Workloads that would get the same answer, in queue order. With `reasons`, it is parked."""
 
-    __slots__ = ("hopeless", "key", "least", "members", "queue", "reasons", "scan", "shape")
+    __slots__ = ("hopeless", "key", "least", "members", "queue", "reasons", "scan", "shape", "way")
 
     def __init__(self, queue: Queue, key: tuple[object, ...], shape: bytes) -> None:
         self.queue = queue
@@ -54,6 +54,7 @@ class Line:
         self.scan: Scan | None = None
         self.least: Usage | None = None  # In a SharedQueue, the least that a member starts with.
         self.hopeless = False  # In a SharedQueue: its members can never start, and are no demand.
+        self.way: LocalKey | None = None  # Where it is listed in its queue's `ways`.
 
     @property
     def head(self) -> Entry:
@@ -62,6 +63,13 @@ class Line:
     @property
     def place(self) -> Order:
         return self.members[0].place
+
+
+class Way(NamedTuple):
+    """The lines that came by one way into a queue, and so share their past use. In queue order."""
+
+    ready: list[Line]
+    parked: list[Line]
 
 
 class Family:
@@ -105,6 +113,8 @@ class Queue(QuotaNode):
         # The ready lines that differ only in the last part of their keys: in time and priority.
         self.ready_kin: dict[tuple[object, ...], dict[Line, None]] = {}
         self.parked: list[Line] = []
+        # The same lines again, wherever past use may decide between them.
+        self.ways: dict[LocalKey, Way] = {}
         self.booked: Entry | None = None
 
     @property
@@ -164,6 +174,10 @@ class Queue(QuotaNode):
 
     def _list(self, line: Line) -> None:
         insort(self.parked if line.reasons else self.ready, line, key=_place)
+        if self.shared or self.spec.order_by_usage:
+            line.way = line.head.local_key
+            way = self.ways.setdefault(line.way, Way([], []))
+            insort(way.parked if line.reasons else way.ready, line, key=_place)
         if line.key[-1] and not line.reasons:
             self.ready_kin.setdefault(line.key[:-1], {})[line] = None
 
@@ -172,5 +186,14 @@ class Queue(QuotaNode):
             del (kin := self.ready_kin[line.key[:-1]])[line]
             if not kin:
                 del self.ready_kin[line.key[:-1]]
-        lines = self.parked if line.reasons else self.ready
-        del lines[bisect_left(lines, line.place, key=_place)]
+        _take_out(line, self)
+        if line.way:
+            _take_out(line, way := self.ways[line.way])
+            if not any(way):
+                del self.ways[line.way]
+            line.way = None
+
+
+def _take_out(line: Line, owner: Queue | Way) -> None:
+    lines = owner.parked if line.reasons else owner.ready
+    del lines[bisect_left(lines, line.place, key=_place)]

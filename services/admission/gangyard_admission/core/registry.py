@@ -203,18 +203,27 @@ class Registry(Tables):
 
     def _file_shared(self, entry: Entry) -> None:
         queue = entry.queue or (entry.line.queue if entry.line else None)
-        self.directory.shared.touch(entry.record.spec.shared_queue)
+        key = entry.record.spec.shared_queue
+        self.directory.shared.touch(key)
         self.parking.shares_changed(self.now)
+        if not entry.record.spec.queue and _counts_as_waiting(entry.record):
+            self.waiting_in.setdefault(key, {})[entry] = None
         if isinstance(queue, SharedLeaf):
             self._set_demand(entry, queue)
             self.may_grow_to_share |= entry in self.elastic
         elif entry.record.spec.queue and entry.state is not State.FINISHED:
-            self.visitors[entry] = None
+            self.visitors[entry] = self.visitors_of.setdefault(key, {})[entry] = None
 
     def _unfile_shared(self, entry: Entry) -> None:
-        self.directory.shared.touch(entry.record.spec.shared_queue)
+        key = entry.record.spec.shared_queue
+        self.directory.shared.touch(key)
         self.parking.shares_changed(self.now)
         self.visitors.pop(entry, None)
+        for table in (self.visitors_of, self.waiting_in):
+            if (entries := table.get(key)) is not None:
+                entries.pop(entry, None)
+                if not entries:
+                    del table[key]
         if entry.wants:
             (leaf, amounts), entry.wants = entry.wants, None
             leaf.tree.demand(leaf, amounts, -1)

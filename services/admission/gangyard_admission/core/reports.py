@@ -12,7 +12,7 @@ from gangyard.model.reports import (
     QuotaUse,
     SharedQueueReport,
 )
-from gangyard_admission.core.entry import Entry, LocalKey, Spare, Tenure, shared_queue_of
+from gangyard_admission.core.entry import Entry, LocalKey, Spare, Tenure
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.quota_tree import Capped, Pool
 from gangyard_admission.core.registry import Registry
@@ -63,13 +63,11 @@ def shared_queue_report(registry: Registry, key: str) -> SharedQueueReport | Non
         return None
     tree.refresh()
     branch = tree.branches[key]
-    below = {each.spec.key for each in branch.subtree() if each.spec}
-    leaves = [leaf for leaf in tree.leaves if branch in leaf.branch.line]
+    below = [each.spec.key for each in branch.subtree() if each.spec]
+    leaves = [c for each in branch.subtree() for c in each.children if isinstance(c, Queue)]
     holders = [entry for leaf in leaves for entry in _holders(leaf)]
-    waiting = sum(n for way, n in registry.waiting.items() if shared_queue_of(way) in below)
-    for entry in registry.visitors:
-        if entry.record.spec.shared_queue not in below:
-            continue
+    waiting = sum(len(registry.waiting_in.get(each, ())) for each in below)
+    for entry in (entry for each in below for entry in registry.visitors_of.get(each, ())):
         if entry.tenure in (None, Tenure.CLAIMS):
             waiting += entry.record.spec.active
         else:

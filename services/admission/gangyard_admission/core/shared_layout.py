@@ -62,6 +62,7 @@ class SharedLayout:
             self.hang(leaf, by_name.get(leaf.name, ""))
         self._promise(tree.root)
         self._confine(tree.root)
+        tree.root.add_up_guarantees()
 
     def hang(self, leaf: SharedLeaf, key: str = "") -> None:
         """Without a key, the leaf is that of a deleted queue, whose work still runs."""

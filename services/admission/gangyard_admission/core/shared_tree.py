@@ -44,6 +44,8 @@ class SharedTree:
         self.family = Family(root)
         self.leaves: list[SharedLeaf] = []
         self.branches: dict[str, Branch] = {}
+        # The leaves whose use or share has changed, until `Lending` has looked at them.
+        self.moved: dict[SharedLeaf, None] = {}
         # Per resource, the supply that was last divided.
         self._divided: Resources = {}
         self._demand_changes: dict[tuple[SharedLeaf, str], int] = {}
@@ -53,6 +55,7 @@ class SharedTree:
         leaf.branch.children.append(leaf)
         self.family.queues.append(leaf)
         self.leaves.append(leaf)
+        self.moved[leaf] = None
         self._divided = dict.fromkeys(self._divided, -1)
 
     def touch(self, key: str) -> None:
@@ -88,6 +91,7 @@ class SharedTree:
         self._demand_changes = {}
         for resource in self._divided.keys() - self.total.keys():
             del self._divided[resource]
+            self.moved = dict.fromkeys(self.leaves)
             for branch in self.root.subtree():
                 branch.share.pop(resource, None)
         for resource in self.total:
@@ -100,12 +104,16 @@ class SharedTree:
         for leaf in self.leaves:
             leaf.branch.wanted[resource] = leaf.wanted.get(resource, 0)
         before = [branch.share.get(resource, 0) for branch in self.branches.values()]
+        of_leaves = [leaf.branch.share.get(resource) for leaf in self.leaves]
         self.root.want(resource)
         self.root.share[resource] = supply
         self.root.divide(resource, supply, self.by_weight)
         for (key, branch), share in zip(self.branches.items(), before, strict=True):
             if branch.share[resource] != share:
                 self.changed.add(key)
+        for leaf, own in zip(self.leaves, of_leaves, strict=True):
+            if leaf.branch.share[resource] != own:
+                self.moved[leaf] = None
 
     def is_within(self, branches: Iterable[Branch], usage: Usage) -> bool:
         """Whether they all stay within their shares, with `usage` added."""
@@ -152,10 +160,9 @@ class SharedTree:
         child: Branch | None = None
         for branch in start.line:
             if guarantee := branch.guarantee.get(resource, 0):
-                for other in branch.guaranteed_below if child else []:
-                    if other is not child and (amount := other.guarantee.get(resource)):
-                        idle += other.idle_guarantee(resource)
-                        fixed += amount
+                if child:
+                    idle += branch.idle_below[resource] - child.idle_guarantee(resource)
+                    fixed += branch.fixed_below[resource] - child.guarantee.get(resource, 0)
                 if branch.above:
                     own_idle = max(own_idle, guarantee - branch.use(resource) - idle)
                     own_fixed = max(own_fixed, guarantee - fixed)
@@ -213,6 +220,11 @@ class SharedLeaf(Queue):
     @property
     def title(self) -> str:
         return shared_title(self.key)
+
+    def charge(self, usage: Usage, sign: int = 1) -> None:
+        super().charge(usage, sign)
+        self.tree.moved[self] = None
+        self.branch.follow_use(usage)
 
     def available(self, pool: Pool) -> int:
         return min((limit.available for limit in self._limits(pool[1])), default=MAX_AMOUNT)

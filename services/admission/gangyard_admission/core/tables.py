@@ -64,6 +64,9 @@ class Tables:
         self.damaged: dict[Entry, None] = {}
         # Those with both kinds of queue.
         self.visitors: dict[Entry, None] = {}
+        # By the key of a SharedQueue: its visitors, and its other workloads that count as waiting.
+        self.visitors_of: dict[str, dict[Entry, None]] = {}
+        self.waiting_in: dict[str, dict[Entry, None]] = {}
         self.hopeless: dict[Line, None] = {}
         # What lasting.py has found. Only estimates read it.
         self.never_starts: dict[Line, bool] = {}

@@ -79,7 +79,7 @@ class UsageLedger:
         queue, key = entry.queue, entry.local_key
         if not (queue and self.namespaces and self.namespaces.resource_of(key)):
             return False
-        return any(line.head.local_key != key for line in queue.lines.values())
+        return any(way != key for way in queue.ways)
 
     def hold(self, holder: Entry, sign: int) -> None:
         """Call as a holder enters the books, and before it leaves them."""

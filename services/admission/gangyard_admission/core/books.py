@@ -6,6 +6,7 @@ are made on that view, so freed quota is already the preemptor's. A workload sta
 also fits the cluster as it is now, so a victim's quota is not handed out until it has gone.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -56,12 +57,12 @@ def _count(queue: Queue, entry: Entry, sign: int) -> None:
         held[pool] = held.get(pool, 0) + sign * amount
     if not held[HEADS]:
         del queue.priorities[entry.priority]
-    _count_outside(queue, entry, sign)
+    _count_outside(queue, entry.usage, sign)
 
 
-def _count_outside(queue: Queue, entry: Entry, sign: int) -> None:
+def _count_outside(queue: Queue, usage: Usage, sign: int) -> None:
     if (outside := queue.outside) is not None:
-        for pool, amount in entry.usage.items():
+        for pool, amount in usage.items():
             outside[pool] = outside.get(pool, 0) + sign * amount
 
 
@@ -74,41 +75,61 @@ class Trial:
     """Takes workloads off the books for the length of a `with` block."""
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self.lifted: dict[Entry, None] = {}
-        for entry in entries:
-            self.lift(entry)
+        self.lifted: dict[Entry, None] = dict.fromkeys(entries)
+        if self.lifted:
+            self._shift(self.lifted, -1)
 
     def __enter__(self) -> "Trial":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for entry in list(self.lifted):
-            self.put_back(entry)
+        if self.lifted:
+            self._shift(self.lifted, 1)
+            self.lifted.clear()
 
     def lift(self, entry: Entry) -> None:
-        queue = queue_of(entry)
-        queue.charge(entry.usage, -1)
-        queue.family.claims.pop(entry, None)
+        self._charge(queue_of(entry), entry.usage, -1)
+        _count_claim(entry, -1)
         self.lifted[entry] = None
 
     def put_back(self, entry: Entry) -> None:
-        queue = queue_of(entry)
-        queue.charge(entry.usage)
-        if entry.tenure is Tenure.CLAIMS:
-            queue.family.claims[entry] = None
+        self._charge(queue_of(entry), entry.usage, 1)
+        _count_claim(entry, 1)
         del self.lifted[entry]
+
+    def _shift(self, entries: Iterable[Entry], sign: int) -> None:
+        """Each queue's sum goes up the tree once."""
+        sums: dict[Queue, Usage] = defaultdict(lambda: defaultdict(int))
+        for entry in entries:
+            _count_claim(entry, sign)
+            if type(entry.usage) is Capped:
+                self._charge(queue_of(entry), entry.usage, sign)
+                continue
+            total = sums[queue_of(entry)]
+            for pool, amount in entry.usage.items():
+                total[pool] += amount
+        for queue, total in sums.items():
+            self._charge(queue, total, sign)
+
+    def _charge(self, queue: Queue, usage: Usage, sign: int) -> None:
+        queue.charge(usage, sign)
+
+
+def _count_claim(entry: Entry, sign: int) -> None:
+    if entry.tenure is Tenure.CLAIMS:
+        claims = queue_of(entry).family.claims
+        if sign > 0:
+            claims[entry] = None
+        else:
+            claims.pop(entry, None)
 
 
 class FullTrial(Trial):
     """Also gives SharedQueues what ClusterQueues' workloads hold, which no eviction does."""
 
-    def lift(self, entry: Entry) -> None:
-        super().lift(entry)
-        _count_outside(queue_of(entry), entry, -1)
-
-    def put_back(self, entry: Entry) -> None:
-        super().put_back(entry)
-        _count_outside(queue_of(entry), entry, 1)
+    def _charge(self, queue: Queue, usage: Usage, sign: int) -> None:
+        queue.charge(usage, sign)
+        _count_outside(queue, usage, sign)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Fair sharing's order of eviction: from whoever borrows most, while that evens the shares out."""
 
-from collections import deque
-from collections.abc import Container, Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from gangyard.model.settings import ShareRule
 from gangyard.model.workloads import PreemptionGround
@@ -12,7 +12,8 @@ from gangyard_admission.core.quota_tree import QuotaNode
 from gangyard_admission.core.shares import Share, share_of
 from gangyard_admission.core.victims import Need, Sweep
 
-_Piles = dict[Queue, deque[Entry]]
+# A node's share, whether it is a cohort, how early its queue's next candidate is, and that queue.
+_Standing = tuple[Share, bool, int, Queue]
 
 
 def fair_sweeps(need: Need, rules: tuple[ShareRule, ...]) -> list[Sweep]:
@@ -22,7 +23,7 @@ def fair_sweeps(need: Need, rules: tuple[ShareRule, ...]) -> list[Sweep]:
         if queue is need.queue or (queue.holders and queue.borrows(need.contested))
         for entry in need.candidates_in(queue)
     ]
-    return [_FairSweep(need, sorted(candidates, key=need.preference), rules)] if candidates else []
+    return [_FairSweep(need, need.in_order(candidates), rules)] if candidates else []
 
 
 class _FairSweep:
@@ -32,7 +33,7 @@ class _FairSweep:
 
     def __init__(self, need: Need, candidates: list[Entry], rules: tuple[ShareRule, ...]) -> None:
         self._need = need
-        self._candidates = candidates
+        self._candidates = {entry: place for place, entry in enumerate(candidates)}
         self._rules = rules
         queue = need.queue
         self._path = list(queue.path())
@@ -48,30 +49,36 @@ class _FairSweep:
             e for e in self._candidates if e not in trial.lifted and (among is None or e in among)
         ]
         refused: list[Entry] = []
-        piles = _piles(left)
-        while queue := self._greediest(piles):
-            while piles[queue]:
-                entry = piles[queue].popleft()
+        piles = _Piles(self._need, left, self._candidates)
+        while pile := piles.greediest():
+            while pile:
+                entry = pile.popleft()
                 if ground := self._ground(entry, self._rules[0]):
                     trial.lift(entry)
                     yield entry, ground
                     break
                 refused.append(entry)
         # The weaker rule takes at most one victim from each queue.
-        piles = _piles(refused if len(self._rules) > 1 else ())
-        while queue := self._greediest(piles):
-            entry = piles.pop(queue)[0]
+        piles = _Piles(self._need, refused if len(self._rules) > 1 else (), self._candidates)
+        while pile := piles.greediest():
+            entry = pile[0]
+            pile.clear()
             if ground := self._ground(entry, self._rules[1]):
                 trial.lift(entry)
                 yield entry, ground
 
     def eligible(self, trial: books.Trial) -> list[Entry]:
-        piles = _piles(entry for entry in self._candidates if entry not in trial.lifted)
+        left = (entry for entry in self._candidates if entry not in trial.lifted)
+        piles = _Piles(self._need, left, self._candidates)
         eligible: list[Entry] = []
-        while queue := self._greediest(piles):
-            eligible += (
-                e for e in piles.pop(queue) if any(self._ground(e, r) for r in self._rules)
-            )
+        while pile := piles.greediest():
+            may_go: dict[object, bool] = {}  # In one queue, only the size decides.
+            for entry in pile:
+                if (size := tuple(entry.usage.items())) not in may_go:
+                    may_go[size] = any(self._ground(entry, rule) for rule in self._rules)
+                if may_go[size]:
+                    eligible.append(entry)
+            pile.clear()
         return eligible
 
     def permits_borrowing(self, victims: Container[Entry]) -> bool:
@@ -93,36 +100,44 @@ class _FairSweep:
                     evens_out = share_of(ours) <= share_of(theirs)
         return PreemptionGround.FAIR_SHARING if evens_out else None
 
-    def _greediest(self, piles: _Piles) -> Queue | None:
-        if not any(piles.values()):
-            return None
-        with books.assuming(self._need.queue, self._need.usage):
-            return self._greediest_below(self._path[-1], piles)
 
-    def _greediest_below(self, node: QuotaNode, piles: _Piles) -> Queue | None:
+class _Piles:
+    """The candidates of each queue. `places` gives their order.
+
+    Between two calls of `greediest`, only the last one's pile and its queue's use may change. So
+    only the shares above that queue are worked out again.
+    """
+
+    def __init__(self, need: Need, entries: Iterable[Entry], places: Mapping[Entry, int]) -> None:
+        self._need, self._places = need, places
+        self._path = list(need.queue.path())
+        self._piles: dict[QuotaNode, deque[Entry]] = defaultdict(deque)
+        for entry in entries:
+            self._piles[books.queue_of(entry)].append(entry)
+        self._standings: dict[QuotaNode, dict[QuotaNode, _Standing]] = defaultdict(dict)
+        above = dict.fromkeys(node for queue in self._piles for node in queue.path())
+        self._stale: Iterable[QuotaNode] = sorted(above, key=lambda node: -len(list(node.path())))
+
+    def greediest(self) -> deque[Entry] | None:
         """Follows the highest shares down. A cohort wins a tie with a queue."""
+        with books.assuming(self._need.queue, self._need.usage):
+            for node in self._stale:
+                if node.parent:
+                    self._rank(node, self._standings[node.parent])
+        if (queue := self._best_below(self._path[-1])) is None:
+            return None
+        self._stale = queue.path()
+        return self._piles[queue]
+
+    def _rank(self, node: QuotaNode, standings: dict[QuotaNode, _Standing]) -> None:
+        queue = self._best_below(node)
+        if queue and (node in self._path or node.borrows(node.used)):
+            earliness = -self._places[self._piles[queue][0]]
+            standings[node] = share_of(node), node is not queue, earliness, queue
+        else:
+            standings.pop(node, None)
+
+    def _best_below(self, node: QuotaNode) -> Queue | None:
         if isinstance(node, Queue):
-            return node if piles.get(node) else None
-        best: tuple[tuple[Share, bool], Queue] | None = None
-        for child in node.children:
-            queue = self._greediest_below(child, piles)
-            if queue is None or not (child in self._path or child.borrows(child.used)):
-                continue
-            rank = share_of(child), child is not queue
-            if (
-                best is None
-                or rank > best[0]
-                or (rank == best[0] and self._first(queue, best[1], piles))
-            ):
-                best = rank, queue
-        return best[1] if best else None
-
-    def _first(self, one: Queue, other: Queue, piles: _Piles) -> bool:
-        return self._need.preference(piles[one][0]) < self._need.preference(piles[other][0])
-
-
-def _piles(entries: Iterable[Entry]) -> _Piles:
-    piles: _Piles = {}
-    for entry in entries:
-        piles.setdefault(books.queue_of(entry), deque()).append(entry)
-    return piles
+            return node if self._piles.get(node) else None
+        return max(standings.values())[-1] if (standings := self._standings[node]) else None

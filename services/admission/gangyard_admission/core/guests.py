@@ -16,7 +16,7 @@ class GuestSweep:
         self._need, self._then = need, then
         # Dropping a plan that is not yet durable would bring its victims back.
         settled = (g for g in guests if g.tenure is Tenure.HOLDS or g.state_is_durable)
-        self._guests = sorted(settled, key=need.preference)
+        self._guests = need.in_order(settled)
 
     def run(
         self, trial: books.Trial, among: Container[Entry] | None = None

@@ -7,6 +7,7 @@ is allowed, sufficient and minimal, and one is found exactly when newest-first f
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from gangyard.model.resources import counts_accelerators
 from gangyard_admission.core import books
@@ -25,6 +26,8 @@ _MAX_GROUPS = 4
 _MAX_REPRIEVES = 3
 
 RoomPlan = tuple[Victims, list[Entry]]
+_Amounts = tuple[int, ...]
+_Chain = tuple[Entry, "_Chain"] | None  # A set's last member, and the set before it was added.
 
 
 def accelerators_in(amounts: Iterable[tuple[str, int]]) -> int:
@@ -166,33 +169,46 @@ def _nodes_of(holder: Entry) -> list[str]:
 
 
 def _cover(
-    short: tuple[int, ...],
-    items: list[tuple[Entry, tuple[int, ...]]],
+    short: _Amounts,
+    items: list[tuple[Entry, _Amounts]],
     costs: dict[Entry, int],
     bound: int,
 ) -> list[Entry]:
     """A knapsack: for each remainder of `short`, the cheapest set so far that leaves it."""
-    sets: dict[tuple[int, ...], tuple[int, tuple[Entry, ...]]] = {short: (0, ())}
-    best: tuple[Entry, ...] = ()
-    alike: Counter[tuple[int, ...]] = Counter()
+    sets: dict[_Amounts, tuple[int, _Chain]] = {short: (0, None)}
+    best: _Chain = None
+    alike: Counter[_Amounts] = Counter()
+    met = (0,) * len(short)
 
-    def unit_cost(rest: tuple[int, ...]) -> float:
-        covered = sum(1 - left / whole for left, whole in zip(rest, short, strict=True))
-        return sets[rest][0] / covered if covered else 0.0
+    # Workloads come in few sizes, so the same remainders turn up again and again.
+    @cache
+    def less(rest: _Amounts, frees: _Amounts) -> _Amounts:
+        return tuple(max(0, left - n) for left, n in zip(rest, frees, strict=True))
+
+    @cache
+    def covered(rest: _Amounts) -> float:
+        return sum(1 - left / whole for left, whole in zip(rest, short, strict=True))
+
+    def unit_cost(item: tuple[_Amounts, tuple[int, _Chain]]) -> float:
+        return item[1][0] / part if (part := covered(item[0])) else 0.0
 
     for entry, frees in sorted(items, key=lambda item: costs[item[0]]):
         # Cheaper ones of its size would do all that it could.
         if all(not n or alike[frees] * n >= whole for n, whole in zip(frees, short, strict=True)):
             continue
         alike[frees] += 1
+        its_cost = costs[entry]
         for rest, (cost, members) in list(sets.items()):
-            if (cost := cost + costs[entry]) >= bound:
+            if (cost := cost + its_cost) >= bound:
                 continue
-            rest = tuple(max(0, left - n) for left, n in zip(rest, frees, strict=True))
-            if not any(rest):
-                bound, best = cost, (*members, entry)
-            elif rest not in sets or cost < sets[rest][0]:
-                sets[rest] = cost, (*members, entry)
+            if (rest := less(rest, frees)) == met:
+                bound, best = cost, (entry, members)
+            elif (known := sets.get(rest)) is None or cost < known[0]:
+                sets[rest] = cost, (entry, members)
         if len(sets) > _MAX_PARTIAL_SETS:
-            sets = {rest: sets[rest] for rest in sorted(sets, key=unit_cost)[:_MAX_PARTIAL_SETS]}
-    return list(best)
+            sets = dict(sorted(sets.items(), key=unit_cost)[:_MAX_PARTIAL_SETS])
+    chosen = []
+    while best:
+        entry, best = best
+        chosen.append(entry)
+    return chosen[::-1]

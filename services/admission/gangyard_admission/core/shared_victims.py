@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import accumulate
+from operator import itemgetter, sub
 from typing import NamedTuple
 
 from gangyard.model.resources import PODS, Resources
@@ -45,7 +47,18 @@ class _SharedSweep:
 
     def eligible(self, trial: books.Trial) -> list[Entry]:
         elastic = [entry for entry in trial.lifted if entry.spares]
-        return [entry for entry in self.candidates if self._may_go(entry, trial, elastic)]
+        may_go: dict[object, bool] = {}
+        eligible = []
+        for entry in self.candidates:
+            if entry not in trial.lifted:
+                # Without spare pods, only the queue and the size decide.
+                is_plain = not (entry.spares or isinstance(entry, Spare))
+                kind = (entry.queue, *entry.usage.items()) if is_plain else entry
+                if (verdict := may_go.get(kind)) is None:
+                    verdict = may_go[kind] = self._may_go(entry, trial, elastic)
+                if verdict:
+                    eligible.append(entry)
+        return eligible
 
     def permits_borrowing(self, victims: Container[Entry]) -> bool:
         return self.may_borrow or not any(
@@ -104,10 +117,12 @@ def shared_sweeps(need: Need, leaf: SharedLeaf, to_grow: bool = False) -> list[S
     sweeps: list[Sweep] = []
 
     def add_sweep(foreign: dict[Entry, _Sides], ground: Usage) -> None:
-        candidates = sorted((foreign | own).items(), key=lambda item: loss_of(item[0]))
-        sweeps.append(_SharedSweep(need, leaf, dict(candidates), ground))
+        both = foreign | own
+        candidates = {entry: both[entry] for entry in sorted(both, key=loss_of)}
+        sweeps.append(_SharedSweep(need, leaf, candidates, ground))
 
-    if foreign := _foreign(need, leaf, to_grow, need.usage):
+    rivals = _Rivals(need, leaf, to_grow)
+    if foreign := rivals.on(need.usage):
         add_sweep(foreign, need.usage)
     elif own:
         sweeps.append(_SharedSweep(need, leaf, own, need.usage))
@@ -116,11 +131,11 @@ def shared_sweeps(need: Need, leaf: SharedLeaf, to_grow: bool = False) -> list[S
     # It may be within its share only once its own victims have gone.
     if own:
         with books.Trial(own):
-            foreign = _foreign(need, leaf, to_grow, need.usage)
+            foreign = rivals.on(need.usage)
         if foreign:
             sweeps.append(_SharedSweep(need, leaf, own | foreign, need.usage, may_borrow=False))
     # Its queue's use of CPU or memory costs it no right to devices.
-    if (devices := devices_of(need.usage)) and (foreign := _foreign(need, leaf, to_grow, devices)):
+    if (devices := devices_of(need.usage)) and (foreign := rivals.on(devices)):
         add_sweep(foreign, devices)
     return sweeps
 
@@ -133,43 +148,73 @@ def is_protected(victim: Entry, leaf: SharedLeaf) -> bool:
     return queue is not leaf and not _is_reclaimable(sides_of(queue, leaf))
 
 
-def _foreign(need: Need, leaf: SharedLeaf, to_grow: bool, ground: Usage) -> dict[Entry, _Sides]:
-    tree, ranked = leaf.tree, []
-    if not (tree.sharing.reclaim and tree.is_within([leaf.branch], ground)):
-        return {}
-    for other in tree.leaves:
-        if other is leaf or not (other.holders and other.borrows(other.used)):
-            continue
-        sides = sides_of(other, leaf)
-        if not (_is_reclaimable(sides) and tree.is_within(sides.ours, ground)):
-            continue
-        with books.Trial() as trial:
-            holders = other.spares if to_grow else need.candidates_in(other)
-            for entry in _in_order(need, other, (h for h in holders if _competes(h, ground))):
-                # The nearest relatives are the first, and each is ranked as it would stand by then.
-                excess = [-branch.fullness() for branch in reversed(sides.theirs)]
-                ties = grace_of(entry, need.now), len(trial.lifted), other.name
-                rank = loss_of(entry), len(sides.ours), excess, ties
-                ranked.append((rank, entry, sides))
-                trial.lift(entry)
-    return {entry: sides for _, entry, sides in sorted(ranked, key=lambda each: each[0])}
+class _Rivals:
+    """The candidates in other queues. Evictions in the preemptor's own change nobody's order."""
+
+    def __init__(self, need: Need, leaf: SharedLeaf, to_grow: bool) -> None:
+        self._need, self._leaf, self._to_grow = need, leaf, to_grow
+        self._holders: dict[SharedLeaf, Iterable[Entry]] = {}
+        self._last: tuple[dict[SharedLeaf, list[Entry]], dict[Entry, _Sides]] = {}, {}
+
+    def on(self, ground: Usage) -> dict[Entry, _Sides]:
+        """Those that a right to `ground` reaches, in order."""
+        leaf, tree = self._leaf, self._leaf.tree
+        if not (tree.sharing.reclaim and tree.is_within([leaf.branch], ground)):
+            return {}
+        pools = {pool for pool in ground if pool[1] != PODS}
+        reached = {}
+        for other in tree.leaves:
+            if other is leaf or not (other.holders and other.borrows(other.used)):
+                continue
+            sides = sides_of(other, leaf)
+            if _is_reclaimable(sides) and tree.is_within(sides.ours, ground):
+                reached[other] = [h for h in self._in(other) if not pools.isdisjoint(h.usage)]
+        if reached != self._last[0]:
+            ranked = [each for item in reached.items() for each in self._ranked(*item)]
+            ranked.sort(key=itemgetter(0))
+            self._last = reached, {entry: sides for _, entry, sides in ranked}
+        return self._last[1]
+
+    def _in(self, other: SharedLeaf) -> Iterable[Entry]:
+        if other not in self._holders:
+            holders = other.spares if self._to_grow else self._need.candidates_in(other)
+            self._holders[other] = holders
+        return self._holders[other]
+
+    def _ranked(
+        self, other: SharedLeaf, holders: list[Entry]
+    ) -> Iterator[tuple[tuple[object, ...], Entry, _Sides]]:
+        """The nearest relatives are the first, and each is ranked as it would stand by then."""
+        need, sides = self._need, sides_of(other, self._leaf)
+        entries = _in_order(need, other, holders)
+        excesses = zip(*(_excesses(b, entries) for b in reversed(sides.theirs)), strict=True)
+        for place, (entry, excess) in enumerate(zip(entries, excesses, strict=True)):
+            grace = grace_of(entry, need.now)
+            yield (loss_of(entry), len(sides.ours), excess, grace, place, other.name), entry, sides
+
+
+def _excesses(branch: Branch, victims: list[Entry]) -> list[float]:
+    """The branch's fullness, negated, as each victim's turn comes."""
+    by_pool = []
+    for pool, scale in branch.scales():
+        freed = (victim.usage.get(pool, 0) for victim in victims)
+        uses = accumulate(freed, sub, initial=branch.used[pool])
+        by_pool.append([-(use / scale) for use in uses][:-1])
+    return list(map(min, zip(*by_pool, strict=True))) if by_pool else [0.0] * len(victims)
 
 
 def _in_order(need: Need, leaf: SharedLeaf, holders: Iterable[Entry]) -> list[Entry]:
+    ordered = need.in_order(entry for entry in holders if entry.record.spec.preemptable)
+    # Work with devices that are of no use to the preemptor would only reclaim them in turn.
+    pools = set().union(*(entry.usage for entry in ordered)) if leaf is not need.queue else ()
+    useless = {pool for pool in pools if is_device(pool[1]) and pool not in need.usage}
+
     def rank(entry: Entry) -> tuple[object, ...]:
         by_share = leaf.tree.sharing.drf and isinstance(entry, Spare)
         share = float(dominant_share(entry, leaf.tree.total)) if by_share else 0
-        # Work with devices that are of no use to the preemptor would only reclaim them in turn.
-        wasted = leaf is not need.queue and any(
-            p not in need.usage for p in devices_of(entry.usage)
-        )
-        return loss_of(entry), wasted, entry.priority, -share, need.preference(entry)
+        return loss_of(entry), not useless.isdisjoint(entry.usage), entry.priority, -share
 
-    return sorted((entry for entry in holders if entry.record.spec.preemptable), key=rank)
-
-
-def _competes(victim: Entry, ground: Usage) -> bool:
-    return any(pool in ground and pool[1] != PODS for pool in victim.usage)
+    return sorted(ordered, key=rank)
 
 
 def _yielding(need: Need, leaf: SharedLeaf) -> Iterator[Entry]:

@@ -3,6 +3,7 @@
 The rules of an order of eviction are in reclaim.py, fair_victims.py and shared_victims.py.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -72,13 +73,18 @@ def grace_of(holder: Entry, now: int) -> int:
     return 0 if grant and grant.guest else grace_ms
 
 
+def _newest_first(holder: Entry) -> tuple[object, ...]:
+    pod = (-holder.rank, holder.pod_set) if isinstance(holder, Spare) else ()
+    return -holder.reserved_at, -holder.record.sequence, holder.record.uid, pod
+
+
 @dataclass(slots=True)
 class Need:
     """`contested` are the pools to make space in. `score` is admission fair sharing's.
 
     `protected` collects those that only their minimum run time has saved, with its end. `ties`
     orders the holders that the policy ranks alike, in place of newest first. A `hurried` one takes
-    no victim that has a grace period.
+    no victim that has a grace period. `ranks` are remembered, so a need serves one search.
     """
 
     entry: Entry
@@ -92,6 +98,7 @@ class Need:
     protected: dict[Entry, int] = field(default_factory=dict)
     ties: Mapping[Entry, int] = field(default_factory=dict)
     hurried: bool = False
+    ranks: dict[Entry, tuple[object, ...]] = field(default_factory=dict)
 
     def candidates_in(self, queue: Queue) -> list[Entry]:
         """The holders that the policy allows it to evict, in no particular order."""
@@ -103,12 +110,13 @@ class Need:
         holders: Iterable[Entry] = queue.holders
         if rule is VictimRule.NEVER or (rule is VictimRule.LOWER_PRIORITY and lowest == priority):
             holders = queue.spares if own else ()
+        # Flavors may share nodes, so its own queue's holders can be in the way on any.
+        anywhere = own and self.for_room
         allowed = [
             holder
             for holder in holders
-            if outranks(self.entry, holder, rule, own)
-            # Flavors may share nodes, so its own queue's holders can be in the way on any.
-            and ((own and self.for_room) or any(pool in holder.usage for pool in self.contested))
+            if (rule is VictimRule.ANY or outranks(self.entry, holder, rule, own))
+            and (anywhere or not holder.usage.keys().isdisjoint(self.contested))
             # Dropping a plan that is not yet durable would bring its victims back.
             and (holder.tenure is Tenure.HOLDS or holder.state_is_durable)
         ]
@@ -123,19 +131,24 @@ class Need:
 
     def rank(self, holder: Entry) -> tuple[object, ...]:
         """The policy's own order, and then who is gone soonest."""
-        own = holder.queue is self.queue
-        score = -self.score(holder) if own else 0.0
-        return loss_of(holder), own, score, holder.priority, grace_of(holder, self.now)
+        if (rank := self.ranks.get(holder)) is None:
+            own = holder.queue is self.queue
+            score = -self.score(holder) if own else 0.0
+            rank = loss_of(holder), own, score, holder.priority, grace_of(holder, self.now)
+            self.ranks[holder] = rank
+        return rank
 
-    def preference(self, holder: Entry) -> tuple[object, ...]:
-        return (
-            self.rank(holder),
-            self.ties.get(holder, len(self.ties)),
-            -holder.reserved_at,
-            -holder.record.sequence,
-            holder.record.uid,
-            (-holder.rank, holder.pod_set) if isinstance(holder, Spare) else (),
-        )
+    def in_order(self, holders: Iterable[Entry]) -> list[Entry]:
+        """By rank, then by `ties`, then the newest first."""
+        ordered = sorted(holders, key=_newest_first)
+        if ties := self.ties:
+            last = len(ties)
+            ordered.sort(key=lambda holder: ties.get(holder, last))
+        # There are few ranks, and comparing thousands of equal tuples is slow.
+        alike: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
+        for holder in ordered:
+            alike[self.rank(holder)].append(holder)
+        return [holder for rank in sorted(alike) for holder in alike[rank]]
 
     def is_met(self, may_borrow: bool) -> bool:
         if not may_borrow and self.queue.would_borrow(self.usage):

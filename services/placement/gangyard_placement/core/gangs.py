@@ -56,6 +56,14 @@ class GangSearch:
         self._ledger = ledger
         return self._place(self._trial(ledger))
 
+    def reads_only_room(self, ledger: Ledger) -> bool:
+        """Whether no rule, earmark or inside of a node concerns it, whoever is left out."""
+        return not (
+            self.clearance
+            or any(map(ledger.interiors.need_of, self._gang.pod_sets))
+            or GangRules.of(ledger.census, self._cluster, self._gang)
+        )
+
     def _place(self, trial: Trial) -> Placed | Miss:
         # A set that starts empty and could never grow must not go unnoticed.
         wanting = [part for part in self._all_parts if part.pod_set.count or part.pod_set.spare]

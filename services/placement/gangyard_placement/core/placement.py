@@ -102,7 +102,8 @@ class PlacementCore:
 
     def reserve(self, call: Reserve) -> list[Placed | NoRoom]:
         if call.replacing:
-            with LeavingOut(self._ledger, self._portions(call.replacing)):
+            only_room = all(self._search(gang).reads_only_room(self._ledger) for gang in call.gangs)
+            with LeavingOut(self._ledger, self._portions(call.replacing), only_room):
                 answers = self._reserve_each(call)
         else:
             answers = self._reserve_each(call)
@@ -195,7 +196,8 @@ class PlacementCore:
         gone = set(call.gone)
         candidates = self._portions([name for name in call.candidates if name not in gone])
         search = self._search(call.gang)
-        with LeavingOut(self._ledger, self._portions(call.gone)):
+        only_room = bool(gone) and search.reads_only_room(self._ledger)
+        with LeavingOut(self._ledger, self._portions(call.gone), only_room):
             return find_victims(search, self._ledger, candidates, self._news.revision)
 
     def _what_if_filled(self, hold: Hold, empty: list[Slot], call: WhatIf) -> Fits | NoRoom:

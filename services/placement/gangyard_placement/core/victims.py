@@ -28,7 +28,7 @@ def find_victims(
         return search.explain(found, revision)
     rules = found.trial.rules
 
-    with LeavingOut(ledger) as out:
+    with LeavingOut(ledger, (), search.reads_only_room(ledger)) as out:
 
         def place_without(holds: Sequence[Portion]) -> Placed | Miss:
             out.only(holds)

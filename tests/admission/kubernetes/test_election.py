@@ -126,7 +126,7 @@ async def test_a_leader_that_slept_through_its_term_tells_placement_nothing(kube
         # A suspended machine's monotonic clock stands still.
         monkeypatch.setattr(lease, "_clocks", lambda: (time.monotonic(), time.time() + 60))
         with pytest.raises(UnavailableError, match="until the Lease"):
-            await engine._call(Release(()))
+            await engine._line._send(Release(()))
 
 
 async def test_a_deleted_lease_is_lost(cluster, kube):

@@ -4,6 +4,7 @@ from gangyard.errors import GangyardError, UnavailableError
 from gangyard.model.placement import Fence, Sync, WhatIf
 from gangyard.model.workloads import State
 from gangyard_admission.core.admission import AdmissionCore
+from gangyard_admission.core.dialogue import PAUSE
 from tests.faults.simulation.events import Process, Stream
 from tests.faults.simulation.writers import JournalWriter, ObjectWriter
 
@@ -130,7 +131,8 @@ class Admission(Process):
 
     def _go_on(self, answer):
         try:
-            call = self._dialogue.send(answer)
+            while (call := self._dialogue.send(answer)) is PAUSE:
+                answer = None
         except StopIteration:
             self._end_turn()
             return

@@ -36,7 +36,7 @@ from gangyard_admission.core import checkpoints, explanations, invariants, lasti
 from gangyard_admission.core.census import Census
 from gangyard_admission.core.deadlines import ring
 from gangyard_admission.core.diagnosis import holds, obstructions, remedies, trials
-from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.dialogue import Dialogue, LongDialogue
 from gangyard_admission.core.differences.critic import Critic, Patience
 from gangyard_admission.core.entry import LocalKey
 from gangyard_admission.core.estimates.answers import estimate_of
@@ -238,7 +238,14 @@ class AdmissionCore:
     def has_work(self) -> bool:
         return self._scheduler.has_work
 
-    def schedule(self) -> Dialogue[None]:
+    def follow_policy(self) -> LongDialogue[None]:
+        """Files the workloads by the policy that has changed. It makes no calls.
+
+        Decisions and questions do this anyway, but questions do it without a pause.
+        """
+        return self._link.follow_policy()
+
+    def schedule(self) -> LongDialogue[None]:
         """Decides for a bounded number of steps; run it again while `has_work`.
 
         If placement fails, close the generator: it undoes what was not confirmed.

@@ -1,7 +1,7 @@
 """How the core talks to placement without doing I/O: it yields a call and is sent the answer."""
 
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 from gangyard.model.placement import PlacementAnswer, PlacementCall
 
@@ -9,9 +9,14 @@ Conclusion = TypeVar("Conclusion")
 
 Dialogue = Generator[PlacementCall, Any, Conclusion]
 
+# Yielded in place of a call, between the steps of long work: the shell may serve others now.
+PAUSE: Final = None
+# A dialogue that also pauses. Only `schedule` and `follow_policy` do.
+LongDialogue = Generator[PlacementCall | None, Any, Conclusion]
+
 
 def conduct(
-    dialogue: Dialogue[Conclusion], answer: Callable[[PlacementCall], PlacementAnswer]
+    dialogue: LongDialogue[Conclusion], answer: Callable[[PlacementCall], PlacementAnswer]
 ) -> Conclusion:
     """Runs a dialogue against a placement that answers at once."""
     reply = None
@@ -21,4 +26,4 @@ def conduct(
         except StopIteration as end:
             conclusion: Conclusion = end.value
             return conclusion
-        reply = answer(call)
+        reply = None if call is PAUSE else answer(call)

@@ -1,5 +1,8 @@
 """Keeps placement's reservations the same as admission's records, and takes in its news."""
 
+from collections import deque
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from gangyard.model.placement import (
@@ -18,7 +21,7 @@ from gangyard.model.workloads import EvictionCause, Grant, State, in_grace
 from gangyard_admission.core import books, grants
 from gangyard_admission.core.booked_room import clear_of_bookings
 from gangyard_admission.core.checks import all_passed
-from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.dialogue import PAUSE, Dialogue, LongDialogue
 from gangyard_admission.core.entry import Entry, Spare, gang_of
 from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.policy_changes import PolicyChanges
@@ -50,17 +53,29 @@ class Link:
         )
 
     def refresh(self) -> None:
-        """Acts on the policy that has changed."""
         if self._policy:
-            self._life.unreviewed |= dict.fromkeys(self._policy.settle())
+            deque(self._settle_policy(), maxlen=0)
+
+    def follow_policy(self) -> LongDialogue[None]:
+        """Acts on the policy that has changed. If it is closed, it does the rest at once."""
+        steps = self._settle_policy() if self._policy else ()
+        try:
+            for _ in steps:
+                yield PAUSE
+        finally:
+            deque(steps, maxlen=0)
+
+    def _settle_policy(self) -> Iterator[None]:
+        shaken = yield from self._policy.settle()
+        self._life.unreviewed |= dict.fromkeys(shaken)
 
     def set_formations(self, formations: tuple[Formation, ...]) -> None:
         if formations != self._formations:
             self._formations = formations
             self._registry.outbox.formations = SetFormations(formations)
 
-    def catch_up(self) -> Dialogue[None]:
-        self.refresh()
+    def catch_up(self) -> LongDialogue[None]:
+        yield from self.follow_policy()
         review(self._registry, self._life)
         if not self.synced:
             yield from self._sync()
@@ -135,16 +150,19 @@ class Link:
         spare = entry.spares.get((slot.pod_set, slot.rank)) if entry else None
         return spare if spare and spare.reservation == slot else None
 
-    def _sync(self) -> Dialogue[None]:
+    def _sync(self) -> LongDialogue[None]:
         registry = self._registry
         registry.outbox.take()
         unproved = () if self.trusts_claims else registry.claims
         holders = [entry for entry in registry.holders if entry not in unproved]
         holders.sort(key=_damaged_at)
-        reservations = tuple(map(self._reservation, holders))
+        reservations = []
+        for entry in holders:
+            reservations.append(self._reservation(entry))
+            yield PAUSE
         self._syncs += 1
         change = yield Sync(
-            reservations,
+            tuple(reservations),
             packing_weights=registry.settings.packing_weights,
             formations=self._formations,
             number=self._syncs,

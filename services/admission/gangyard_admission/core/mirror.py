@@ -22,7 +22,7 @@ from gangyard.model.workloads import State, Workload
 from gangyard_admission.core import explanations
 from gangyard_admission.core.admission import AdmissionCore
 from gangyard_admission.core.diagnosis import remedies
-from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.dialogue import Dialogue, LongDialogue
 from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.estimates.forecast import Forecast
 from gangyard_admission.core.link import Link
@@ -125,7 +125,7 @@ class MirrorCore(AdmissionCore):
     def has_work(self) -> bool:
         return not self._link.synced
 
-    def schedule(self) -> Dialogue[None]:
+    def schedule(self) -> LongDialogue[None]:
         return self._link.catch_up()
 
     def next_deadline(self) -> int | None:

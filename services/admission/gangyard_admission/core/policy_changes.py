@@ -1,9 +1,12 @@
 """Collects changes of policy, and brings the trees and the workloads' filing up to date at once."""
 
+from collections.abc import Generator, Iterator
+
 from gangyard.model.queues import ClusterQueue, Cohort, LocalQueue, Namespace, Policy, SharedQueue
 from gangyard.model.resources import Resources
 from gangyard_admission.core import books
 from gangyard_admission.core.charging import charge, discharge
+from gangyard_admission.core.dialogue import PAUSE
 from gangyard_admission.core.entry import Entry, LocalKey
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.reach import far_rules
@@ -64,7 +67,7 @@ class PolicyChanges:
             for leaf in tree.leaves:
                 registry.parking.wake(leaf.parked)
 
-    def settle(self) -> list[Entry]:
+    def settle(self) -> Generator[None, None, list[Entry]]:
         """Returns the holders whose queue may now want them gone."""
         registry = self._registry
         registry.wake_times.events += 1
@@ -74,6 +77,7 @@ class PolicyChanges:
         regroups = False
         if self._reshapes_trees:
             shaken = self._relink()
+            yield PAUSE
             queues = registry.directory.queues.values()
             specs: list[ClusterQueue | SharedQueue] = [queue.spec for queue in queues]
             specs += registry.directory.layout.specs.values()
@@ -84,11 +88,12 @@ class PolicyChanges:
             suspects.update(registry.by_local_queue)
         registry.changed_local_queues |= self._local_queues
         for key in sorted(suspects):
-            self._reroute(key, regroups)
+            yield from self._reroute(key, regroups)
         for entry in list(registry.visitors) if self._shared else ():
             if entry.queue is None:
                 registry.refile(entry)
                 registry.parking.wake([entry.line] if entry.line else [])
+                yield PAUSE
         holders = [
             entry
             for entry in registry.holders
@@ -137,7 +142,7 @@ class PolicyChanges:
         }
         return {queue for queue in queues if queue.family in families}
 
-    def _reroute(self, key: LocalKey, regroups: bool) -> None:
+    def _reroute(self, key: LocalKey, regroups: bool) -> Iterator[None]:
         registry = self._registry
         before = registry.routes.pop(key, None)
         if key not in registry.by_local_queue:
@@ -151,7 +156,9 @@ class PolicyChanges:
             for entry in list(registry.by_local_queue[key]):
                 if entry.queue is None:
                     registry.refile(entry)
+                    yield PAUSE
         elif key[0] in self._namespaces and registry.settings.separates_tenants:
             for entry in list(registry.by_local_queue[key]):
                 if entry.queue is None and any(far_rules(entry.record)):
                     registry.refile(entry)
+                yield PAUSE

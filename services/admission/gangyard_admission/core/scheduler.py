@@ -11,7 +11,7 @@ from gangyard_admission.core.batch import Batch
 from gangyard_admission.core.booked_room import FREE, Applicant, Terms
 from gangyard_admission.core.claims import Claims
 from gangyard_admission.core.cycle import Cycle, Turn
-from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.dialogue import PAUSE, Dialogue, LongDialogue
 from gangyard_admission.core.growth import grow, may_grow
 from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.link import Link
@@ -59,12 +59,12 @@ class Scheduler:
             bool(registry.agenda.active) or registry.wake_times.has_due(())
         )
 
-    def run(self) -> Dialogue[None]:
+    def run(self) -> LongDialogue[None]:
         try:
             budget = _HEADS_PER_PASS
             while True:
                 yield from self._finish_cycle()
-                judged = self._open_cycle() if budget > 0 else None
+                judged = (yield from self._open_cycle()) if budget > 0 else None
                 if judged is not None:
                     bookings = len(self._registry.bookings.promises)
                     budget -= judged * (1 + bookings // _BOOKINGS_PER_HEAD)
@@ -88,7 +88,7 @@ class Scheduler:
             self._cycle.end_withholding()
             self._cycle = Cycle([], self._fair)
 
-    def _open_cycle(self) -> int | None:
+    def _open_cycle(self) -> LongDialogue[int | None]:
         """The number of heads judged; None if there are none, or something else must come first."""
         registry, self._growth_is_first = self._registry, False
         if self._link.has_work or registry.claims_affected or registry.blocked_by_pods:
@@ -115,7 +115,11 @@ class Scheduler:
         self._batch.retire(idle)
         if not lines:
             return None
-        self._cycle = Cycle([self._nominate(line) for line in lines], self._fair, shared)
+        turns = []
+        for line in lines:
+            turns.append(self._nominate(line))
+            yield PAUSE
+        self._cycle = Cycle(turns, self._fair, shared)
         return len(lines)
 
     def _without_those_bound(self, lines: list[Line]) -> list[Line]:
@@ -170,7 +174,7 @@ class Scheduler:
         cursor = line.scan.cursor if line.scan and line.scan.entry is line.head else ()
         return Turn(contender, cursor, contender.choose(cursor))
 
-    def _finish_cycle(self) -> Dialogue[None]:
+    def _finish_cycle(self) -> LongDialogue[None]:
         while not self._registry.blocked_by_pods:
             turn = self._cycle.next_turn()
             if turn is None:
@@ -190,6 +194,7 @@ class Scheduler:
                 yield from self._confirm()
             else:
                 yield from self._take(turn)
+                yield PAUSE
         self._cycle.end_withholding()
 
     def _confirm(self) -> Dialogue[None]:

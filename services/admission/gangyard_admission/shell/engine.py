@@ -9,33 +9,27 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
-from gangyard.errors import GangyardError, UnavailableError
+from gangyard.errors import UnavailableError
 from gangyard.kube.containment import contained
 from gangyard.kube.lease import Election
 from gangyard.model.capacity import GroupCapacity, NodeGroup
-from gangyard.model.placement import (
-    Fence,
-    PlacementAnswer,
-    PlacementCall,
-    Sync,
-    WhatIf,
-)
+from gangyard.model.offers import PodOffer
+from gangyard.model.placement import CapacityChange, PlacementCall, WhatIf
 from gangyard.model.previews import Preview, Verdict
 from gangyard.model.reasons import Blocked, NoRoom, Obstacle, Reason
 from gangyard.model.reports import Explanation
 from gangyard.model.workloads import PodSet, Workload
 from gangyard.ports import PlacementPort
-from gangyard.runtime.clock import new_epoch, now_ms
+from gangyard.runtime.clock import now_ms
+from gangyard.runtime.pacing import Pace
 from gangyard_admission.core.admission import AdmissionCore
-from gangyard_admission.core.dialogue import Conclusion, Dialogue, conduct
+from gangyard_admission.core.dialogue import PAUSE, Conclusion, Dialogue, LongDialogue, conduct
 from gangyard_admission.shell.estimator import Estimator
 from gangyard_admission.shell.foresight import Foresight
 from gangyard_admission.shell.metrics.passes import Passes
+from gangyard_admission.shell.placement_line import UNREACHABLE, PlacementLine
 
 log = structlog.get_logger()
-
-_RETRY_SECONDS = 0.2
-_NO_PLACEMENT = "the placement service can't be reached"
 
 
 def _no_answer(call: PlacementCall) -> NoRoom:
@@ -43,19 +37,20 @@ def _no_answer(call: PlacementCall) -> NoRoom:
     assert isinstance(call, WhatIf)
     first = next(iter(call.gang.pod_sets), PodSet("", 0))  # A deferred gang has none.
     # Nor may it prove that the gang never fits, which a refusal by rules does not.
-    return NoRoom(first.name, first.requests, 1, 0, 0, 0, 0, problem=_NO_PLACEMENT, by_rules=True)
+    return NoRoom(first.name, first.requests, 1, 0, 0, 0, 0, problem=UNREACHABLE, by_rules=True)
 
 
 def _without_room(reasons: Iterable[Reason]) -> tuple[Reason, ...]:
     known = [reason for reason in reasons if not isinstance(reason, NoRoom)]
-    message = f"Whether there is room is unknown: {_NO_PLACEMENT}."
+    message = f"Whether there is room is unknown: {UNREACHABLE}."
     return *known, Blocked(Obstacle.NOT_EVALUATED, message)
 
 
 class Engine:
     """The core may be changed or reported on only inside `turn`, or by an event given to `post`.
 
-    `core.get` and `core.reasons` are safe at any time.
+    `core.get` and `core.reasons` are safe at any time. A long turn keeps the core to itself, but
+    not the event loop.
     """
 
     def __init__(
@@ -69,15 +64,10 @@ class Engine:
         """In shadow mode, another scheduler `decides`."""
         self.core = core
         self.decides = decides
-        self._election, self._own_epoch = election, new_epoch()
         self.synced = asyncio.Event()
         self._placement = placement
         self.has_pods = has_pods
-        self._placement_up = False
-        self._is_watching = False
-        self._placement_failed = asyncio.Event()
-        self._complaint = ""
-        self._fence = Fence(self.epoch, 0, 0)
+        self._line = PlacementLine(placement, has_pods, election)
         self._lock = asyncio.Lock()
         self.passes = Passes(core)
         self.estimator = Estimator(core, self._lock, self._conduct)
@@ -90,12 +80,11 @@ class Engine:
 
     @property
     def epoch(self) -> int:
-        """A replica's is known once it leads."""
-        return (self._election and self._election.epoch) or self._own_epoch
+        return self._line.epoch
 
     @property
     def placement_up(self) -> bool:
-        return self._placement_up and self._is_watching
+        return self._line.is_up
 
     def post(self, event: Callable[[], None]) -> None:
         """Runs `event` when the next turn starts, in the order and as of the time of posting."""
@@ -106,14 +95,15 @@ class Engine:
     async def turn(self) -> AsyncIterator[AdmissionCore]:
         """Sole use of the core. A scheduling pass follows."""
         async with self._lock:
-            self._catch_up()
             self._stirred.set()
+            await self._catch_up()
             yield self.core
 
     @asynccontextmanager
     async def glance(self) -> AsyncIterator[AdmissionCore]:
         """Sole use of the core, only to read it. No pass follows."""
         async with self._lock:
+            await self._follow_policy()
             yield self.core
 
     async def decided(self) -> None:
@@ -125,6 +115,7 @@ class Engine:
         async with self.turn() as core:
             if not core.get(uid):
                 return None
+            await self._follow_policy()
             with suppress(UnavailableError):
                 return await self._conduct(core.explain(uid))
             partly = conduct(core.explain(uid), _no_answer)
@@ -133,8 +124,8 @@ class Engine:
     async def ask(
         self, uid: str, question: Callable[[], Dialogue[Conclusion]]
     ) -> Conclusion | None:
-        """One of the core's questions about a workload; None if that has gone."""
-        async with self.turn() as core:
+        """As `consult`, about a workload; None if that has gone."""
+        async with self.glance() as core:
             return await self._conduct(question()) if core.get(uid) else None
 
     async def consult(self, question: Callable[[], Dialogue[Conclusion]]) -> Conclusion:
@@ -144,8 +135,9 @@ class Engine:
 
     async def preview(self, draft: Workload) -> Preview:
         async with self.turn() as core:
+            await self._follow_policy()
             with suppress(UnavailableError):
-                if self._placement_up:
+                if self._line.is_up:
                     return await self._conduct(core.preview(draft))
             partly = conduct(core.preview(draft), _no_answer)
         reasons = _without_room(partly.reasons)
@@ -157,6 +149,11 @@ class Engine:
     async def measure(self, groups: list[NodeGroup]) -> list[GroupCapacity]:
         return await self._placement.measure(groups)
 
+    async def offer_pods(self, offers: list[PodOffer]) -> list[str]:
+        self._line.require_up()
+        self._line.require_lead()
+        return await self._placement.offer_pods(offers)
+
     def export_placement(self) -> AsyncIterator[bytes]:
         return self._placement.export_state()
 
@@ -166,13 +163,13 @@ class Engine:
         It must start writing them, and post `core.recorded` for each that becomes durable.
         """
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._keep_in_touch())
+            group.create_task(self._line.run(self._on_connected, self._on_change))
             group.create_task(self.estimator.run())
             while True:
                 async with self._lock:
                     self._stirred.clear()
                     done, self._next_pass = self._next_pass, asyncio.Event()
-                    self._catch_up()
+                    await self._catch_up()
                     rescues = self.core.watchdog_rescues
                     await self._schedule()
                     if self.core.watchdog_rescues > rescues:
@@ -184,24 +181,32 @@ class Engine:
                     done.set()
                 await self._rest()
 
-    def _catch_up(self) -> None:
+    async def _catch_up(self) -> None:
+        pace, backlog = Pace(), len(self._posted)
         while self._posted:
             posted_at, event = self._posted.popleft()
             self.core.advance(posted_at)
             with contained("event"):  # The audit finds what it leaves undone.
                 event()
+            # Not for those that arrive meanwhile, or a steady stream would never let it end.
+            if (backlog := backlog - 1) > 0:
+                await pace.give_way()
         self.core.advance(now_ms())
 
+    async def _follow_policy(self) -> None:
+        """Any question would do this first, but without giving way."""
+        if self.synced.is_set():
+            await self._conduct(self.core.follow_policy())
+
     async def _schedule(self) -> None:
-        if not self._placement_up:
+        if not self._line.is_up:
             return
         with suppress(UnavailableError), self.passes.timing():
             await self._conduct(self.core.schedule())
             self.synced.set()
-            self._complaint = ""
 
     async def _rest(self) -> None:
-        if self._placement_up and self.core.has_work:
+        if self._line.is_up and self.core.has_work:
             await asyncio.sleep(0)
             return
         deadline = self.core.next_deadline()
@@ -209,8 +214,8 @@ class Engine:
             async with asyncio.timeout(None if deadline is None else (deadline - now_ms()) / 1000):
                 await self._stirred.wait()
 
-    async def _conduct(self, dialogue: Dialogue[Conclusion]) -> Conclusion:
-        answer = None
+    async def _conduct(self, dialogue: LongDialogue[Conclusion]) -> Conclusion:
+        answer, pace = None, Pace()
         with closing(dialogue):
             while True:
                 try:
@@ -218,60 +223,16 @@ class Engine:
                 except StopIteration as end:
                     conclusion: Conclusion = end.value
                     return conclusion
-                if not self._placement_up:
-                    raise UnavailableError(_NO_PLACEMENT)
-                try:
-                    answer = await self._call(call)
-                except GangyardError as error:
-                    self._complain(error)
-                    # No turn waits on placement again until it has answered a new watch.
-                    self._placement_up = False
-                    self._placement_failed.set()
-                    raise UnavailableError(_NO_PLACEMENT) from error
+                await pace.give_way()
+                if call is PAUSE:
+                    answer = None
+                else:
+                    answer = await self._line.call(call)
+                    await pace.give_way()
 
-    async def _call(self, call: PlacementCall) -> PlacementAnswer:
-        if isinstance(call, WhatIf):
-            return await self._placement.what_if(call)
-        if self._election:  # Placement can refuse us only once a successor has synced.
-            self._election.check()
-        if isinstance(call, Sync):
-            call = replace(call, has_pods=self.has_pods)
-            placement_epoch, change = await self._placement.sync(self.epoch, call)
-            self._fence = Fence(self.epoch, placement_epoch, 0)
-            return change
-        self._fence = Fence(self.epoch, self._fence.placement_epoch, self._fence.sequence + 1)
-        return await self._placement.change(self._fence, call)
+    def _on_connected(self) -> None:
+        """A sync stands in for all the changes that were missed."""
+        self.post(self.core.placement_lost)
 
-    def _reconnect(self) -> None:
-        self.core.placement_lost()
-        self._placement_up = True
-
-    async def _keep_in_touch(self) -> None:
-        while True:
-            self._placement_failed.clear()
-            async with asyncio.TaskGroup() as group:
-                follower = group.create_task(self._follow_capacity())
-                await self._placement_failed.wait()
-                follower.cancel()
-            await asyncio.sleep(_RETRY_SECONDS)
-
-    async def _follow_capacity(self) -> None:
-        try:
-            if self._election:
-                await self._election.require()
-            changes = self._placement.watch_capacity()
-            await anext(changes)
-            self._is_watching = True
-            # Events may have been missed, and a sync stands in for all of them.
-            self.post(self._reconnect)
-            async for change in changes:
-                self.post(partial(self.core.capacity_changed, change))
-        except GangyardError as error:
-            self._complain(error)
-        self._is_watching = False
-        self._placement_failed.set()
-
-    def _complain(self, error: GangyardError) -> None:
-        if str(error) != self._complaint:
-            self._complaint = str(error)
-            log.warning("nothing is admitted until placement is synced", error=self._complaint)
+    def _on_change(self, change: CapacityChange) -> None:
+        self.post(partial(self.core.capacity_changed, change))

@@ -103,9 +103,9 @@ def _check(patience_ends: float) -> None:
 async def _remedies(
     engine: Engine, explanation: Explanation, patience_ends: float
 ) -> AsyncIterator[Remedy]:
-    """Each trial takes a turn of its own, so that scheduling goes on between them."""
+    """Each trial has the core only for itself, so that scheduling goes on between them."""
     uid = explanation.workload.uid
-    async with engine.turn() as core:
+    async with engine.glance() as core:
         ladders = core.ladders(uid, explanation)
     for search in map(remedies.least, ladders):
         outcome = None

@@ -33,11 +33,13 @@ class Condition(NamedTuple):
 
     def totals(self, fit: Ints) -> tuple[list[Ints], int]:
         """What each domain of each stage holds before it is rounded, and the pods still missing."""
-        totals, counted, below = [], fit, np.arange(len(fit))
+        totals, counted, below = [], fit, None
         for domain_of, size in self.stages:
-            parents = np.zeros_like(fit)
-            parents[below] = domain_of
-            totals.append(np.zeros_like(fit))
+            parents = domain_of
+            if below is not None:
+                parents = np.zeros(len(fit), np.int64)
+                parents[below] = domain_of
+            totals.append(np.zeros(len(fit), np.int64))
             np.add.at(totals[-1], parents, counted)
             counted, below = totals[-1] // size * size, domain_of
         return totals, self.pods - int(counted.sum())
@@ -59,6 +61,8 @@ def conditions(parts: Sequence[Part], table: NodeTable) -> Iterator[Condition]:
         # A short slice needs less room where the whole set is inside one of its domains.
         stages = [stage for stage in stages if pod_set.count % stage.size == 0]
         yield Condition(shape.demand, shape.eligible.mask, stages, pod_set.count)
+    if len(parts) < 2:
+        return
     yield from _together(parts, table.nothing)
     for unit in units_of(parts):
         if unit[0].shape.bound is not None:

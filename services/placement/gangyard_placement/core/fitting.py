@@ -75,11 +75,26 @@ class Trial:
         return self.free
 
     def after(self, part: Part, rows: Ints) -> "Trial":
-        view, seats = self.view, tuple[Seat, ...]()
+        view = self.view
+        seats: tuple[Seat, ...] = ()
         if view and not self.hopeful and (need := self.interiors.need_of(part.pod_set)):
             seats, view = view.seat(need, rows)
         step = Step(part, rows, seats)
-        return replace(self, free=self.room, view=view, steps=(*self.steps, step), _owed=step)
+        # Spelled out, as `replace` takes as long as choosing the node for a pod.
+        return Trial(
+            self.parts,
+            self.room,
+            self.interiors,
+            view,
+            self.rules,
+            self.affinity,
+            (*self.steps, step),
+            self.kept,
+            self.limits,
+            self.plain,
+            self.hopeful,
+            step,
+        )
 
     def limited(self, limits: Mapping[str, Mask]) -> "Trial":
         both = {name: mask & self.limits.get(name, True) for name, mask in limits.items()}
@@ -87,8 +102,8 @@ class Trial:
 
     def offer(self, part: Part, alone: bool = False) -> Offer:
         """With `alone`, no less than the set is offered after any of those yet to be placed."""
-        pod_set, shape = part
-        fit, eligible, chooser = shape.fit(self.room), shape.eligible, None
+        (pod_set, shape), room = part, self.room
+        fit, eligible, chooser = shape.fit(room), shape.eligible, None
         caps: list[Ints] = []
         criteria: list[Ints] = []
         if self.rules:
@@ -113,14 +128,14 @@ class Trial:
                 criteria.append(np.maximum(shape.layout.distance(fellows), shape.level))
         if self.plain:
             hard = chooser if chooser and chooser.hard else None
-            return Offer(shape, self.room, fit, eligible, hard)
+            return Offer(shape, room, fit, eligible, hard)
         spread, apart = bool(pod_set.rules and pod_set.rules.spread), False
         if self.affinity:
             apart = (pod_set.name,) in self.affinity.apart
             criteria += self._company(part, self.affinity)
             caps += self._beside_mates(part, self.affinity)
-        penalty = _in_one(criteria)
-        return Offer(shape, self.room, fit, eligible, chooser, caps, penalty, spread, apart)
+        penalty = _in_one(criteria) if criteria else None
+        return Offer(shape, room, fit, eligible, chooser, caps, penalty, spread, apart)
 
     def rows_of(self, names: Sequence[str]) -> Ints:
         """The nodes of these sets' pods so far."""

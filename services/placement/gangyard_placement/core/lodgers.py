@@ -73,7 +73,7 @@ class Lodgings:
 
     def host(self, gang: Gang, exists: bool) -> None:
         """Call when a reservation has begun or ended."""
-        for tie in _ties_of(gang) if not (exists and gang.pod_sets) else ():
+        for tie in () if gang.pod_sets and (exists or not self._hosts) else _ties_of(gang):
             if exists:
                 self._hosts.setdefault(tie, set()).add(gang.id)
             elif hosts := self._hosts.get(tie):

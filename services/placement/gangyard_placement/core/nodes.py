@@ -137,6 +137,11 @@ class NodeTraits:
         return Column(node.taints for node in self.nodes)
 
     @cached_property
+    def has_soft_taints(self) -> bool:
+        soft = self.taints.where(lambda taints: any(t.effect == "PreferNoSchedule" for t in taints))
+        return bool(soft.any())
+
+    @cached_property
     def ready(self) -> Mask:
         return np.array([node.ready for node in self.nodes], np.bool_)
 

@@ -54,11 +54,11 @@ def _best_fit(offer: Offer, count: int) -> Ints | None:
     narrows = offer.soft_caps or offer.spread or offer.apart
     fit = favoured(offer, count, None) if narrows else offer.fit
     rows = (fit > 0).nonzero()[0]
-    if len(rows) < count and fit.sum() < count:
+    if len(rows) < count and (count == 1 or fit.sum() < count):
         return None
     criteria = node_criteria(offer, fit)
     if count == 1:
-        return ranking.best(rows, criteria)
+        return rows if len(rows) == 1 else ranking.best(rows, criteria)
     rows = ranking.ranked(rows, criteria)[:count]
     rows = rows.repeat(deal(offer, fit[rows], count))
     return offer.shape.layout.in_tree_order(rows) if offer.shape.layout else np.sort(rows)

@@ -29,7 +29,9 @@ Grains = tuple[int, ...]
 
 def demand_of(requests: Resources) -> Resources:
     """What one pod takes from its node."""
-    return {resource: amount for resource, amount in requests.items() if amount} | {PODS: 1}
+    if 0 in requests.values():
+        requests = {resource: amount for resource, amount in requests.items() if amount}
+    return {**requests, PODS: 1}
 
 
 def by_weight(resource: str) -> tuple[bool, bool, bool, bool, str]:

@@ -76,33 +76,36 @@ class Census:
         key = (gang.id, pod_set.name)
         slots = self._sets.get(key)
         if slots is None:
-            bars = [
-                Influence(q, at) for q, at, each in avoidances(gang, pod_set) if not each.weight
-            ]
-            pod = pod_of(gang, pod_set)
-            # The pods that take the slots need not carry the rule.
-            bars += exclusive_bars(pod)
-            slots = self._sets[key] = _Slots(
-                self._enter(Group(workload_of(gang), bars, workload=True)),
-                self._enter(Group(pod, marks_of(pod))),
-            )
-            slots.workload.owner = slots.vacant.owner = gang.name or gang.id.uid
-        workload = slots.workload
+            slots = self._sets[key] = self._new_slots(gang, pod_set)
+        workload, vacant = slots
         if key not in self._slots_before:
-            self._slots_before[key] = slots, dict(workload.on)
-        if self._seated or workload.tallies or slots.vacant.tallies:
+            self._slots_before[key] = slots, workload.on.copy()
+        if self._seated or workload.tallies or vacant.tallies:
             for node, pods in pods_on.items():
                 workload.set(node, workload.on.get(node, 0) + sign * pods)
                 self._balance(key, node)
         else:
             for node, pods in pods_on.items():
                 if total := workload.on.get(node, 0) + sign * pods:
-                    workload.on[node] = slots.vacant.on[node] = total
+                    workload.on[node] = vacant.on[node] = total
                 elif pods:
-                    del workload.on[node], slots.vacant.on[node]
+                    del workload.on[node], vacant.on[node]
         if not workload.on:
             for group in self._sets.pop(key):
                 self._leave(group)
+
+    def _new_slots(self, gang: Gang, pod_set: PodSet) -> _Slots:
+        pod = pod_of(gang, pod_set)
+        bars: list[Influence] = []
+        if gang.affinity:
+            bars += (Influence(q, at) for q, at, a in avoidances(gang, pod_set) if not a.weight)
+        if pod.rules:
+            # The pods that take the slots need not carry the rule.
+            bars += exclusive_bars(pod)
+        workload = self._enter(Group(workload_of(gang), bars, workload=True))
+        vacant = self._enter(Group(pod, marks_of(pod) if pod.rules else ()))
+        workload.owner = vacant.owner = gang.name or gang.id.uid
+        return _Slots(workload, vacant)
 
     def put_pod(self, uid: str, resident: Resident, node: str, slot: SetKey | None = None) -> None:
         """A pod in a `slot` counts instead of it, and only while the slot is charged."""
@@ -265,7 +268,7 @@ class Census:
 
     def _enter(self, group: Group) -> Group:
         self._groups[group] = None
-        for key, value in self._indexed_labels(group):
+        for key, value in self._indexed_labels(group) if self._by_label else ():
             self._by_label[key].setdefault(value, {})[group] = None
         if self._answers:
             for query in self._answered.candidates(group.resident.labels):
@@ -285,7 +288,7 @@ class Census:
         del self._groups[group]
         for node in list(group.on):
             group.set(node, 0)
-        for key, value in self._indexed_labels(group):
+        for key, value in self._indexed_labels(group) if self._by_label else ():
             del self._by_label[key][value][group]
             if not self._by_label[key][value]:
                 del self._by_label[key][value]
@@ -300,8 +303,6 @@ class Census:
                     del self.new_claims[mark]
 
     def _indexed_labels(self, group: Group) -> list[tuple[str, str]]:
-        if not self._by_label:
-            return []
         labels = (*group.resident.labels.items(), (_NAMESPACE, group.resident.namespace))
         return [label for label in labels if label[0] in self._by_label]
 

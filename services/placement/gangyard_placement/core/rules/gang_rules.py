@@ -15,7 +15,7 @@ from gangyard_placement.core.rules.chooser import UNLIMITED, Chooser
 from gangyard_placement.core.rules.domains import Domains
 from gangyard_placement.core.rules.limits import Limits
 from gangyard_placement.core.rules.pod_limits import Surroundings, limit_by_pods
-from gangyard_placement.core.rules.preferences import score, soft_taints
+from gangyard_placement.core.rules.preferences import score
 from gangyard_placement.core.rules.queries import (
     Influence,
     Query,
@@ -59,14 +59,13 @@ class GangRules:
     @staticmethod
     def of(census: Census, cluster: Cluster, gang: Gang) -> "GangRules | None":
         """None if no rule concerns the gang."""
+        applies = (gang.affinity and gang.affinity.avoid) or cluster.traits.has_soft_taints
+        for pod_set in gang.pod_sets:
+            applies = applies or pod_set.rules is not None
+        if not (applies or census.has_influences):
+            return None
         rules = GangRules(census, cluster, gang)
-        applies = (
-            any(pod_set.rules for pod_set in gang.pod_sets)
-            or (gang.affinity and gang.affinity.avoid)
-            or soft_taints(cluster.traits.taints) is not None
-            or (census.has_influences and rules._influences())
-        )
-        return rules if applies else None
+        return rules if applies or rules._influences() else None
 
     @property
     def monotone(self) -> bool:

@@ -1,7 +1,6 @@
 """The earliest time at which limits give a gang its quota and its nodes."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, filterfalse, islice, product
 
@@ -29,6 +28,7 @@ from gangyard_admission.core.promises import (
     will_borrow,
 )
 from gangyard_admission.core.prospects import least_counts
+from gangyard_admission.core.quota_tree import Usage
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.room import MAX_COMBINATIONS
 from gangyard_admission.core.room_victims import reservations
@@ -133,12 +133,15 @@ class Planner:
                 for index, pod_set in enumerate(demand.pod_sets)
             ):
                 continue
-            usage: Counter[tuple[str, str]] = Counter()
+            usage: Usage = {}
             for slot, flavor in chosen:
-                usage.update({(flavor.name, r): n for r, n in slot.amounts(counts).items() if n})
+                for resource, amount in slot.amounts(counts).items():
+                    if amount:
+                        pool = flavor.name, resource
+                        usage[pool] = usage.get(pool, 0) + amount
             if all(amount <= self._queue.potential(pool) for pool, amount in usage.items()):
                 pods = zip(demand.pod_sets, counts, strict=True)
-                charged = capped(dict(usage), self._entry.record, pods, tree)
+                charged = capped(usage, self._entry.record, pods, tree)
                 yield Choice(counts, list(flavors), charged, complete=True)
 
     def _earliest(self, choice: Choice, until: int) -> Dialogue[Promise | None]:
@@ -208,22 +211,23 @@ class Planner:
             for guest in endings.guests
             if hosts(self._entry, self._queue, self._made_at, guest)
         }
-        yield from ((now, guest) for guest in guests)
+        for guest in guests:
+            yield now, guest
         for end, holder in endings.known(now, min(until, UNKNOWN - 1)):
             if holder not in guests:
                 yield max(end, now), holder
-        if until == UNKNOWN:
-            yield from ((UNKNOWN, holder) for holder in self._unlimited() if holder not in guests)
-
-    def _unlimited(self) -> Iterator[Entry]:
-        bookings, booked = self._bookings, self._entry.record.status.booking
+        if until != UNKNOWN:
+            return
+        booked, stubborn = self._entry.record.status.booking, self._bookings.stubborn
         own = {node for part in booked.pod_sets for node in part.nodes} if booked else set()
-        seen = set()
-        for holder in bookings.endings.unknown(self._now, own):
+        seen = set(guests)
+        for holder in endings.unknown(now, own):
             if holder not in seen:
                 seen.add(holder)
-                if not holder.record.spec.endless and holder.reservation not in bookings.stubborn:
-                    yield holder
+                if not (
+                    holder.record.spec.endless or (stubborn and holder.reservation in stubborn)
+                ):
+                    yield UNKNOWN, holder
 
     def _quota_time(
         self, choice: Choice, others: list[Promise], floors: Floors, steps: Iterable[_Step]
@@ -254,7 +258,8 @@ class Planner:
 
             since = fitting(None, self._now)
             for end, holder in steps:
-                since = start_others(since, end)
+                if pending:
+                    since = start_others(since, end)
                 if since is not None and not pending:
                     break
                 if share_quota(queue, usage, books.queue_of(holder), holder.usage):

@@ -1,6 +1,7 @@
 """The bookings in force, kept in step with the holders. timeline.py makes and moves them."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 from gangyard.model.placement import CapacityChange, ReservationId
@@ -24,6 +25,8 @@ PATIENCE_MS = 24 * HOUR_MS
 _FREELY_PLANNED_HOLDERS, _PAUSE_PER_HOLDER_MS, _LONGEST_PAUSE_MS = 32, 5000, 900_000
 # Each one in force adds to the cost of every plan, and of every start that may outlast it.
 MAX_BOOKINGS = 32
+
+_start_order = attrgetter("time", "entry.order")
 
 
 class Failure(NamedTuple):
@@ -73,10 +76,10 @@ class Bookings:
         return any(entry.priority < line.head.priority for entry in self.promises)
 
     def in_order(self) -> list[Promise]:
-        return sorted(self.promises.values(), key=lambda each: (each.time, each.entry.order))
+        return sorted(self.promises.values(), key=_start_order)
 
     def guests_of(self, entry: Entry) -> list[Entry]:
-        if (promise := self.promises.get(entry)) is None:
+        if not self.endings.guests or (promise := self.promises.get(entry)) is None:
             return []
         booked_at = promise.booking.made_at
         return [g for g in self.endings.guests if hosts(entry, promise.queue, booked_at, g)]
@@ -222,7 +225,8 @@ class Bookings:
         self._retry_soon(now)
 
     def _retry_soon(self, now: int) -> None:
-        if self.retry_at is None and not all(each.hopeless for each in self.unbookable.values()):
+        failures = self.unbookable.values()
+        if self.retry_at is None and failures and not all(each.hopeless for each in failures):
             self.retry_at = now + self.pause_ms()
 
 

@@ -1,6 +1,8 @@
 """When each holder will have gone, by what was declared."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from sortedcontainers import SortedList
@@ -20,6 +22,11 @@ UNKNOWN = MAX_AMOUNT  # The end of what has no limit; later than any time.
 CHECKS_MS = 15 * 60_000
 
 _Key = tuple[Any, ...]  # The end, what names the holder, and the holder.
+# A node's holders without an end: their number and size, whether the node is not preferred, its
+# name, and they themselves in order.
+_Turn = tuple[int, int, bool, str, list[Entry]]
+
+_last = itemgetter(-1)
 
 
 class Endings:
@@ -29,10 +36,12 @@ class Endings:
         self.guests: dict[Entry, None] = {}
         self.stopping_ms = self.grace_ms = settings.eviction_grace_ms
         self._keys: dict[Entry, _Key] = {}
-        self._order: SortedList[_Key] = SortedList()
+        self._order: SortedList[_Key] = SortedList()  # Of those with an end.
         self._by_id: dict[ReservationId, Entry] = {}
         # Those without an end, with their sizes, by node; under the empty name if they have none.
         self._unlimited: dict[str, dict[Entry, int]] = {}
+        # Every plan ranks all nodes, of which few have changed since the last.
+        self._turns: dict[str, _Turn] = {}
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -40,22 +49,29 @@ class Endings:
     def add(self, holder: Entry, now: int) -> None:
         slot = (holder.pod_set, holder.rank) if isinstance(holder, Spare) else ("", 0)
         key = self._keys[holder] = self._end(holder, now), holder.record.uid, *slot, holder
-        self._order.add(key)
         self._by_id[holder.reservation] = holder
-        for node in self._filed_on(key):
-            self._unlimited.setdefault(node, {})[holder] = size_of(holder)
+        if key[0] == UNKNOWN:
+            size = size_of(holder)
+            for node in nodes_of(holder) or ("",):
+                self._unlimited.setdefault(node, {})[holder] = size
+                self._turns.pop(node, None)
+        else:
+            self._order.add(key)
         grant = holder.record.status.grant
         if grant and grant.guest and holder.tenure is not Tenure.LEAVES:
             self.guests[holder] = None
 
     def discard(self, holder: Entry) -> None:
         if key := self._keys.pop(holder, None):
-            self._order.remove(key)
             del self._by_id[holder.reservation]
-            for node in self._filed_on(key):
-                del self._unlimited[node][holder]
-                if not self._unlimited[node]:
-                    del self._unlimited[node]
+            if key[0] == UNKNOWN:
+                for node in set(nodes_of(holder)) or ("",):
+                    del self._unlimited[node][holder]
+                    if not self._unlimited[node]:
+                        del self._unlimited[node]
+                    self._turns.pop(node, None)
+            else:
+                self._order.remove(key)
             self.guests.pop(holder, None)
 
     def end_of(self, holder: Entry, now: int) -> int:
@@ -72,24 +88,23 @@ class Endings:
     def known(self, now: int, until: int = UNKNOWN - 1) -> Iterator[tuple[int, Entry]]:
         """In the order of their ends."""
         keys = self._order.irange((now - self.grace_ms,), (until + 1,))
-        return ((key[0], key[-1]) for key in keys)
+        return map(itemgetter(0, -1), keys)
 
-    def unknown(self, now: int, preferred: Container[str]) -> Iterator[Entry]:
+    def unknown(self, now: int, preferred: Iterable[str]) -> Iterator[Entry]:
         """The overdue ones; then node by node, those with few and small ones first. Some repeat."""
-        yield from (key[-1] for key in self._order.irange(maximum=(now - self.grace_ms,)))
-        on = self._unlimited
-
-        def turn(node: str) -> tuple[int, int, bool, str]:
-            return len(on[node]), sum(on[node].values()), node not in preferred, node
-
-        for node in sorted(on, key=turn):
-            yield from sorted(on[node], key=self._keys.__getitem__)
+        for node in self._unlimited.keys() - self._turns.keys():
+            on = self._unlimited[node]
+            holders = sorted(on, key=self._keys.__getitem__)
+            self._turns[node] = len(on), sum(on.values()), True, node, holders
+        turns = self._turns.copy()
+        for node in turns.keys() & preferred:
+            count, size, _, _, holders = turns[node]
+            turns[node] = count, size, False, node, holders
+        overdue = map(_last, self._order.irange(maximum=(now - self.grace_ms,)))
+        return chain(overdue, chain.from_iterable(map(_last, sorted(turns.values()))))
 
     def named(self, reservations: Iterable[ReservationId]) -> list[Entry]:
         return [self._by_id[each] for each in sorted(reservations) if each in self._by_id]
-
-    def _filed_on(self, key: _Key) -> Iterable[str]:
-        return (set(nodes_of(key[-1])) or ("",)) if key[0] == UNKNOWN else ()
 
     def _end(self, holder: Entry, now: int) -> int:
         queue, status = books.queue_of(holder), holder.record.status
@@ -106,7 +121,7 @@ class Endings:
 
 
 def size_of(holder: Entry) -> int:
-    return sum(amount for (_, name), amount in holder.usage.items() if counts_accelerators(name))
+    return sum([amount for (_, name), amount in holder.usage.items() if counts_accelerators(name)])
 
 
 def nodes_of(holder: Entry) -> list[str]:

@@ -1,8 +1,8 @@
 """A booking at run time, and the books as they will be at its time."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from gangyard.model.placement import Earmark, Gang, ReservationId
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 OPEN_WINDOW_MS = 12 * HOUR_MS
 
 Floors = dict[Queue, Usage]  # What queues are taken to use at the least, whatever ends.
+
+_rules = attrgetter("rules")
 
 
 class Rank(NamedTuple):
@@ -65,7 +67,8 @@ class Promise:
     floors: Floors = field(default_factory=dict)
     gone: dict[Entry, None] = field(default_factory=dict)
     in_the_way: dict[Entry, None] = field(default_factory=dict)  # Of `gone`, those on its nodes.
-    nodes: set[str] = field(default_factory=set)
+    nodes: set[str] = field(init=False)
+    time: int = field(init=False)  # Its booking's, or UNKNOWN.
     # Something was freed since its plan; it is planned again from `replan_at` on.
     stale: bool = False
     replan_at: int = 0
@@ -74,19 +77,16 @@ class Promise:
     doubted: bool = False
     # At least this much quota is left beside it at its time. It saves working that out each time.
     slack: Usage | None = None
-    _freed: dict[Queue, Counter[tuple[str, str]]] = field(default_factory=dict)
+    _freed: dict[Queue, Usage] = field(default_factory=dict)
     _capped: dict[Entry, None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.nodes = {node for part in self.booking.pod_sets for node in part.nodes if node}
+        self.time = UNKNOWN if self.booking.start_by is None else self.booking.start_by
 
     @property
     def usage(self) -> Usage:
         return self.choice.usage
-
-    @property
-    def time(self) -> int:
-        return UNKNOWN if self.booking.start_by is None else self.booking.start_by
 
     @property
     def rank(self) -> Rank:
@@ -136,7 +136,7 @@ class Promise:
     def may_clash(self, holder: Entry) -> bool:
         """Pod rules reach beyond a node."""
         pod_sets = (*self.gang.pod_sets, *holder.record.spec.pod_sets)
-        return self.shares_nodes(holder) or any(each.rules for each in pod_sets)
+        return self.shares_nodes(holder) or any(map(_rules, pod_sets))
 
     def shares_quota(self, queue: Queue, usage: Usage) -> bool:
         return share_quota(self.queue, self.usage, queue, usage)
@@ -170,9 +170,9 @@ class Promise:
         if holder.tenure is Tenure.LEAVES:
             return
         if type(holder.usage) is not Capped:
-            freed = self._freed.setdefault(books.queue_of(holder), Counter())
+            freed = self._freed.setdefault(books.queue_of(holder), {})
             for pool, amount in holder.usage.items():
-                freed[pool] += sign * amount
+                freed[pool] = freed.get(pool, 0) + sign * amount
         elif sign > 0:
             self._capped[holder] = None
         else:

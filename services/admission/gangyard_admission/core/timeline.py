@@ -35,19 +35,20 @@ class Timeline:
     def has_work(self, heads: Container[Line | None] = ()) -> bool:
         """A booked gang among the next `heads` tries to start before it is planned again."""
         bookings, now = self._bookings, self._registry.now
-        if not (bookings.enabled or bookings.unproven):
-            return False
-        if bookings.unproven or not self._may_plan():
+        if bookings.unproven or not (bookings.enabled and self._may_plan()):
             return bool(bookings.unproven)
         if bookings.retry_at is not None and bookings.retry_at <= now:
             return True
-        if any(end <= now for end, _ in bookings.setbacks.pauses(self._checked_at)):
-            return True
+        for end, _ in bookings.setbacks.pauses(self._checked_at):
+            if end <= now:
+                return True
         for promise in bookings.promises.values():
             if promise.doubted or promise.unchecked or self._has_become_overdue(promise):
                 return True
             if promise.stale and promise.replan_at <= now and promise.entry.line not in heads:
                 return True
+        if not bookings.contested:
+            return False
         if any(map(self.next_to_book, bookings.contested)):
             return True
         if bookings.is_full:
@@ -59,11 +60,13 @@ class Timeline:
     def next_deadline(self) -> int | None:
         bookings = self._bookings
         moments = [bookings.retry_at]
-        moments += (end for end, _ in bookings.setbacks.pauses(self._checked_at))
+        for end, _ in bookings.setbacks.pauses(self._checked_at):
+            moments.append(end)
         for promise in bookings.promises.values():
             moments += bookings.overdue_at(promise), promise.replan_at if promise.stale else None
         now = self._registry.now
-        return min((moment for moment in moments if moment and moment > now), default=None)
+        ahead = [moment for moment in moments if moment and moment > now]
+        return min(ahead) if ahead else None
 
     def restore(self) -> None:
         """Puts the bookings in the records in force. The next review proves them."""
@@ -72,7 +75,8 @@ class Timeline:
 
     def review(self) -> Dialogue[None]:
         bookings, now = self._bookings, self._registry.now
-        self.restore()
+        if bookings.unproven:
+            self.restore()
         for promise in sorted(bookings.promises.values(), key=_turn):
             yield from self._review(promise)
         for end, queue in bookings.setbacks.pauses(self._checked_at):

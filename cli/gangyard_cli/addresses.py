@@ -1,9 +1,9 @@
 """HOST:PORT, as the flags take it."""
 
-import ipaddress
 import re
 
 from gangyard.errors import InvalidInputError
+from gangyard.runtime.sockets import Address, is_loopback
 
 ADMISSION = "127.0.0.1:7470"
 PLACEMENT = "127.0.0.1:7471"
@@ -38,21 +38,17 @@ def check_listen(address: str, allowed: bool) -> None:
         )
 
 
-def split(flag: str, address: str) -> tuple[str, int]:
+def split(flag: str, address: str) -> Address:
     return host_of(flag, address), int(address.rpartition(":")[2])
 
 
-def choices(flag: str, given: str | None, default: str) -> list[tuple[str, int]]:
+def choices(flag: str, given: str | None, default: str) -> list[Address]:
     """An address that was given is the only choice, since its users expect it."""
     host, port = split(flag, default if given is None else given)
     return [(host, port), (host, 0)] if given is None else [(host, port)]
 
 
-def joined(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def dashboard_choices(flag: str, given: str | None, allowed: bool) -> list[tuple[str, int]]:
+def dashboard_choices(flag: str, given: str | None, allowed: bool) -> list[Address]:
     if given is not None and not is_loopback(host_of(flag, given)) and not allowed:
         raise InvalidInputError(
             f"{flag}: {given} is not a loopback address, so it needs --tls-dir and "
@@ -60,10 +56,3 @@ def dashboard_choices(flag: str, given: str | None, allowed: bool) -> list[tuple
             "sees every workload"
         )
     return choices(flag, given, DASHBOARD)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

@@ -17,6 +17,7 @@ from gangyard.kube.client import ApiError, Kube, connect
 from gangyard.kube.kubeconfig import find_context
 from gangyard.kube.port_forward import Tunnel, forward_port
 from gangyard.runtime.credentials import Credentials, stays_on_this_machine
+from gangyard.runtime.sockets import is_loopback
 from gangyard.runtime.tls import CA_ANNOTATION, Identity
 from gangyard_cli import addresses, terminal
 
@@ -94,7 +95,7 @@ class Cluster:
         is_here = advert.host == socket.gethostname()
         if host in ("0.0.0.0", "::"):
             return f"{'localhost' if is_here else advert.host}:{port}"
-        if addresses.is_loopback(host) and not is_here:
+        if is_loopback(host) and not is_here:
             raise UnavailableError(
                 f"the Gangyard of {self._title} runs on the machine {advert.host}, and listens "
                 f"only on its loopback ({advert.address}). Run the command there, or tunnel with "
@@ -105,8 +106,7 @@ class Cluster:
     def _split(self, advert: Advert) -> tuple[str, int]:
         if not advert.address:
             raise PreconditionError(f"{_LEASE} gives no address: give --server")
-        host = addresses.host_of(f"{ADDRESS_ANNOTATION} of {_LEASE}", advert.address)
-        return host, int(advert.address.rpartition(":")[2])
+        return addresses.split(f"{ADDRESS_ANNOTATION} of {_LEASE}", advert.address)
 
     def _dial(self) -> Any:
         return self._forwards.pop() if self._forwards else asyncio.run(self._forward())

@@ -47,3 +47,8 @@ class LimitError(GangyardError):
 
 class InvariantError(AssertionError):
     """A core's bookkeeping disagrees with a recount: a bug."""
+
+
+def first_failure(error: BaseException) -> BaseException:
+    """What a task group's error stands for."""
+    return first_failure(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

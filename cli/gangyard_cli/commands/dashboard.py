@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from gangyard.runtime.sockets import is_loopback
 from gangyard_cli import addresses, terminal
 from gangyard_cli.commands.target import Target, with_target
 
@@ -53,7 +54,7 @@ def dashboard(
     from gangyard_cli.dashboard.listener import bind, serving_dashboard
 
     choices = addresses.dashboard_choices("--listen", listen, insecure_no_auth or bool(tls_dir))
-    is_exposed = not (addresses.is_loopback(choices[0][0]) or insecure_no_auth)
+    is_exposed = not (is_loopback(choices[0][0]) or insecure_no_auth)
     tls = TlsFolder(tls_dir) if tls_dir else None
     with bind(choices) as listener:
         if tls and target.server:

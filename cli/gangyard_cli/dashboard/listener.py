@@ -7,22 +7,13 @@ from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from ssl import SSLContext
 
-from gangyard.errors import PreconditionError
 from gangyard.runtime.credentials import ANONYMOUS, Credentials
-from gangyard_cli import addresses
+from gangyard.runtime.sockets import Address, joined, listen
 from gangyard_cli.dashboard.viewers import Upstream
 
 
-def bind(choices: Sequence[tuple[str, int]]) -> socket.socket:
-    """On the first address that is free."""
-    failures = []
-    for host, port in choices:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            return socket.create_server((host, port), family=family)
-        except OSError as error:
-            failures.append(f"{addresses.joined(host, port)} ({error.strerror})")
-    raise PreconditionError(f"can't serve the dashboard on {' or '.join(failures)}")
+def bind(choices: Sequence[Address]) -> socket.socket:
+    return listen(choices, "serve the dashboard")
 
 
 @asynccontextmanager
@@ -38,7 +29,7 @@ async def serving_dashboard(
     upstream = Upstream(server, credentials, must_authenticate)
     task = asyncio.create_task(_serve_once_wanted(listener, upstream, tls))
     try:
-        yield f"{'https' if tls else 'http'}://{addresses.joined(*listener.getsockname()[:2])}/"
+        yield f"{'https' if tls else 'http'}://{joined(*listener.getsockname()[:2])}/"
     finally:
         task.cancel()
         with suppress(asyncio.CancelledError):

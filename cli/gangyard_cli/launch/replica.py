@@ -6,15 +6,15 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from gangyard.errors import PreconditionError
+from gangyard.errors import first_failure
 from gangyard.kube.advert import ADDRESS_ANNOTATION, WEBHOOK_ANNOTATION, address_to_dial, advertise
 from gangyard.kube.client import Kube
 from gangyard.kube.crds import refuse_live_peers
 from gangyard.kube.lease import Election, host_of_holder
 from gangyard.model.settings import Settings
-from gangyard.runtime.relay import Address, relaying
+from gangyard.runtime.relay import relaying
 from gangyard.runtime.series import Kind, Readings, Series
-from gangyard.runtime.server import first_failure
+from gangyard.runtime.sockets import Address, joined, listen
 from gangyard_cli import addresses
 from gangyard_cli.launch.plan import Plan, Role
 from gangyard_cli.launch.rehearsal import rehearse
@@ -63,16 +63,17 @@ class Replica:
     async def _elected(self, on_standing: Callable[[], None]) -> AsyncIterator[str]:
         plan, advert = self._plan, self._advert
         async with AsyncExitStack() as stack:
-            listener = stack.enter_context(_bind(plan.listen))
-            host, port = addresses.host_of("--listen", plan.listen), listener.getsockname()[1]
+            host, port = addresses.split("--listen", plan.listen)
+            listener = stack.enter_context(listen([(host, port)], "listen"))
+            port = listener.getsockname()[1]
             told_host, told_port = plan.advertised or (host, port)
-            advert.update(advertise(addresses.joined(told_host, told_port), plan.in_cluster))
+            advert.update(advertise(joined(told_host, told_port), plan.in_cluster))
             advert[WEBHOOK_ANNOTATION] = ""
             if self._webhook:
                 await stack.enter_async_context(self._webhook.opened())
                 own_host, own_port = self._webhook.listening
                 own_host = told_host if plan.advertised else own_host
-                advert[WEBHOOK_ANNOTATION] = addresses.joined(own_host, own_port)
+                advert[WEBHOOK_ANNOTATION] = joined(own_host, own_port)
             if plan.role is not Role.PLACEMENT:
                 await park_leftovers(self._kube, plan)
                 stack.enter_context(watching_for_peers(self._kube))
@@ -80,7 +81,7 @@ class Replica:
                 on_standing()
                 await stack.enter_async_context(self.election.won(advert))
             stack.enter_context(self._kube.guarding_writes(self.election.require))
-            yield addresses.joined(host, port)
+            yield joined(host, port)
 
     async def read_metrics(self) -> Readings:
         readings, leads = Readings(), bool(self.election.epoch) and not self.election.is_in_doubt
@@ -99,12 +100,3 @@ class Replica:
         if own_host in ("0.0.0.0", "[::]"):
             return None if is_here and address and address[1] == int(own_port) else address
         return None if told == self._advert[annotation] else address
-
-
-def _bind(address: str) -> socket.socket:
-    host, port = addresses.split("--listen", address)
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
-    except OSError as error:
-        raise PreconditionError(f"can't listen on {address}: is the port in use?") from error

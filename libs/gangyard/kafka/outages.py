@@ -9,7 +9,7 @@ from typing import NoReturn
 import structlog
 from aiokafka.errors import KafkaConnectionError, KafkaError
 
-from gangyard.errors import GangyardError
+from gangyard.errors import GangyardError, first_failure
 
 log = structlog.get_logger()
 
@@ -28,8 +28,7 @@ class _Outage:
         self._causes: set[type] = set()
 
     def note(self, error: BaseException) -> None:
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
+        error = first_failure(error)
         if isinstance(error, KafkaConnectionError | TimeoutError):
             error = self.complaint or error
         # A broker that is back but refuses the password is news; one more refusal is not.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gangyard.kube.lease import LEASES, Timing, host_of_holder
 from gangyard.kube.objects import Json
+from gangyard.runtime.sockets import Address, is_loopback
 
 ADMISSION_LEASE = f"{LEASES}/gangyard-admission"
 ADDRESS_ANNOTATION = "gangyard.dev/address"
@@ -46,7 +47,7 @@ def read_advert(lease: Json) -> Advert | None:
     )
 
 
-def address_to_dial(lease: Json | None, annotation: str) -> tuple[str, int] | None:
+def address_to_dial(lease: Json | None, annotation: str) -> Address | None:
     """The holder's host and port, unless this machine can't reach them."""
     if lease is None:
         return None
@@ -54,12 +55,11 @@ def address_to_dial(lease: Json | None, annotation: str) -> tuple[str, int] | No
     if not (host and port.isdecimal() and int(port) < 2**16):
         return None
     host, machine = host.strip("[]"), host_of_holder(lease["spec"].get("holderIdentity", ""))
-    is_here, is_loopback = machine == socket.gethostname(), host == "localhost"
+    is_here = machine == socket.gethostname()
     with suppress(ValueError):
-        if (number := ipaddress.ip_address(host)).is_unspecified:
+        if ipaddress.ip_address(host).is_unspecified:
             return "localhost" if is_here else machine, int(port)
-        is_loopback = number.is_loopback
-    return None if is_loopback and not is_here else (host, int(port))
+    return None if is_loopback(host) and not is_here else (host, int(port))
 
 
 def _own_pod() -> str:

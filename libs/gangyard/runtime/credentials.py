@@ -1,6 +1,5 @@
 """What a caller trusts and presents, and a channel that keeps up as either is replaced."""
 
-import ipaddress
 import os
 import re
 import ssl
@@ -15,6 +14,7 @@ from typing import Any, Self
 import grpc
 
 from gangyard.errors import InvalidInputError
+from gangyard.runtime.sockets import is_loopback
 
 Authority = str | os.PathLike[str] | bytes | Callable[[], bytes]
 Token = str | os.PathLike[str] | Callable[[], str]
@@ -88,11 +88,7 @@ def certificates_in(pem: bytes, source: str) -> bytes:
 
 
 def stays_on_this_machine(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]")
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost" or address.startswith("unix:")
+    return address.startswith("unix:") or is_loopback(address.rpartition(":")[0].strip("[]"))
 
 
 class RenewingChannel:

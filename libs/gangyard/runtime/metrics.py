@@ -26,9 +26,9 @@ from prometheus_client import (
 )
 from prometheus_client.registry import Collector
 
-from gangyard.errors import PreconditionError
 from gangyard.runtime.health import with_health
 from gangyard.runtime.series import Kind, Readings, Series, Source
+from gangyard.runtime.sockets import Address, joined, on_first_free
 from gangyard.runtime.telemetry import sends_otlp
 
 log = structlog.get_logger()
@@ -173,7 +173,7 @@ def _with_exact_name(family: Metric) -> Metric:
 
 @asynccontextmanager
 async def serving_metrics(
-    choices: Sequence[tuple[str, int]],
+    choices: Sequence[Address],
     sources: Sequence[Source],
     is_ready: Callable[[], bool] = lambda: True,
 ) -> AsyncIterator[str]:
@@ -184,7 +184,11 @@ async def serving_metrics(
     recorded, served, own = CollectorRegistry(), CollectorRegistry(), _Sources(sources)
     served.register(_Scraped(own, recorded))
     ProcessCollector(registry=served)
-    server, address = _listen(choices, served)
+    host, server = on_first_free(
+        choices,
+        "serve metrics",
+        lambda host, port: (host, start_http_server(port, host, served)[0]),
+    )
     server.set_app(with_health(make_wsgi_app(served), is_ready))
     reader = PrometheusMetricReader(
         disable_target_info=True, scope_info_enabled=False, registry=recorded
@@ -193,27 +197,12 @@ async def serving_metrics(
     metrics.set_meter_provider(provider)
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     try:
-        yield address
+        yield joined(host, server.server_port)
     finally:
         # The last export needs the loop. The SDK raises a plain Exception if it runs out of time.
         with suppress(Exception):
             await asyncio.to_thread(provider.shutdown, 1000 * _LAST_EXPORT_SECONDS)
         threading.Thread(target=_close, args=(server,), daemon=True).start()
-
-
-def _listen(
-    choices: Sequence[tuple[str, int]], served: CollectorRegistry
-) -> tuple[WSGIServer, str]:
-    failures = []
-    for host, port in choices:
-        shown = f"[{host}]" if ":" in host else host
-        try:
-            server, _ = start_http_server(port, host, served)
-        except OSError as error:
-            failures.append(f"{shown}:{port} ({error.strerror})")
-        else:
-            return server, f"{shown}:{server.server_port}"
-    raise PreconditionError(f"can't serve metrics on {' or '.join(failures)}")
 
 
 def _close(server: WSGIServer) -> None:

@@ -5,7 +5,7 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-Address = tuple[str, int]
+from gangyard.runtime.sockets import Address
 
 _CONNECT_SECONDS = 3
 _CHECK_SECONDS = 0.25

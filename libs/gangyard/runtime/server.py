@@ -10,7 +10,7 @@ import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from gangyard.errors import GangyardError, PreconditionError, UnavailableError
+from gangyard.errors import GangyardError, PreconditionError, UnavailableError, first_failure
 from gangyard.runtime.drain import Door
 from gangyard.runtime.read_only import ReadOnly
 from gangyard.runtime.request_sizes import RequestSizes
@@ -159,7 +159,3 @@ async def serving(
         raise first_failure(failures) from None
     finally:
         await server.stop(grace=None)
-
-
-def first_failure(error: Exception) -> Exception:
-    return first_failure(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

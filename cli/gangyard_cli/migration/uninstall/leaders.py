@@ -5,13 +5,12 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from gangyard.errors import PreconditionError
+from gangyard.errors import PreconditionError, first_failure
 from gangyard.kube.advert import ADDRESS_ANNOTATION, POD_ANNOTATION, WEBHOOK_ANNOTATION, read_advert
 from gangyard.kube.client import Kube
 from gangyard.kube.lease import LEASES, RELEASED, Election, Timing
-from gangyard.kube.objects import Json, find
+from gangyard.kube.objects import Json, find, title_of
 from gangyard.manifests.kinds import KINDS, Kind
-from gangyard.runtime.server import first_failure
 from gangyard_cli import terminal
 from gangyard_cli.migration import sweep
 
@@ -53,7 +52,7 @@ async def _refuse_deployments(kube: Kube) -> None:
     async for body in sweep.listed(kube, KINDS["Deployment"], labelSelector=_SERVICES):
         if body["spec"].get("replicas"):
             raise PreconditionError(
-                f"Gangyard is running as the Deployment {sweep.title(body)}. Stop it first:\n"
+                f"Gangyard is running as the Deployment {title_of(body)}. Stop it first:\n"
                 f"  kubectl -n {body['metadata']['namespace']} scale deployment "
                 "-l app.kubernetes.io/name=gangyard --replicas 0"
             )
@@ -65,7 +64,7 @@ def _running(lease: Json) -> PreconditionError:
     process = lease["spec"]["holderIdentity"].removeprefix(f"{advert.host}_").partition("_")[0]
     who = f"the pod {advert.pod}" if advert.pod else f"process {process} on {advert.host}"
     return PreconditionError(
-        f"Gangyard is running: {who} holds the Lease {sweep.title(lease)}. Stop it, and any "
+        f"Gangyard is running: {who} holds the Lease {title_of(lease)}. Stop it, and any "
         "standby, and run this again; Ctrl-C or SIGTERM stops `gangyard up` and evicts nothing"
     )
 

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import SplitResult, urlsplit
 
-from gangyard.errors import InvalidInputError, PreconditionError
+from gangyard.errors import InvalidInputError
 from gangyard.kube.crds import ServiceReference
+from gangyard.runtime.sockets import Address, joined, listen
 from gangyard.runtime.tls import TlsFolder
 
 DEFAULT_PORT = 9443
@@ -61,29 +62,17 @@ def open_listener(options: WebhookOptions) -> tuple[socket.socket, str]:
         choices = [(url.hostname or "", url.port or 443), (_LOOPBACK, DEFAULT_PORT)]
     else:
         choices = [(_LOOPBACK, DEFAULT_PORT), (_LOOPBACK, 0)]
-    listener = _first_free(choices)
+    listener = listen(choices, "serve the webhook")
     if service:
         return listener, service.url
     return listener, url.geturl().rstrip("/") if url else _url_of(listener)
 
 
-def _first_free(choices: list[tuple[str, int]]) -> socket.socket:
-    failures = []
-    for host, port in choices:
-        try:
-            family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            return socket.create_server((host, port), family=family)
-        except OSError as error:
-            failures.append(f"{host}:{port} ({error.strerror})")
-    raise PreconditionError(f"the webhook can't listen on {' or '.join(failures)}")
-
-
 def _url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
-    everywhere = ipaddress.ip_address(host).is_unspecified
-    if listener.family == socket.AF_INET6:
-        return f"https://[{'::1' if everywhere else host}]:{port}"
-    return f"https://{_LOOPBACK if everywhere else host}:{port}"
+    if ipaddress.ip_address(host).is_unspecified:
+        host = "::1" if listener.family == socket.AF_INET6 else _LOOPBACK
+    return f"https://{joined(host, port)}"
 
 
 def _parse_url(text: str) -> SplitResult:
@@ -95,7 +84,7 @@ def _parse_url(text: str) -> SplitResult:
     raise InvalidInputError(f"the webhook's URL must be https://HOST[:PORT], not {text!r}")
 
 
-def _parse_listen(text: str) -> tuple[str, int]:
+def _parse_listen(text: str) -> Address:
     with suppress(ValueError):
         address = urlsplit(f"//{text}")
         if address.netloc == text and address.port is not None:

@@ -17,7 +17,7 @@ from gangyard.kube.crds.definitions import CRDS
 from gangyard.kube.nesting import decode_at_any_depth
 from gangyard.manifests import Json
 from gangyard.runtime.identity import Identity
-from gangyard.runtime.relay import Address
+from gangyard.runtime.sockets import Address
 from gangyard_admission.shell.webhook.certificate import make_tls
 from gangyard_admission.shell.webhook.listener import WebhookOptions, open_listener
 from gangyard_admission.shell.webhook.reviews import answer_conversion

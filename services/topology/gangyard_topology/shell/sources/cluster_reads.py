@@ -12,7 +12,7 @@ from gangyard.kube.informer import Informer
 from gangyard.manifests import ManifestFile
 from gangyard.manifests.discovery import CONFIG_KEY, read_discovery
 from gangyard.model.topology_settings import Discovery, ObjectName
-from gangyard_topology.shell.sources.files import detached
+from gangyard.runtime.threads import detached
 
 
 class _ConfigMap(msgspec.Struct):

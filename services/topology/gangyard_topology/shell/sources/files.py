@@ -1,11 +1,6 @@
-"""Sources that are files, and a way to read one that a hung mount can't make hold anything up."""
+"""Sources that are files. A service reads them `detached`, since a mount may hang."""
 
-import asyncio
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from pathlib import Path
-from typing import TypeVar
 
 from gangyard.manifests import ManifestFile
 from gangyard.manifests.discovery import read_discovery
@@ -14,8 +9,6 @@ from gangyard.manifests.source_files import read_source_file
 from gangyard.model.fabric import SwitchTree
 from gangyard.model.topology import DeclaredTree
 from gangyard.model.topology_settings import Discovery, DiscoverySource, SlurmSource
-
-Result = TypeVar("Result")
 
 
 def read_slurm(source: SlurmSource) -> SwitchTree:
@@ -26,18 +19,3 @@ def read_slurm(source: SlurmSource) -> SwitchTree:
 
 def read_discovery_file(source: DiscoverySource) -> Discovery:
     return read_discovery(ManifestFile(source.file, read_source_file(Path(source.file))))
-
-
-async def detached(work: Callable[[], Result]) -> Result:
-    """Unlike with `asyncio.to_thread`, the process does not wait for `work` when it exits."""
-    future: Future[Result] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(work())
-            except Exception as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, name="topology-source", daemon=True).start()
-    return await asyncio.wrap_future(future)

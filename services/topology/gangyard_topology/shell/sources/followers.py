@@ -21,9 +21,10 @@ from gangyard.model.topology_settings import (
     TreeSource,
     UfmSource,
 )
+from gangyard.runtime.threads import detached
 from gangyard_topology.shell.sources import trees
 from gangyard_topology.shell.sources.cluster_reads import config_map_watch, read_config_map
-from gangyard_topology.shell.sources.files import detached, read_discovery_file, read_slurm
+from gangyard_topology.shell.sources.files import read_discovery_file, read_slurm
 from gangyard_topology.shell.sources.host_names import match_hosts
 from gangyard_topology.shell.sources.last_answers import LastAnswers
 from gangyard_topology.shell.sources.poller import Poller

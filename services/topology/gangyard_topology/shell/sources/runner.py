@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gangyard.kube.client import Kube
 from gangyard.model.topology import TopologyUpdate, TreeRequest
-from gangyard.model.topology_settings import TreeSource
+from gangyard.model.topology_settings import LabelSource, TreeSource
 from gangyard_topology.shell.publisher import Publisher
 from gangyard_topology.shell.sources.followers import (
     DISCOVERED_UFM,
@@ -36,7 +36,7 @@ class Sources:
         self._changed = asyncio.Event()
         self._labels: dict[str, Mapping[str, str]] = {}
         self._names_changed = False
-        only_labels = all(origin.startswith("labels/") for origin in self._sources)
+        only_labels = all(isinstance(source, LabelSource) for source in sources)
         store = LastAnswers(None if only_labels else data_dir)
         self._context = Context(kube, store, self._changed.set, self._labels)
         self._published: dict[str, list[TreeRequest]] = {}

@@ -15,8 +15,8 @@ from gangyard.manifests.source_files import read_source_file
 from gangyard.manifests.ufm import read_ports
 from gangyard.model.fabric import Fabric
 from gangyard.model.topology_settings import UfmSource
+from gangyard.runtime.threads import detached
 from gangyard_topology.shell.sources.cluster_reads import read_login
-from gangyard_topology.shell.sources.files import detached
 
 MAX_ANSWER_BYTES = 100 * 2**20
 

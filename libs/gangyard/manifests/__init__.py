@@ -1,4 +1,4 @@
-"""The edge where Kubernetes' and Kueue's spellings become the model. See docs/manifests.md."""
+"""The edge where Kubernetes', Kueue's and Volcano's spellings become the model."""
 
 from gangyard.manifests.assignments import decode_nodes, encode_nodes
 from gangyard.manifests.bundle import Bundle, Entry, translate

@@ -7,6 +7,7 @@ import msgspec
 
 from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.metadata import AFFINITY_ANNOTATION, json_annotation
+from gangyard.manifests.names import comma_separated
 from gangyard.manifests.selectors import RequirementShape, SelectorShape, read_selector
 from gangyard.manifests.shapes import Count, Shape, shaped_strictly
 from gangyard.manifests.topology_requests import read_tier
@@ -72,7 +73,7 @@ def _read_tasks(
     """Volcano's `ps,worker;chief`. It is only a preference, so a fault doesn't hold work up."""
     lists = []
     for text in annotations.get(key, "").split(";"):
-        names = tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+        names = tuple(dict.fromkeys(comma_separated(text)))
         if unknown := [name for name in names if name not in pod_sets]:
             findings.warn(
                 f"{_FIELD}[{key}]",

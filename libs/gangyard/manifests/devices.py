@@ -6,6 +6,7 @@ from itertools import groupby
 
 from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.kinds import Json
+from gangyard.manifests.names import comma_separated
 from gangyard.manifests.pods import Demand, PodDemand, PodSpec, read_demand
 from gangyard.model.devices import (
     CARD_RESOURCES,
@@ -33,7 +34,7 @@ from gangyard.model.resources import CPU, GPU, Resources
 from gangyard.model.workloads import PodSet
 
 ZONES_ANNOTATION = "gangyard.dev/numa-zones"
-_POLICY = "volcano.sh/numa-topology-policy"
+NUMA_POLICY_ANNOTATION = "volcano.sh/numa-topology-policy"
 _MODE = "volcano.sh/vgpu-mode"
 _GROUP_POLICY = "volcano.sh/vgpu-podgroup-policy"
 _FILTERS = {
@@ -45,7 +46,7 @@ _FILTERS = {
 _SHARES = "volcano.sh/vgpu-ids-new"
 _PHASE = "volcano.sh/bind-phase"
 _INDEXES = "volcano.sh/gpu-index"
-POD_ANNOTATIONS = (ZONES_ANNOTATION, _POLICY, _MODE, _SHARES, _PHASE, _INDEXES, *_FILTERS.values())
+
 
 _MAX_CONTAINERS = 64
 _MEMORY_SPELLINGS = (VGPU_MEMORY, GPU_BYTES)
@@ -60,7 +61,7 @@ def read_anatomy(
     where = f"{field}.metadata.annotations"
     gaps = []
     if anatomy:
-        _check_names(anatomy, f"{where}[{_POLICY}]", f"{where}[{_MODE}]", findings)
+        _check_names(anatomy, f"{where}[{NUMA_POLICY_ANNOTATION}]", f"{where}[{_MODE}]", findings)
     for container in demand.containers:
         if CARD_RESOURCES.isdisjoint(container.requests):
             continue
@@ -82,7 +83,7 @@ def check_anatomy(pod_set: PodSet, field: str, findings: Findings) -> None:
     if _mixes_plugins(pod_set.requests):
         findings.error(f"{field}.requests", "has more than one way of asking for GPUs")
     for name in _FILTERS if anatomy.cards else ():
-        if any(_listed(text) != (text,) for text in getattr(anatomy.cards, name)):
+        if any(comma_separated(text) != (text,) for text in getattr(anatomy.cards, name)):
             findings.error(f"{path}.cards.{name}", "has a blank, padded or comma-separated entry")
     for index, container in enumerate(anatomy.containers):
         where = f"{path}.containers[{index}]"
@@ -124,11 +125,11 @@ def read_presence(spec: PodSpec, annotations: Mapping[str, str], started: bool) 
         shares = tuple(_read_shares(annotations.get(_SHARES, "")))
     elif SHARE_MEMORY in requests or SHARE_NUMBER in requests:
         memory = requests.get(SHARE_MEMORY, 0)
-        cards = _listed(annotations.get(_INDEXES, ""))
+        cards = comma_separated(annotations.get(_INDEXES, ""))
         shares = tuple(Share(card, memory, 0 if memory else 100) for card in cards)
     return Presence(
         _anatomy(demand, annotations),
-        Seat(_listed(annotations.get(ZONES_ANNOTATION, "")), shares=shares),
+        Seat(comma_separated(annotations.get(ZONES_ANNOTATION, "")), shares=shares),
         started or (bool(shares) and annotations.get(_PHASE) in ("success", "failed")),
     )
 
@@ -175,10 +176,10 @@ def _anatomy(demand: PodDemand, annotations: Mapping[str, str]) -> Anatomy | Non
         containers = ()
     cards = None
     if annotations and any(not CARD_RESOURCES.isdisjoint(c.requests) for c in demand.containers):
-        lists = {name: _listed(annotations.get(key, "")) for name, key in _FILTERS.items()}
+        lists = {name: comma_separated(annotations.get(key, "")) for name, key in _FILTERS.items()}
         if any(lists.values()) or annotations.get(_MODE):
             cards = CardFilter(annotations.get(_MODE, ""), **lists)
-    policy = annotations.get(_POLICY, "")
+    policy = annotations.get(NUMA_POLICY_ANNOTATION, "")
     anatomy = Anatomy(containers, guaranteed, "" if policy == "none" else policy, cards)
     return None if anatomy == Anatomy() else anatomy
 
@@ -201,10 +202,6 @@ def _containers(demands: Sequence[Demand], guaranteed: bool) -> tuple[Container,
 def _is_guaranteed(container: Demand) -> bool:
     limits = container.limits
     return all(limits.get(r) and limits[r] == container.requests.get(r) for r in (CPU, "memory"))
-
-
-def _listed(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, text.split(","))))
 
 
 def _mixes_plugins(requests: Resources) -> bool:

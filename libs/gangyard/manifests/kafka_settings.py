@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gangyard.manifests.findings import Findings, comment_hint, quoted
+from gangyard.manifests.names import comma_separated
 from gangyard.manifests.shapes import Shape
 from gangyard.model.kafka import KafkaSasl, KafkaSettings, KafkaTls
 
@@ -76,7 +77,7 @@ def _read_servers(given: object, findings: Findings) -> tuple[str, ...]:
     if not (isinstance(entries, list) and all(isinstance(entry, str) for entry in entries)):
         findings.error(field, "must be a list of host:port, with no space after the ':'")
         return ()
-    servers = tuple(filter(None, map(str.strip, ",".join(entries).split(","))))
+    servers = comma_separated(",".join(entries))
     if not servers:
         findings.error(field, "needs at least one host:port")
     for server in servers:

@@ -37,8 +37,8 @@ INTERRUPTIBLE_ANNOTATION = "gangyard.dev/interruptible"
 ATTEMPT_ANNOTATION = "gangyard.dev/attempt-seconds"
 ENDLESS_ANNOTATION = "gangyard.dev/endless"
 MIN_PARALLELISM_ANNOTATION = "gangyard.dev/min-parallelism"
-# Of a Workload. They follow its job while that runs, and no change of one evicts it.
 NOT_ENDLESS = "is ignored: only a serving kind, such as a Deployment, escapes a default time limit"
+# Of a Workload. They follow its job while that runs, and no change of one evicts it.
 TIME_ANNOTATIONS = (INTERRUPTIBLE_ANNOTATION, ATTEMPT_ANNOTATION, ENDLESS_ANNOTATION)
 
 # What Go's strconv.ParseBool takes.

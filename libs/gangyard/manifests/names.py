@@ -41,6 +41,10 @@ LABEL_VALUE = Syntax(
 )
 
 
+def comma_separated(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
+
+
 def check_labels(labels: Mapping[str, str], field: str, findings: Findings) -> None:
     if not findings.strict:
         return

@@ -16,7 +16,10 @@ from gangyard.manifests.metadata import PINNED_ANNOTATION, SYNTHETIC_ANNOTATION,
 from gangyard.manifests.pod_rules import read_pod_rules
 from gangyard.manifests.pods import read_demand
 from gangyard.manifests.recorded_anatomy import ANATOMY_ANNOTATION, read_recorded_anatomy
-from gangyard.manifests.selectors import read_requirements, read_tolerations
+from gangyard.manifests.selectors import (
+    read_node_term,
+    read_tolerations,
+)
 from gangyard.manifests.shapes import Count, Positive, Shape
 from gangyard.manifests.templates import REQUIRED, Template, TemplateSpec
 from gangyard.manifests.topology_requests import (
@@ -167,10 +170,7 @@ def _read_node_affinity(spec: TemplateSpec, field: str, findings: Findings) -> t
         return ()
     if not required.node_selector_terms:
         findings.error(f"{field}.{NODE_TERMS}", "needs at least one term")
-    return tuple(
-        NodeTerm(read_requirements(term.match_expressions), read_requirements(term.match_fields))
-        for term in required.node_selector_terms
-    )
+    return tuple(map(read_node_term, required.node_selector_terms))
 
 
 def _check_whole_devices(spec: TemplateSpec, field: str, findings: Findings) -> None:

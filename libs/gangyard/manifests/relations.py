@@ -4,9 +4,10 @@ from itertools import pairwise
 
 from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.names import KEY, NAME
-from gangyard.manifests.selectors import check_requirement
+from gangyard.manifests.selectors import (
+    check_selector,
+)
 from gangyard.manifests.shapes import INT32_MAX
-from gangyard.model.selectors import Selector
 from gangyard.model.workloads import Affinity, PodSet, Ranking, TopologyRequest, WorkloadSpec
 
 MAX_SLICES = 8
@@ -105,8 +106,8 @@ def check_affinity(affinity: Affinity, spec: WorkloadSpec, findings: Findings) -
         return
     for index, rule in enumerate(affinity.avoid):
         field = f"spec.affinity.avoid[{index}]"
-        _check_selector(rule.workloads, f"{field}.workloads", findings)
-        _check_selector(rule.namespaces or (), f"{field}.namespaces", findings)
+        check_selector(rule.workloads, f"{field}.workloads", findings)
+        check_selector(rule.namespaces or (), f"{field}.namespaces", findings)
         _check_tier(rule.tier, f"{field}.tier", findings)
         if rule.tree:
             NAME.check(rule.tree, f"{field}.tree", findings)
@@ -122,12 +123,3 @@ def check_affinity(affinity: Affinity, spec: WorkloadSpec, findings: Findings) -
                 findings.error(field, f"there is no pod set {quoted(unknown[0])}")
             elif len(set(names)) < len(names):
                 findings.error(field, "names a pod set twice")
-
-
-def _check_selector(selector: Selector, field: str, findings: Findings) -> None:
-    for index, requirement in enumerate(selector):
-        if requirement.operator in ("Gt", "Lt"):
-            cause = "must be one of DoesNotExist, Exists, In, NotIn"
-            findings.error(f"{field}[{index}].operator", cause)
-        else:
-            check_requirement(requirement, f"{field}[{index}]", findings)

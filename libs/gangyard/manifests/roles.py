@@ -6,13 +6,15 @@ from typing import Any
 
 import msgspec
 
+from gangyard.manifests.annotations import PREFIX
 from gangyard.manifests.exclusive import EXCLUSIVE_ANNOTATION
 from gangyard.manifests.kinds import Json
-from gangyard.manifests.metadata import INTERRUPTIBLE_ANNOTATION
+from gangyard.manifests.metadata import AFFINITY_ANNOTATION, INTERRUPTIBLE_ANNOTATION
 from gangyard.manifests.paths import Path, read, spell_path, written
 from gangyard.manifests.pod_rules import PACKING_ANNOTATION
 from gangyard.manifests.topology_requests import OFFSET_ANNOTATION, TOPOLOGY_ANNOTATIONS
 from gangyard.manifests.tpu_keys import SLICE_TOPOLOGY_ANNOTATION
+from gangyard.manifests.work import SIMULATION_ANNOTATIONS
 
 ROLE_ANNOTATION = "kueue.x-k8s.io/role-hash"
 
@@ -30,25 +32,16 @@ _SHAPING_ANNOTATIONS = (
     *TOPOLOGY_ANNOTATIONS,
     *(PACKING_ANNOTATION, EXCLUSIVE_ANNOTATION, SLICE_TOPOLOGY_ANNOTATION),
 )
-_OURS = "gangyard.dev/"
 # A pod is its own job and its own template, and each of our annotations counts for one of the two.
-_OF_THE_JOB = tuple(
-    _OURS + name
-    for name in (
-        "affinity",
-        "simulated-submission-time",
-        "simulated-duration",
-        "simulated-checkpoint-interval",
-    )
-)
+_OF_THE_JOB = (AFFINITY_ANNOTATION, *SIMULATION_ANNOTATIONS)
 _NOT_OF_THE_TEMPLATE = (
     *_OF_THE_JOB,
-    *(_OURS + name for name in ("started", "reservation", "pod-set", "pinned-node", "numa-zones")),
-    *(_OURS + name for name in ("gang", "placed", "checkpoint-time", "checkpoint-by")),
-    _OURS + "checkpoint-seen",
+    *(PREFIX + name for name in ("started", "reservation", "pod-set", "pinned-node", "numa-zones")),
+    *(PREFIX + name for name in ("gang", "placed", "checkpoint-time", "checkpoint-by")),
+    PREFIX + "checkpoint-seen",
     "kubectl.kubernetes.io/last-applied-configuration",
 )
-_TEMPLATE_PREFIXES = (_OURS, "kueue.x-k8s.io/podset-", OFFSET_ANNOTATION)
+_TEMPLATE_PREFIXES = (PREFIX, "kueue.x-k8s.io/podset-", OFFSET_ANNOTATION)
 
 
 def job_annotations(of_pod: dict[str, str]) -> dict[str, str]:

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from typing import Literal
 
 from gangyard.manifests.findings import Findings, quoted
+from gangyard.manifests.kinds import Json
 from gangyard.manifests.names import KEY, LABEL_VALUE, check_labels
 from gangyard.manifests.shapes import Shape
-from gangyard.model.selectors import Operator, Requirement, Selector, Taint, Toleration
+from gangyard.model.selectors import NodeTerm, Operator, Requirement, Selector, Taint, Toleration
 
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
@@ -21,6 +22,11 @@ class RequirementShape(Shape, omit_defaults=True):
 class SelectorShape(Shape, omit_defaults=True):
     match_labels: dict[str, str] = {}
     match_expressions: list[RequirementShape] = []
+
+
+class NodeTermShape(Shape):
+    match_expressions: list[RequirementShape] = []
+    match_fields: list[RequirementShape] = []
 
 
 class TaintShape(Shape):
@@ -56,14 +62,32 @@ def read_requirements(shapes: list[RequirementShape]) -> Selector:
 def read_selector(shape: SelectorShape, field: str, findings: Findings) -> Selector:
     check_labels(shape.match_labels, f"{field}.matchLabels", findings)
     expressions = read_requirements(shape.match_expressions)
-    for index, requirement in enumerate(expressions):
-        path = f"{field}.matchExpressions[{index}]"
+    check_selector(expressions, f"{field}.matchExpressions", findings)
+    labels = sorted(shape.match_labels.items())
+    return (*(Requirement(key, "In", (value,)) for key, value in labels), *expressions)
+
+
+def read_node_term(shape: NodeTermShape) -> NodeTerm:
+    labels, fields = shape.match_expressions, shape.match_fields
+    return NodeTerm(read_requirements(labels), read_requirements(fields))
+
+
+def write_requirements(selector: Selector) -> list[Json]:
+    return [
+        {"key": each.key, "operator": each.operator}
+        | ({"values": list(each.values)} if each.values else {})
+        for each in selector
+    ]
+
+
+def check_selector(selector: Selector, field: str, findings: Findings) -> None:
+    """For one that selects anything but nodes, and so can't compare numbers."""
+    for index, requirement in enumerate(selector):
+        path = f"{field}[{index}]"
         if requirement.operator in ("Gt", "Lt"):
             findings.error(f"{path}.operator", "must be one of DoesNotExist, Exists, In, NotIn")
         else:
             check_requirement(requirement, path, findings)
-    labels = sorted(shape.match_labels.items())
-    return (*(Requirement(key, "In", (value,)) for key, value in labels), *expressions)
 
 
 def check_requirement(requirement: Requirement, field: str, findings: Findings) -> None:

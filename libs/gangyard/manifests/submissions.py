@@ -3,7 +3,7 @@
 from gangyard.manifests.devices import check_anatomy
 from gangyard.manifests.findings import Findings, Rigour, quoted
 from gangyard.manifests.names import KEY, NAME, SHORT_NAME, check_labels
-from gangyard.manifests.pod_rules import check_pod_rules
+from gangyard.manifests.pod_rules.checks import check_pod_rules
 from gangyard.manifests.relations import check_affinity, check_groups, check_ranking, check_topology
 from gangyard.manifests.selectors import check_requirement, check_tolerations
 from gangyard.manifests.shapes import INT32_MAX, INT32_MIN

@@ -6,7 +6,10 @@ import msgspec
 
 from gangyard.manifests.metadata import Metadata
 from gangyard.manifests.pods import Container, PodSpec
-from gangyard.manifests.selectors import PodTolerationShape, RequirementShape
+from gangyard.manifests.selectors import (
+    NodeTermShape,
+    PodTolerationShape,
+)
 from gangyard.manifests.shapes import KubernetesShape, Seconds, Shape
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -31,13 +34,8 @@ class _Container(Container):
     ports: list[_Port] = []
 
 
-class _NodeTerm(Shape):
-    match_expressions: list[RequirementShape] = []
-    match_fields: list[RequirementShape] = []
-
-
 class _NodeTerms(Shape):
-    node_selector_terms: list[_NodeTerm]
+    node_selector_terms: list[NodeTermShape]
 
 
 class _NodeAffinity(Shape):

@@ -4,11 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from gangyard.errors import InvalidInputError
-from gangyard.manifests.assignments import decode_nodes, encode_nodes, pack, unpack
+from gangyard.manifests.assignments import pack, unpack
 from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.kinds import KUEUE_GROUP, V1BETA1, V1BETA2, Json
-
-__all__ = ["CLASS_GROUPS", "class_ref", "convert", "decode_nodes", "encode_nodes", "upgrade"]
 
 CLASS_GROUPS = {"WorkloadPriorityClass": KUEUE_GROUP, "PriorityClass": "scheduling.k8s.io"}
 _CLASS_SOURCES = {kind: f"{group}/{kind.lower()}" for kind, group in CLASS_GROUPS.items()}

@@ -23,6 +23,7 @@ from gangyard.manifests.metadata import (
     positive_number,
     truth,
 )
+from gangyard.manifests.names import comma_separated
 from gangyard.manifests.pod_sets import NODE_TERMS, PodSetShape, PodSetV1beta1, read_pod_set
 from gangyard.manifests.shapes import Int32, Positive, Shape
 from gangyard.manifests.submissions import check_spec
@@ -171,7 +172,7 @@ def _made_elastic(
 ) -> tuple[PodSet, ...]:
     """A pod set that the annotation names starts with `minCount` pods, and may grow to `count`."""
     field = f"metadata.annotations[{ELASTIC_ANNOTATION}]"
-    names = set(filter(None, map(str.strip, annotations.get(ELASTIC_ANNOTATION, "").split(","))))
+    names = set(comma_separated(annotations.get(ELASTIC_ANNOTATION, "")))
     for name in sorted(names.difference(each.name for each in pod_sets)):
         findings.error(field, f"must list the names of pod sets, and there is no {quoted(name)}")
     for index, pod_set in enumerate(pod_sets):

@@ -18,14 +18,17 @@ from gangyard.manifests.metadata import (
     UNSUPPORTED_ANNOTATION,
     VOLCANO_QUEUE_ANNOTATION,
 )
-from gangyard.manifests.pod_rules import write_pod_rules
+from gangyard.manifests.pod_rules.writing import write_pod_rules
 from gangyard.manifests.recorded_anatomy import ANATOMY_ANNOTATION, write_recorded_anatomy
+from gangyard.manifests.selectors import (
+    write_requirements,
+)
 from gangyard.manifests.templates import REQUIRED
 from gangyard.manifests.topology_requests import write_topology
 from gangyard.manifests.versions import class_ref
 from gangyard.manifests.volcano.queue_names import queue_spelling
 from gangyard.model.resources import format_resources
-from gangyard.model.selectors import NodeTerm, Selector, Toleration
+from gangyard.model.selectors import NodeTerm, Toleration
 from gangyard.model.workloads import PodSet, Submission
 
 
@@ -119,14 +122,11 @@ def _pod_set(pod_set: PodSet, priority_class: str) -> Json:
 
 
 def _node_term(term: NodeTerm) -> Json:
-    def requirements(selector: Selector) -> list[Json]:
-        return [
-            without_empty({"key": each.key, "operator": each.operator, "values": list(each.values)})
-            for each in selector
-        ]
-
     return without_empty(
-        {"matchExpressions": requirements(term.labels), "matchFields": requirements(term.fields)}
+        {
+            "matchExpressions": write_requirements(term.labels),
+            "matchFields": write_requirements(term.fields),
+        }
     )
 
 

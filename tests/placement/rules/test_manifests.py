@@ -7,7 +7,8 @@ import pytest
 from gangyard.common.v1.pod_rules_pb2 import PodRules as RulesMessage
 from gangyard.manifests import validate_object
 from gangyard.manifests.findings import Findings, Rigour
-from gangyard.manifests.pod_rules import check_pod_rules, write_pod_rules
+from gangyard.manifests.pod_rules.checks import check_pod_rules
+from gangyard.manifests.pod_rules.writing import write_pod_rules
 from gangyard.model.pod_rules import HostPort, PodRules, PodTerm, SpreadRule, Volume
 from gangyard.wire.pod_rules import decode_pod_rules, encode_pod_rules
 from tests.manifests.samples import (

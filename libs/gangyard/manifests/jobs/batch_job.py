@@ -3,6 +3,7 @@
 from gangyard.manifests.defaults import Defaults
 from gangyard.manifests.findings import Findings
 from gangyard.manifests.jobs.interface import JobKind, JobPodSet, JobPolicy
+from gangyard.manifests.jobs.job_set import POD_INDEX_LABEL
 from gangyard.manifests.kinds import KINDS, Json
 from gangyard.manifests.metadata import MIN_PARALLELISM_ANNOTATION, Object, positive_number
 from gangyard.manifests.names import LABEL_VALUE
@@ -10,7 +11,6 @@ from gangyard.manifests.shapes import Count, KubernetesShape, Seconds
 from gangyard.manifests.templates import Template
 
 _MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
-_RANK_LABEL = "batch.kubernetes.io/job-completion-index"
 _NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
 
 
@@ -48,7 +48,7 @@ def _pod_sets(job: _Job, body: Json, defaults: Defaults, findings: Findings) -> 
     elastic = elastic and minimum is not None
     return [
         JobPodSet(
-            "main", template, "spec.template", count, count_field, minimum, _RANK_LABEL, elastic
+            "main", template, "spec.template", count, count_field, minimum, POD_INDEX_LABEL, elastic
         )
     ]
 

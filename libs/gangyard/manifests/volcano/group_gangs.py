@@ -19,6 +19,7 @@ from gangyard.manifests.metadata import (
     QUEUE_LABEL,
 )
 from gangyard.manifests.submissions import MAX_POD_SETS
+from gangyard.manifests.volcano.job.spec import TASK_NAME
 from gangyard.manifests.volcano.minimums import Task, split_minimum
 from gangyard.manifests.volcano.network import CLOSE, Partition, bounded
 from gangyard.manifests.volcano.pod_groups import QUEUE_ANNOTATION, SubgroupPolicy, Terms
@@ -27,7 +28,6 @@ from gangyard.model.workloads import Affinity
 
 NOT_ENOUGH_PODS, NOT_ENOUGH_OF_TASK = "NotEnoughTasks", "NotEnoughPodsOfTask"
 
-_TASK_KEY = "volcano.sh/task-spec"
 _TASK_PRIORITY = "volcano.sh/task-priority"
 _LONGEST_TASK_NAME = 40
 _JOB_LABELS = (QUEUE_LABEL, PRIORITY_CLASS_LABEL, MAX_RUN_LABEL)
@@ -62,7 +62,7 @@ def role_of(terms: Terms, template: Json, shape: str, field: str = "", task: str
     """Without pods yet. Its name depends on nothing but this pod, whose `shape` is any digest."""
     metadata = template.get("metadata") or {}
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
-    task = annotations.get(_TASK_KEY) or labels.get(_TASK_KEY) or task
+    task = annotations.get(TASK_NAME) or labels.get(TASK_NAME) or task
     subgroup = None
     for policy in terms.subgroups:
         values = tuple(labels.get(key, "") for key in policy.keys)

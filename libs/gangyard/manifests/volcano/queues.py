@@ -14,6 +14,7 @@ from gangyard.manifests.metadata import Object
 from gangyard.manifests.names import NAME, SHORT_NAME
 from gangyard.manifests.quantities import Quantity, read_resources
 from gangyard.manifests.shapes import Count, Shape
+from gangyard.manifests.templates import REQUIRED
 from gangyard.manifests.timing import (
     QUEUEING_ANNOTATION,
     annotation_field,
@@ -42,7 +43,6 @@ BUILT_IN_QUEUES = (DEFAULT_SHARED_QUEUE,)  # The core has the root of itself.
 
 _STATES = (OPEN, CLOSING, CLOSED, "Unknown")
 _NUMBER = re.compile(r"[0-9]{1,9}(\.[0-9]{0,9})?|\.[0-9]{1,9}")
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class _Guarantee(Shape):
@@ -281,9 +281,9 @@ def _read_lineage(
 
 def _check_unsupported(spec: _QueueSpec, findings: Findings) -> None:
     for name, terms in spec.affinity.items():
-        if terms.get(_REQUIRED):
+        if terms.get(REQUIRED):
             findings.error(
-                f"spec.affinity.{name}.{_REQUIRED}",
+                f"spec.affinity.{name}.{REQUIRED}",
                 "Gangyard can't keep a queue to node groups; give its pods a node affinity on the "
                 "label volcano.sh/nodegroup-name, or use a ClusterQueue with a flavor",
             )

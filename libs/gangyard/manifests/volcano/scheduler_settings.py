@@ -7,7 +7,7 @@ from typing import Any
 from gangyard.manifests.findings import Findings, closest, quoted
 from gangyard.manifests.kinds import Json
 from gangyard.manifests.kueue_settings import NO_EFFECT
-from gangyard.manifests.names import KEY
+from gangyard.manifests.names import KEY, comma_separated
 from gangyard.manifests.shapes import KubernetesShape
 from gangyard.model.resources import CPU, Resources
 from gangyard.model.settings import Entitlement, HistoryPolicy, Sharing
@@ -78,7 +78,7 @@ class _Plugin:
         if not isinstance(value, str):
             self._fail(key, f"must be names with commas between them, not {quoted(value)}")
             return []
-        return list(filter(None, map(str.strip, value.split(","))))
+        return list(comma_separated(value))
 
     def resources(self, key: str) -> list[str]:
         names = self.names(key)
@@ -150,7 +150,7 @@ def read_scheduler(shape: SchedulerShape, findings: Findings) -> dict[str, Any]:
 
 
 def _read_actions(text: str, findings: Findings) -> set[str]:
-    actions = list(filter(None, map(str.strip, text.split(","))))
+    actions = comma_separated(text)
     for action in actions:
         if action == "shuffle":
             findings.warn("actions", f"shuffle {NO_EFFECT}")

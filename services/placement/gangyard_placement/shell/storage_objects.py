@@ -4,9 +4,9 @@ import msgspec
 from msgspec.structs import replace
 
 from gangyard.manifests.findings import Findings
-from gangyard.manifests.pod_rules import CLASS_ANNOTATION, ClaimSpec, NodeTermShape, read_claim_spec
+from gangyard.manifests.pod_rules import CLASS_ANNOTATION, ClaimSpec, read_claim_spec
 from gangyard.manifests.quantities import Quantity, read_amount
-from gangyard.manifests.selectors import read_requirements
+from gangyard.manifests.selectors import NodeTermShape, read_requirements
 from gangyard.model.pod_rules import Volume
 from gangyard.model.selectors import Requirement
 from gangyard_placement.core.rules.queries import NamedClaim

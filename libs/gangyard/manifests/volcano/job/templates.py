@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from gangyard.manifests.devices import NUMA_POLICY_ANNOTATION
 from gangyard.manifests.kinds import Json
 from gangyard.manifests.metadata import PREEMPTABLE_ANNOTATION
 from gangyard.manifests.names import LABEL_VALUE
@@ -18,7 +19,6 @@ from gangyard.manifests.volcano.job.spec import (
 CONTAINERS = ("containers",)
 ALL_CONTAINERS = ("initContainers", "containers")
 
-_NUMA_POLICY = "volcano.sh/numa-topology-policy"
 _WAITER = "wait-for-master"
 # The address, the port and the patience are its arguments.
 _WAIT_SCRIPT = """\
@@ -36,7 +36,9 @@ def task_template(job: Job, task: Task) -> Json:
     # `namespace/x` is no label value, so only the annotation has it.
     labels = {key: name for key, name in names.items() if LABEL_VALUE.pattern.fullmatch(name)}
     labels[JOB_NAMESPACE] = job.metadata.namespace_or_default
-    annotations = names | ({_NUMA_POLICY: task.topology_policy} if task.topology_policy else {})
+    annotations = names | (
+        {NUMA_POLICY_ANNOTATION: task.topology_policy} if task.topology_policy else {}
+    )
     for ours, jobs in ((labels, job.metadata.labels), (annotations, job.metadata.annotations)):
         if PREEMPTABLE_ANNOTATION in jobs:
             ours[PREEMPTABLE_ANNOTATION] = jobs[PREEMPTABLE_ANNOTATION]

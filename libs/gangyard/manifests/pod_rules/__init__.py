@@ -1,21 +1,23 @@
-"""A pod's rules about other pods and volumes: read from a template, written back, and checked."""
+"""Reads a pod's rules about other pods and volumes, from a template or a live pod."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-from gangyard.manifests.exclusive import check_exclusive, exclusive_annotation, read_exclusive
+from gangyard.manifests.exclusive import read_exclusive
 from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.kinds import Json
-from gangyard.manifests.names import KEY, LABEL_VALUE, NAME, SHORT_NAME
-from gangyard.manifests.quantities import Quantity, read_amount
-from gangyard.manifests.selectors import (
-    RequirementShape,
-    SelectorShape,
-    check_requirement,
-    read_requirements,
-    read_selector,
+from gangyard.manifests.names import KEY, NAME, SHORT_NAME
+from gangyard.manifests.pod_rules.checks import (
+    check_new_claim,
+    check_node_term,
+    check_port,
+    check_sizes,
+    check_spread,
+    check_weight,
 )
-from gangyard.manifests.shapes import KubernetesShape, Positive, Shape, conform, shaped
+from gangyard.manifests.quantities import Quantity, read_amount
+from gangyard.manifests.selectors import NodeTermShape, SelectorShape, read_node_term, read_selector
+from gangyard.manifests.shapes import KubernetesShape, Positive, S, Shape, conform, shaped
 from gangyard.manifests.templates import PREFERRED, REQUIRED, Template, TemplateSpec
 from gangyard.model.pod_rules import (
     Exclusive,
@@ -26,27 +28,11 @@ from gangyard.model.pod_rules import (
     SpreadRule,
     Volume,
 )
-from gangyard.model.selectors import NODE_NAME_FIELD, NodeTerm, Operator, Requirement, Selector
+from gangyard.model.selectors import Operator, Requirement, Selector
 
 PACKING_ANNOTATION = "gangyard.dev/packing"
-# Each rule costs a pass over the nodes.
-MAX_RULES = 64
-# Some servers take a range of ports.
-MAX_HOST_PORTS = 1024
-
-_PROTOCOLS = ("TCP", "UDP", "SCTP")
-_ACCESS_MODES = ("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod")
 CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
-_MAX_WEIGHT = 100
-_MAX_PORT = 65535
 _NO_RULES = PodRules()
-
-S = TypeVar("S", bound=Shape)
-
-
-class NodeTermShape(Shape):
-    match_expressions: list[RequirementShape] = []
-    match_fields: list[RequirementShape] = []
 
 
 class _NodePreference(Shape):
@@ -146,11 +132,6 @@ def rule_gaps(spec: TemplateSpec) -> Iterator[tuple[str, str]]:
             yield "an ephemeral claim to a fixed volume", path
 
 
-def read_node_term(shape: NodeTermShape) -> NodeTerm:
-    labels, fields = shape.match_expressions, shape.match_fields
-    return NodeTerm(read_requirements(labels), read_requirements(fields))
-
-
 def read_claim_spec(
     spec: ClaimSpec, annotations: Mapping[str, str], field: str, findings: Findings
 ) -> Volume:
@@ -189,7 +170,7 @@ class _Reader:
         )
         if rules == _NO_RULES:
             return None
-        _check_sizes(rules, self._field, self._findings)
+        check_sizes(rules, self._field, self._findings)
         return rules
 
     def _shaped(self, body: Any, shape: type[S], path: str) -> S | None:
@@ -206,9 +187,9 @@ class _Reader:
     def _preferred_nodes(self, bodies: list[Any]) -> Iterator[NodePreference]:
         for each, path in self._each(bodies, _NodePreference, f"affinity.nodeAffinity.{PREFERRED}"):
             term = read_node_term(each.preference)
-            _check_weight(each.weight, 1, f"{path}.weight", self._findings)
+            check_weight(each.weight, 1, f"{path}.weight", self._findings)
             names = (f"{path}.preference.matchExpressions", f"{path}.preference.matchFields")
-            _check_node_term(term, *names, self._findings)
+            check_node_term(term, *names, self._findings)
             yield NodePreference(each.weight, term)
 
     def _host_ports(self, spec: TemplateSpec) -> Iterator[HostPort]:
@@ -225,14 +206,14 @@ class _Reader:
                         ip = "" if port.host_ip == "0.0.0.0" else port.host_ip
                         taken = HostPort(number, port.protocol or "TCP", ip)
                         path = f"{self._field}.{name}[{index}].ports[{position}]"
-                        _check_port(taken, path, self._findings)
+                        check_port(taken, path, self._findings)
                         yield taken
 
     def _terms(self, required: list[Any], preferred: list[Any], name: str) -> Iterator[PodTerm]:
         for term, path in self._each(required, _Term, f"{name}.{REQUIRED}"):
             yield self._term(term, 0, path)
         for each, path in self._each(preferred, _WeightedTerm, f"{name}.{PREFERRED}"):
-            _check_weight(each.weight, 1, f"{path}.weight", self._findings)
+            check_weight(each.weight, 1, f"{path}.weight", self._findings)
             yield self._term(each.pod_affinity_term, each.weight, f"{path}.podAffinityTerm")
 
     def _term(self, term: _Term, weight: int, path: str) -> PodTerm:
@@ -283,7 +264,7 @@ class _Reader:
                 ignores_node_affinity=each.node_affinity_policy == "Ignore",
                 honours_taints=each.node_taints_policy == "Honor",
             )
-            _check_spread(rule, seen, f"{path}.topologyKey", f"{path}.minDomains", self._findings)
+            check_spread(rule, seen, f"{path}.topologyKey", f"{path}.minDomains", self._findings)
             yield rule
 
     def _volumes(self, bodies: list[Json]) -> Iterator[Volume]:
@@ -304,198 +285,5 @@ class _Reader:
                     annotations = claim.metadata.annotations if claim.metadata else {}
                     volume = read_claim_spec(claim.spec, annotations, path, findings)
                     names = (f"{path}.accessModes", f"{path}.resources.requests[storage]")
-                    _check_new_claim(volume, *names, findings)
+                    check_new_claim(volume, *names, findings)
                     yield volume
-
-
-def write_pod_rules(rules: PodRules | None, template: Json) -> None:
-    """Adds to a template with one container what `read_pod_rules` reads back as the rules."""
-    if rules is None:
-        return
-    spec = template["spec"]
-    if rules.spread:
-        metadata = template.setdefault("metadata", {})
-        metadata.setdefault("annotations", {})[PACKING_ANNOTATION] = "spread"
-    if rules.exclusive:
-        metadata = template.setdefault("metadata", {})
-        metadata.setdefault("annotations", {}).update(exclusive_annotation(rules.exclusive))
-
-    def add(kind: str, mode: str, body: Json) -> None:
-        spec.setdefault("affinity", {}).setdefault(kind, {}).setdefault(mode, []).append(body)
-
-    for each in rules.preferred_nodes:
-        preference = {
-            "matchExpressions": _requirements(each.term.labels),
-            "matchFields": _requirements(each.term.fields),
-        }
-        add("nodeAffinity", PREFERRED, {"weight": each.weight, "preference": preference})
-    for kind, terms in ("podAffinity", rules.affinity), ("podAntiAffinity", rules.anti_affinity):
-        for term in terms:
-            if term.weight:
-                add(kind, PREFERRED, {"weight": term.weight, "podAffinityTerm": _term_body(term)})
-            else:
-                add(kind, REQUIRED, _term_body(term))
-    if rules.host_ports:
-        # The schema wants each container port once, even for ports on different addresses.
-        spec["containers"][0]["ports"] = [
-            {"containerPort": number, "hostPort": port.port, "protocol": port.protocol}
-            | ({"hostIP": port.ip} if port.ip else {})
-            for number, port in enumerate(rules.host_ports, 1)
-        ]
-    if rules.spread_rules:
-        spec["topologySpreadConstraints"] = list(map(_spread_body, rules.spread_rules))
-    if rules.volumes:
-        spec["volumes"] = [
-            {"name": f"volume-{index}"} | _volume_source(volume)
-            for index, volume in enumerate(rules.volumes)
-        ]
-
-
-def _requirements(selector: Selector) -> list[Json]:
-    return [
-        {"key": each.key, "operator": each.operator}
-        | ({"values": list(each.values)} if each.values else {})
-        for each in selector
-    ]
-
-
-def _selector_body(name: str, selector: Selector | None) -> Json:
-    return {} if selector is None else {name: {"matchExpressions": _requirements(selector)}}
-
-
-def _term_body(term: PodTerm) -> Json:
-    return (
-        {"topologyKey": term.topology_key}
-        | _selector_body("labelSelector", term.selector)
-        | ({"namespaces": list(term.namespaces)} if term.namespaces else {})
-        | _selector_body("namespaceSelector", term.namespace_selector)
-    )
-
-
-def _spread_body(rule: SpreadRule) -> Json:
-    body: Json = {
-        "maxSkew": rule.max_skew,
-        "topologyKey": rule.topology_key,
-        "whenUnsatisfiable": "DoNotSchedule" if rule.required else "ScheduleAnyway",
-        "nodeAffinityPolicy": "Ignore" if rule.ignores_node_affinity else "Honor",
-        "nodeTaintsPolicy": "Honor" if rule.honours_taints else "Ignore",
-    }
-    if rule.min_domains > 1:
-        body["minDomains"] = rule.min_domains
-    return body | _selector_body("labelSelector", rule.selector)
-
-
-def _volume_source(volume: Volume) -> Json:
-    if volume.claim:
-        return {"persistentVolumeClaim": {"claimName": volume.claim}}
-    spec: Json = {
-        "accessModes": list(volume.access_modes),
-        "resources": {"requests": {"storage": str(volume.size)}},
-        "volumeMode": "Block" if volume.block else "Filesystem",
-    }
-    if volume.storage_class is not None:
-        spec["storageClassName"] = volume.storage_class
-    if volume.attributes_class:
-        spec["volumeAttributesClassName"] = volume.attributes_class
-    spec |= _selector_body("selector", volume.selector or None)
-    return {"ephemeral": {"volumeClaimTemplate": {"spec": spec}}}
-
-
-def check_pod_rules(rules: PodRules | None, field: str, findings: Findings) -> None:
-    """For rules that arrived over gRPC, with that API's field names."""
-    if rules is None or not _check_sizes(rules, field, findings):
-        return
-    if rules.exclusive:
-        check_exclusive(rules.exclusive, f"{field}.exclusive", findings)
-    for index, each in enumerate(rules.preferred_nodes):
-        path = f"{field}.preferred_nodes[{index}]"
-        _check_weight(each.weight, 1, f"{path}.weight", findings)
-        _check_node_term(each.term, f"{path}.term.labels", f"{path}.term.fields", findings)
-    for index, port in enumerate(rules.host_ports):
-        _check_port(port, f"{field}.host_ports[{index}]", findings)
-    for name, terms in ("affinity", rules.affinity), ("anti_affinity", rules.anti_affinity):
-        for index, term in enumerate(terms):
-            path = f"{field}.{name}[{index}]"
-            KEY.check(term.topology_key, f"{path}.topology_key", findings)
-            _check_weight(term.weight, 0, f"{path}.weight", findings)
-            _check_selector(term.selector, f"{path}.selector", findings)
-            _check_selector(term.namespace_selector, f"{path}.namespace_selector", findings)
-            for position, namespace in enumerate(term.namespaces):
-                SHORT_NAME.check(namespace, f"{path}.namespaces[{position}]", findings)
-    seen: set[tuple[str, bool]] = set()
-    for index, rule in enumerate(rules.spread_rules):
-        path = f"{field}.topology_spread[{index}]"
-        _check_spread(rule, seen, f"{path}.topology_key", f"{path}.min_domains", findings)
-        _check_selector(rule.selector, f"{path}.selector", findings)
-        if rule.max_skew < 1:
-            findings.broken_rule(f"{path}.max_skew", "must be at least 1")
-    for index, volume in enumerate(rules.volumes):
-        path = f"{field}.volumes[{index}]"
-        if not volume.claim:
-            _check_new_claim(volume, f"{path}.access_modes", f"{path}.size_bytes", findings)
-            _check_selector(volume.selector, f"{path}.selector", findings)
-            continue
-        NAME.check(volume.claim, f"{path}.claim", findings)
-        if volume != Volume(volume.claim):
-            findings.broken_rule(path, "names a claim, so it can't describe a new one too")
-
-
-def _check_sizes(rules: PodRules, field: str, findings: Findings) -> bool:
-    lists = (rules.preferred_nodes, rules.affinity, rules.anti_affinity, rules.spread_rules)
-    count = sum(map(len, lists)) + len(rules.volumes)
-    findings.at_most(MAX_RULES, count, field, "affinity terms, spread constraints and claims")
-    findings.at_most(MAX_HOST_PORTS, len(rules.host_ports), field, "host ports")
-    return count <= MAX_RULES and len(rules.host_ports) <= MAX_HOST_PORTS
-
-
-def _check_weight(weight: int, lowest: int, field: str, findings: Findings) -> None:
-    if not lowest <= weight <= _MAX_WEIGHT:
-        findings.broken_rule(field, f"must be from {lowest} to {_MAX_WEIGHT}, not {weight}")
-
-
-def _check_node_term(term: NodeTerm, labels: str, fields: str, findings: Findings) -> None:
-    for index, requirement in enumerate(term.labels):
-        check_requirement(requirement, f"{labels}[{index}]", findings)
-    for index, requirement in enumerate(term.fields):
-        check_requirement(requirement, f"{fields}[{index}]", findings)
-        if requirement.key != NODE_NAME_FIELD:
-            findings.broken_rule(f"{fields}[{index}].key", f"must be {NODE_NAME_FIELD}")
-
-
-def _check_selector(selector: Selector | None, field: str, findings: Findings) -> None:
-    for index, requirement in enumerate(selector or ()):
-        path = f"{field}[{index}]"
-        if requirement.operator in ("Gt", "Lt"):
-            findings.error(f"{path}.operator", "must be one of DoesNotExist, Exists, In, NotIn")
-            continue
-        check_requirement(requirement, path, findings)
-        for value in requirement.values:
-            LABEL_VALUE.check(value, f"{path}.values", findings)
-
-
-def _check_port(port: HostPort, field: str, findings: Findings) -> None:
-    if not 1 <= port.port <= _MAX_PORT:
-        findings.error(field, f"the port must be from 1 to {_MAX_PORT}, not {port.port}")
-    if port.protocol not in _PROTOCOLS:
-        cause = f"must be one of {', '.join(_PROTOCOLS)}, not {quoted(port.protocol)}"
-        findings.broken_rule(f"{field}.protocol", cause)
-
-
-def _check_spread(
-    rule: SpreadRule, seen: set[tuple[str, bool]], key: str, min_domains: str, findings: Findings
-) -> None:
-    KEY.check(rule.topology_key, key, findings)
-    if (rule.topology_key, rule.required) in seen:
-        findings.broken_rule(key, "another constraint of the same strictness has this key")
-    seen.add((rule.topology_key, rule.required))
-    if rule.min_domains < 1:
-        findings.broken_rule(min_domains, "must be at least 1")
-    elif rule.min_domains > 1 and not rule.required:
-        findings.broken_rule(min_domains, "is only for a required (DoNotSchedule) constraint")
-
-
-def _check_new_claim(volume: Volume, modes: str, size: str, findings: Findings) -> None:
-    if not volume.access_modes or not set(volume.access_modes) <= set(_ACCESS_MODES):
-        findings.broken_rule(modes, f"must list one or more of {', '.join(_ACCESS_MODES)}")
-    if volume.size < 1:
-        findings.broken_rule(size, "is required, and must be above zero")

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from gangyard.common.v1.common_pb2 import AppliedObject
 from gangyard.model.capacity import GroupCapacity, NodeGroup
+from gangyard.model.offers import PodOffer
 from gangyard.model.placement import (
     CapacityChange,
     Fence,
@@ -44,6 +45,9 @@ class PlacementPort(Protocol):
 
     async def change(self, fence: Fence, call: FencedCall) -> PlacementAnswer:
         """Raises ResyncError, having done nothing, if the fence is out of step."""
+
+    async def offer_pods(self, offers: Sequence[PodOffer]) -> list[str]:
+        """The UIDs of the pods that are now being bound under their offers."""
 
     async def what_if(self, call: WhatIf) -> Fits | NoRoom: ...
 

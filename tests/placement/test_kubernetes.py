@@ -11,12 +11,15 @@ from msgspec.structs import replace
 from gangyard.errors import PreconditionError
 from gangyard.kube.client import ApiError, api_path, connect
 from gangyard.kube.labels import (
+    PLACED_ANNOTATION,
     PLACEMENT_GATE,
     POD_SET_ANNOTATION,
     RESERVATION_ANNOTATION,
     SCHEDULER_NAME,
+    STARTED_ANNOTATION,
 )
 from gangyard.model.inventory import class_resource
+from gangyard.model.offers import PodOffer
 from gangyard.model.placement import (
     Commit,
     Confirm,
@@ -32,6 +35,7 @@ from gangyard.model.placement import (
 )
 from gangyard.model.resources import GPU
 from gangyard.model.workloads import PodSet
+from gangyard.remote.placement import RemotePlacement
 from gangyard.runtime.server import serving
 from gangyard_placement.core.pods import Bind
 from gangyard_placement.core.slots import JOB_UID_LABEL
@@ -86,8 +90,9 @@ async def running(cluster, *reservations):
     async with connect(cluster.kubeconfig, qps=0) as kube:
         topology = TopologyService.kubernetes(kube)
         placement = PlacementService(topology, kube)
-        async with serving(ANY_PORT, [topology, placement]):
+        async with serving(ANY_PORT, [topology, placement]) as address:
             admission = Admission(placement)
+            admission.address = address
             await admission.send(Sync(reservations))
             yield admission, placement
             placement.core.check_invariants()
@@ -522,3 +527,45 @@ async def test_a_bind_never_reaches_another_pod_of_the_same_name(cluster):
     async with connect(cluster.kubeconfig, qps=0) as kube:
         assert await bind_pod(kube, stale, lambda _: next(still_open)) is None
     assert bound(cluster) == {}
+
+
+def unmarked(cluster, name, **spec):
+    """Creates the pod without its annotations, and returns admission's offer of them."""
+    bare = body(name, **spec)
+    marks = bare["metadata"].pop("annotations").values()
+    stored = cluster.create(PODS, bare)["metadata"]
+    return PodOffer("default", name, stored["uid"], int(stored["resourceVersion"]), *marks, "mark")
+
+
+async def test_the_binding_of_an_offered_pod_carries_its_annotations(cluster):
+    claim = {"name": "data", "persistentVolumeClaim": {"claimName": "not-bound"}}
+    offers = [unmarked(cluster, name) for name in ("job-0", "job-1", "early-0")]
+    offers.append(unmarked(cluster, "job-2", volumes=[claim]))
+    cluster.patch(f"{PODS}/job-1", {"metadata": {"labels": {"changed": "since"}}})
+    async with running(cluster) as (admission, _):
+        await admission.send(Reserve((gang("early", pods(1)),)))
+        nodes = await admission.start("job", 2)
+        remote = RemotePlacement(admission.address)
+        assert await remote.offer_pods(offers) == [offers[0].uid]
+        await remote.close()
+        assert await eventually(lambda: bound(cluster)) == {"job-0": nodes[0]}
+        assert cluster.get(f"{PODS}/job-0")["metadata"]["annotations"] == {
+            RESERVATION_ANNOTATION: "job/1",
+            POD_SET_ANNOTATION: "main",
+            STARTED_ANNOTATION: "mark",
+            PLACED_ANNOTATION: offers[0].uid,
+        }
+
+
+async def test_an_offer_lapses_when_its_pod_changes_under_the_bind(cluster):
+    offer = unmarked(cluster, "job-0")
+    async with running(cluster) as (admission, placement):
+        [node] = await admission.start("job", 1)
+        # The event loop is blocked meanwhile, so the watch is behind when the offer comes.
+        cluster.patch(f"{PODS}/job-0", {"metadata": {"labels": {"changed": "since"}}})
+        assert await placement.offer_pods([offer]) == [offer.uid]
+        await eventually(lambda: not placement.core.is_binding(offer.uid))
+        await placement.drain()
+        assert bound(cluster) == {}
+        cluster.patch(f"{PODS}/job-0", {"metadata": body("job-0")["metadata"]})
+        assert await eventually(lambda: bound(cluster)) == {"job-0": node}

@@ -147,7 +147,7 @@ _SERVICES: dict[str, dict[str, Rule]] = {
     "gangyard.placement.v1.PlacementService": dict.fromkeys(
         (
             *("Sync", "Reserve", "Commit", "Confirm", "Grow", "Shed", "Retire", "Release"),
-            *("Shrink", "Resize", "SetFormations", "WhatIf", "WatchCapacity"),
+            *("Shrink", "Resize", "SetFormations", "OfferPods", "WhatIf", "WatchCapacity"),
             *("GetUnreservedUse", "ListReservations", "ExportState", "MeasureCapacity"),
         ),
         Rule(services=_ADMISSION),

@@ -4,9 +4,11 @@ from collections.abc import AsyncIterator, Sequence
 from typing import TypeVar
 
 from google.protobuf.message import Message
+from msgspec.structs import asdict
 
 from gangyard.errors import UnavailableError
 from gangyard.model.capacity import GroupCapacity, NodeGroup
+from gangyard.model.offers import PodOffer
 from gangyard.model.placement import (
     CapacityChange,
     Commit,
@@ -119,6 +121,11 @@ class RemotePlacement:
                         wire.encode_shrink(fence, call), timeout=_deadline(1)
                     )
                     return wire.decode_change(self._known(shrunk).change)
+
+    async def offer_pods(self, offers: Sequence[PodOffer]) -> list[str]:
+        request = pb.OfferPodsRequest(offers=[pb.PodOffer(**asdict(each)) for each in offers])
+        with translated_errors(self._address, self._credentials):
+            return list((await self._stub.OfferPods(request, timeout=_deadline(len(offers)))).taken)
 
     async def what_if(self, call: WhatIf) -> Fits | NoRoom:
         request, timeout = wire.encode_what_if(call), _deadline(len(call.candidates))

@@ -138,6 +138,18 @@ def test_kubeflow_waits_for_inqueue_and_its_gang_starts_whole(tenant):
     tenant.status(rival, phase="Running")
 
 
+def test_pods_that_need_only_annotations_get_them_with_their_binds(tenant):
+    tenant.open(8)
+    tenant.put(group("train", minMember=4))
+    for index in range(4):
+        tenant.put(pod(f"worker-{index}", "train"))
+    written = [each["metadata"] for each in tenant.runs(4)]
+    assert all("gangyard.dev/started" in each["annotations"] for each in written)
+    # A pod that is told why it waits at just that moment is patched after all.
+    writers = [{(f["manager"], f.get("subresource")) for f in m["managedFields"]} for m in written]
+    assert sum(("gangyard", None) in each for each in writers) <= 1
+
+
 def test_sparks_executors_come_and_go_beside_their_driver(tenant):
     tenant.open(8)
     asked = {GPU: 7, f"requests.{GPU}": 7}

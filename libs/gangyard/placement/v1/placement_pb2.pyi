@@ -1737,6 +1737,94 @@ class MeasureCapacityResponse(_message.Message):
 Global___MeasureCapacityResponse: _TypeAlias = MeasureCapacityResponse  # noqa: Y015
 
 @_typing.final
+class PodOffer(_message.Message):
+    """One version of a pod, and the annotations that start it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    UID_FIELD_NUMBER: _builtins.int
+    RESOURCE_VERSION_FIELD_NUMBER: _builtins.int
+    RESERVATION_FIELD_NUMBER: _builtins.int
+    POD_SET_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    name: _builtins.str
+    uid: _builtins.str
+    resource_version: _builtins.int
+    reservation: _builtins.str
+    """The value of `gangyard.dev/reservation`."""
+    pod_set: _builtins.str
+    """The value of `gangyard.dev/pod-set`."""
+    started: _builtins.str
+    """The value of `gangyard.dev/started`."""
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+        name: _builtins.str = ...,
+        uid: _builtins.str = ...,
+        resource_version: _builtins.int = ...,
+        reservation: _builtins.str = ...,
+        pod_set: _builtins.str = ...,
+        started: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "namespace", b"namespace", "pod_set", b"pod_set", "reservation", b"reservation", "resource_version", b"resource_version", "started", b"started", "uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodOffer: _TypeAlias = PodOffer  # noqa: Y015
+
+@_typing.final
+class OfferPodsRequest(_message.Message):
+    """Pods that need nothing else to start."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OFFERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def offers(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodOffer]: ...
+    def __init__(
+        self,
+        *,
+        offers: _abc.Iterable[Global___PodOffer] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["offers", b"offers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OfferPodsRequest: _TypeAlias = OfferPodsRequest  # noqa: Y015
+
+@_typing.final
+class OfferPodsResponse(_message.Message):
+    """The caller writes the annotations of the other pods itself."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TAKEN_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def taken(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The UIDs of the pods that are being bound."""
+
+    def __init__(
+        self,
+        *,
+        taken: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["taken", b"taken"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OfferPodsResponse: _TypeAlias = OfferPodsResponse  # noqa: Y015
+
+@_typing.final
 class ListReservationsRequest(_message.Message):
     """Asks for all."""
 

@@ -93,6 +93,11 @@ class PlacementServiceStub:
                 request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.SetFormationsRequest.SerializeToString,
                 response_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.SetFormationsResponse.FromString,
                 _registered_method=True)
+        self.OfferPods = channel.unary_unary(
+                '/gangyard.placement.v1.PlacementService/OfferPods',
+                request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.OfferPodsRequest.SerializeToString,
+                response_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.OfferPodsResponse.FromString,
+                _registered_method=True)
         self.WhatIf = channel.unary_unary(
                 '/gangyard.placement.v1.PlacementService/WhatIf',
                 request_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.WhatIfRequest.SerializeToString,
@@ -213,6 +218,14 @@ class PlacementServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def OfferPods(self, request, context):
+        """Has waiting pods bound as if they had admission's annotations, which their Bindings then carry.
+        An offer lapses when its pod changes. It takes no fence, just as a write to the pod does not.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def WhatIf(self, request, context):
         """Tells whether and where a gang would fit, and who would have to go. Changes nothing.
         For a gang that is reserved, only its id counts, and the question is about its missing pods.
@@ -314,6 +327,11 @@ def add_PlacementServiceServicer_to_server(servicer, server):
                     servicer.SetFormations,
                     request_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.SetFormationsRequest.FromString,
                     response_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.SetFormationsResponse.SerializeToString,
+            ),
+            'OfferPods': grpc.unary_unary_rpc_method_handler(
+                    servicer.OfferPods,
+                    request_deserializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.OfferPodsRequest.FromString,
+                    response_serializer=gangyard_dot_placement_dot_v1_dot_placement__pb2.OfferPodsResponse.SerializeToString,
             ),
             'WhatIf': grpc.unary_unary_rpc_method_handler(
                     servicer.WhatIf,
@@ -647,6 +665,33 @@ class PlacementService:
             '/gangyard.placement.v1.PlacementService/SetFormations',
             gangyard_dot_placement_dot_v1_dot_placement__pb2.SetFormationsRequest.SerializeToString,
             gangyard_dot_placement_dot_v1_dot_placement__pb2.SetFormationsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OfferPods(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gangyard.placement.v1.PlacementService/OfferPods',
+            gangyard_dot_placement_dot_v1_dot_placement__pb2.OfferPodsRequest.SerializeToString,
+            gangyard_dot_placement_dot_v1_dot_placement__pb2.OfferPodsResponse.FromString,
             options,
             channel_credentials,
             insecure,

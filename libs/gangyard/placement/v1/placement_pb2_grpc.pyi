@@ -66,6 +66,10 @@ class PlacementServiceStub:
     """
     SetFormations: _grpc.UnaryUnaryMultiCallable[_placement_pb2.SetFormationsRequest, _placement_pb2.SetFormationsResponse]
     """Replaces all formations. No reservation moves."""
+    OfferPods: _grpc.UnaryUnaryMultiCallable[_placement_pb2.OfferPodsRequest, _placement_pb2.OfferPodsResponse]
+    """Has waiting pods bound as if they had admission's annotations, which their Bindings then carry.
+    An offer lapses when its pod changes. It takes no fence, just as a write to the pod does not.
+    """
     WhatIf: _grpc.UnaryUnaryMultiCallable[_placement_pb2.WhatIfRequest, _placement_pb2.WhatIfResponse]
     """Tells whether and where a gang would fit, and who would have to go. Changes nothing.
     For a gang that is reserved, only its id counts, and the question is about its missing pods.
@@ -121,6 +125,10 @@ class PlacementServiceAsyncStub(PlacementServiceStub):
     """
     SetFormations: _aio.UnaryUnaryMultiCallable[_placement_pb2.SetFormationsRequest, _placement_pb2.SetFormationsResponse]  # type: ignore[assignment]
     """Replaces all formations. No reservation moves."""
+    OfferPods: _aio.UnaryUnaryMultiCallable[_placement_pb2.OfferPodsRequest, _placement_pb2.OfferPodsResponse]  # type: ignore[assignment]
+    """Has waiting pods bound as if they had admission's annotations, which their Bindings then carry.
+    An offer lapses when its pod changes. It takes no fence, just as a write to the pod does not.
+    """
     WhatIf: _aio.UnaryUnaryMultiCallable[_placement_pb2.WhatIfRequest, _placement_pb2.WhatIfResponse]  # type: ignore[assignment]
     """Tells whether and where a gang would fit, and who would have to go. Changes nothing.
     For a gang that is reserved, only its id counts, and the question is about its missing pods.
@@ -239,6 +247,16 @@ class PlacementServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_placement_pb2.SetFormationsResponse, _abc.Awaitable[_placement_pb2.SetFormationsResponse]]:
         """Replaces all formations. No reservation moves."""
+
+    @_abc_1.abstractmethod
+    def OfferPods(
+        self,
+        request: _placement_pb2.OfferPodsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_placement_pb2.OfferPodsResponse, _abc.Awaitable[_placement_pb2.OfferPodsResponse]]:
+        """Has waiting pods bound as if they had admission's annotations, which their Bindings then carry.
+        An offer lapses when its pod changes. It takes no fence, just as a write to the pod does not.
+        """
 
     @_abc_1.abstractmethod
     def WhatIf(

@@ -153,9 +153,9 @@ class Binder:
                 self._wait(occupant, slots, wait, ticks)
             case seat:
                 self._roster.occupy(occupant, name)
-                namespace, trace = hold.gang.namespace, hold.gang.trace
+                where = pod.uid, hold.gang.namespace, pod.name, name
                 self.binds.append(
-                    Bind(pod.uid, namespace, pod.name, name, trace, pod.pinned, seat, pod.resident)
+                    Bind(*where, hold.gang.trace, pod.pinned, seat, pod.resident, pod.offer)
                 )
 
     def _wait(self, occupant: Occupant, slots: Slots, wait: Wait, ticks: int) -> None:

@@ -1,6 +1,7 @@
 """What the core is told about a pod, and what it decides."""
 
 from gangyard.model.devices import Presence, Seat
+from gangyard.model.offers import PodOffer
 from gangyard.model.placement import ReservationId
 from gangyard.model.pod_rules import PodRules
 from gangyard.model.resources import Resources
@@ -27,7 +28,7 @@ class Pod(Value, frozen=True):
     `gated` is about other controllers' gates. `owners` are the UIDs of its owner references.
     It is `placed` if we have bound or pinned it, in this run or an earlier one.
     `group` is the workload that another scheduler's marks name. That scheduler has `anchored` it
-    if its replacement is to get the same node.
+    if its replacement is to get the same node. With an `offer`, its claim is yet to be written.
     """
 
     uid: str
@@ -49,6 +50,7 @@ class Pod(Value, frozen=True):
     placed: bool = False
     group: str = ""
     anchored: bool = False
+    offer: PodOffer | None = None
 
     @property
     def resident(self) -> Resident:
@@ -66,6 +68,7 @@ class Bind(Value, frozen=True):
     pinned: bool = False
     seat: Seat = Seat()
     resident: Resident = Resident()
+    offer: PodOffer | None = None
 
 
 class Removal(Value, frozen=True):

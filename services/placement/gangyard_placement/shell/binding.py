@@ -9,10 +9,12 @@ from gangyard.errors import UnavailableError
 from gangyard.kube.client import ApiError, Kube, api_path
 from gangyard.kube.labels import PIN_ANNOTATION, PLACED_ANNOTATION
 from gangyard.manifests.devices import bind_annotations
+from gangyard.manifests.kinds import Json
 from gangyard.manifests.templates import REQUIRED
 from gangyard.model.selectors import NODE_NAME_FIELD
 from gangyard.runtime.telemetry import workload_span
 from gangyard_placement.core.pods import Bind
+from gangyard_placement.shell.offers import annotations_of
 from gangyard_placement.shell.pods import pinning_gate
 from gangyard_placement.shell.writes import fetch_pod, patch_pod, persist
 
@@ -39,10 +41,14 @@ def _annotations(bind: Bind) -> dict[str, str]:
 
 
 async def _bind(kube: Kube, bind: Bind) -> None:
+    metadata: Json = {"name": bind.name, "uid": bind.uid, "annotations": _annotations(bind)}
+    if bind.offer:
+        metadata["annotations"] |= annotations_of(bind.offer)
+        metadata["resourceVersion"] = str(bind.offer.resource_version)
     body = {
         "apiVersion": "v1",
         "kind": "Binding",
-        "metadata": {"name": bind.name, "uid": bind.uid, "annotations": _annotations(bind)},
+        "metadata": metadata,
         "target": {"kind": "Node", "name": bind.node},
     }
     await kube.call("POST", api_path("v1", "pods", bind.namespace, bind.name, "binding"), body)

@@ -1,7 +1,7 @@
 """Tells a pod that stays pending why it does."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import structlog
@@ -15,6 +15,8 @@ from gangyard_placement.shell.writes import fetch_pod, patch_pod
 log = structlog.get_logger()
 
 _ROUND_SECONDS = 1.0
+# A reason costs the API server more than a bind, and in a burst most would soon be out of date.
+_PAUSE_SECONDS_PER_BIND = 0.02
 # Autoscalers add nodes for the reason Unschedulable, and none would help these pods.
 _WAITING, _GATED = "WaitingForSlot", "SchedulingGated"
 _NO_CLAIM = "It names no reservation. Gangyard binds a pod once its workload has been admitted."
@@ -30,8 +32,11 @@ class _Pending:
 class PendingPods:
     """Writes only a reason that has lasted a round, so a pod that binds at once costs nothing."""
 
-    def __init__(self, kube: Kube, why_pending: Callable[[str], str]) -> None:
-        self._kube, self._why_pending = kube, why_pending
+    def __init__(
+        self, kube: Kube, why_pending: Callable[[str], str], binds: Mapping[str, int]
+    ) -> None:
+        """`binds` counts them by their results, as they end."""
+        self._kube, self._why_pending, self._binds = kube, why_pending, binds
         self._pods: dict[str, _Pending] = {}
 
     def update(self, pod: Pod) -> None:
@@ -48,8 +53,11 @@ class PendingPods:
             await asyncio.sleep(_ROUND_SECONDS)
             for uid in list(self._pods):
                 if pending := self._pods.get(uid):
+                    earlier = sum(self._binds.values())
                     with contained("Pod", f"{pending.pod.namespace}/{pending.pod.name}"):
                         await self._review(pending)
+                    if binds := sum(self._binds.values()) - earlier:
+                        await asyncio.sleep(min(binds * _PAUSE_SECONDS_PER_BIND, _ROUND_SECONDS))
 
     async def _review(self, pending: _Pending) -> None:
         pod = pending.pod

@@ -14,6 +14,7 @@ from gangyard.kube.containment import contained
 from gangyard.kube.crds import refuse_live_peers
 from gangyard.kube.informer import Informer
 from gangyard.model.capacity import GroupCapacity, NodeGroup
+from gangyard.model.offers import PodOffer
 from gangyard.model.placement import (
     CapacityChange,
     Fence,
@@ -31,6 +32,7 @@ from gangyard.placement.v1.placement_pb2_grpc import add_PlacementServiceService
 from gangyard.ports import TopologyPort
 from gangyard.runtime.clock import new_epoch
 from gangyard.runtime.feed import Feed
+from gangyard.runtime.pacing import in_stretches
 from gangyard.runtime.series import Readings
 from gangyard.runtime.telemetry import workload_span
 from gangyard.wire.state import chunks, survey_lines
@@ -42,6 +44,7 @@ from gangyard_placement.shell import metrics
 from gangyard_placement.shell.adopted_pods import catch_up
 from gangyard_placement.shell.binding import bind_pod
 from gangyard_placement.shell.claims import RESOURCE_CLAIMS, ResourceClaim, read_allocation
+from gangyard_placement.shell.offers import Offers
 from gangyard_placement.shell.pending import PendingPods
 from gangyard_placement.shell.pods import FINISHED, SUCCEEDED, KubePod, kubelet_refusal, read_pod
 from gangyard_placement.shell.removal import remove_pod
@@ -82,8 +85,9 @@ class PlacementService:
         self._follows_topology = False
         self._binds = dict.fromkeys(metrics.BIND_RESULTS, 0)
         self._in_sync = asyncio.Event()
-        self._pending = PendingPods(kube, self.core.why_pending) if kube else None
+        self._pending = PendingPods(kube, self.core.why_pending, self._binds) if kube else None
         self._volumes = Volumes(kube, self.core.census, self._on_storage) if kube else None
+        self._offers = self._pods and self._volumes and Offers(self.core, self._pods, self._volumes)
         # Set after each event. A burst of them is then published as one change.
         self._stirred = asyncio.Event()
         self._writes: set[asyncio.Task[None]] = set()
@@ -128,12 +132,25 @@ class PlacementService:
 
     async def change(self, fence: Fence, call: FencedCall) -> PlacementAnswer:
         await self.ready.wait()
+        if isinstance(call, Reserve):
+            await in_stretches(self.core.prepare(call.gangs))
         self._fences.admit(fence)
         self._stirred.set()
         return self._reserve(call) if isinstance(call, Reserve) else self.core.handle(call)
 
+    async def offer_pods(self, offers: Sequence[PodOffer]) -> list[str]:
+        await self.ready.wait()
+        if not (self._offers and self._pending):
+            return []
+        for pod in filter(None, map(self._offers.accept, offers)):
+            self.core.update_pod(pod)
+            self._pending.update(pod)
+        self._stirred.set()
+        return [offer.uid for offer in offers if self._offers.is_taken(offer)]
+
     async def what_if(self, call: WhatIf) -> Fits | NoRoom:
         await self.ready.wait()
+        await in_stretches(self.core.prepare([call.gang]))
         return self.core.what_if(call)
 
     async def watch_capacity(self) -> AsyncIterator[CapacityChange]:
@@ -240,7 +257,9 @@ class PlacementService:
 
     def _on_pod(self, old: KubePod | None, new: KubePod | None) -> None:
         assert self._pending is not None
-        if new == old:
+        assert self._offers is not None
+        was_offered = old is not None and self._offers.end(old, new)
+        if new == old and not was_offered:
             return
         if new and new.status.phase not in FINISHED:
             pod = read_pod(new)
@@ -269,18 +288,26 @@ class PlacementService:
     async def _bind(self, bind: Bind) -> None:
         assert self._kube is not None
         assert self._volumes is not None
-        node, is_open = self.core.node(bind.node), self.core.is_binding
+        assert self._offers is not None
+        node, offers = self.core.node(bind.node), self._offers
+
+        def is_open(uid: str) -> bool:
+            # After its offer has lapsed, the pod may be on its way to a node by another bind.
+            return self.core.is_binding(uid) and not offers.has_lapsed(bind)
+
         try:
             refusal = None
             if node and not bind.pinned:
                 refusal = await self._volumes.prepare(bind.uid, bind.resident, node, is_open)
-            if refusal := refusal or await bind_pod(self._kube, bind, is_open):
+            refusal = refusal or await bind_pod(self._kube, bind, is_open)
+            if refusal and is_open(bind.uid):
                 self.core.bind_refused(bind.uid, refusal)
             self._binds[metrics.REFUSED if refusal else metrics.BOUND] += 1
         except Exception as error:
             if not isinstance(error, UnavailableError | PreconditionError):
                 log.exception("can't bind a pod", pod=f"{bind.namespace}/{bind.name}")
-            self.core.bind_abandoned(bind.uid, str(error))
+            if is_open(bind.uid):
+                self.core.bind_abandoned(bind.uid, str(error))
             self._binds[metrics.ABANDONED] += 1
         self._stirred.set()
 

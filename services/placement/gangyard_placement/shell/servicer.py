@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Any, cast
 
+from gangyard.model.offers import PodOffer
 from gangyard.model.placement import (
     CapacityChange,
     Commit,
@@ -108,6 +109,13 @@ class Servicer(PlacementServiceServicer):
         call = SetFormations(decode_formations(request.formations))
         answer = await self._placement.change(wire.decode_fence(request.fence), call)
         return pb.SetFormationsResponse(change=wire.encode_change(cast(CapacityChange, answer)))
+
+    async def OfferPods(self, request: pb.OfferPodsRequest, context: Any) -> pb.OfferPodsResponse:
+        offers = [
+            PodOffer(*(getattr(message, field) for field in PodOffer.__struct_fields__))
+            for message in request.offers
+        ]
+        return pb.OfferPodsResponse(taken=await self._placement.offer_pods(offers))
 
     async def WhatIf(self, request: pb.WhatIfRequest, context: Any) -> pb.WhatIfResponse:
         if field := unknown_field(request):

@@ -66,6 +66,11 @@ class Volumes:
         self._writing: dict[NamedClaim, str] = {}
         self._waiters: dict[NamedClaim, set[asyncio.Event]] = {}
 
+    def are_bound(self, resident: Resident) -> bool:
+        volumes = resident.rules.volumes if resident.rules else ()
+        names = (NamedClaim(resident.namespace, volume.claim) for volume in volumes)
+        return all(claim and claim.bound for claim in map(self._storage.claims.get, names))
+
     async def prepare(
         self, uid: str, resident: Resident, node: Node, is_open: Callable[[str], bool]
     ) -> str | None:

@@ -28,6 +28,7 @@ from gangyard_admission.shell.kubernetes.pods import seating, wishes
 from gangyard_admission.shell.kubernetes.pods.hands import Hands
 from gangyard_admission.shell.kubernetes.pods.identity import POD, gang_subject
 from gangyard_admission.shell.kubernetes.pods.interface import Gang, Grouping, Plan
+from gangyard_admission.shell.kubernetes.pods.offers import Offers
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.pods.routes import leads_to_deferred
 from gangyard_admission.shell.kubernetes.pods.starting import excess, reservation_of
@@ -66,7 +67,8 @@ class Gangs:
         self.pods = PodWatch(kube)
         self._core, self._settings = engine.core, engine.core.settings
         self._tracker, self._catalog, self._events = tracker, catalog, events
-        self._hands = Hands(kube, self.pods, catalog, events, self.may_defer)
+        offers = Offers(engine, self.pods)
+        self._hands = Hands(kube, self.pods, catalog, events, offers, self.may_defer)
         self._groupings: dict[str, Grouping] = {}
         self._work = WorkQueue(self._tend, _WORKERS)
         self._gang_of: dict[str, GangKey] = {}  # By the pod's UID.

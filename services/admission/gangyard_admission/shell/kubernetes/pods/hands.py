@@ -10,6 +10,7 @@ from gangyard.kube.labels import HELD_FINALIZER
 from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard_admission.shell.kubernetes.adoption.domains import NodeSelector
 from gangyard_admission.shell.kubernetes.jobs.pods import named, worth_waiting_for
+from gangyard_admission.shell.kubernetes.pods.offers import Offers
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.pods.starting import (
     WrongRouteError,
@@ -34,9 +35,10 @@ class Hands:
         pods: PodWatch,
         catalog: Catalog,
         events: Events,
+        offers: Offers,
         may_defer: Callable[[str, str], bool],
     ) -> None:
-        self._may_defer = may_defer
+        self._offers, self._may_defer = offers, may_defer
         self._kube, self._pods, self._catalog, self._events = kube, pods, catalog, events
         self._limit = asyncio.Semaphore(_CALLS_AT_ONCE)
 
@@ -54,6 +56,7 @@ class Hands:
                 if isinstance(error, WrongRouteError) and self._gets_a_successor(pod):
                     misrouted.append((pod, str(error)))
         await self._all(self._pods.evict(pod, _EVICTED, why) for pod, why in misrouted)
+        patches = await self._offers.make(patches)
         await self._all(self._pods.patch(pod, patch) for pod, patch in patches)
 
     def _gets_a_successor(self, pod: Pod) -> bool:

@@ -11,7 +11,7 @@ from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard.manifests.paths import read
 from gangyard.manifests.roles import ROLE_ANNOTATION, annotated, shape_hash
 from gangyard.manifests.serving import LWS, WORKER_INDEX_LABEL
-from gangyard.manifests.tpu_leaders import with_room_for
+from gangyard.manifests.tpu.leaders import with_room_for
 from gangyard_admission.shell.kubernetes.collection import JsonCollection, key_of
 from gangyard_admission.shell.kubernetes.pods.gangs import Gangs
 from gangyard_admission.shell.kubernetes.pods.interface import Gang, Grouping, Plan

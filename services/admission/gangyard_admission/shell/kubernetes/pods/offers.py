@@ -1,0 +1,74 @@
+"""Starts pods by an offer to placement, whose Binding then carries what a patch would write.
+
+The API server spends about twice as much on a patch of a pod as on its Binding.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+
+from gangyard.errors import GangyardError
+from gangyard.kube.labels import POD_SET_ANNOTATION, RESERVATION_ANNOTATION, STARTED_ANNOTATION
+from gangyard.manifests import Json
+from gangyard.model.offers import PodOffer
+from gangyard_admission.shell.engine import Engine
+from gangyard_admission.shell.kubernetes.pods.pod import Pod
+from gangyard_admission.shell.kubernetes.pods.watch import PodWatch
+
+Start = tuple[Pod, Json]
+
+_MARKS = (RESERVATION_ANNOTATION, POD_SET_ANNOTATION, STARTED_ANNOTATION)
+# Few enough for the offers of all workers to be bound in time under the default rate limit.
+_PODS_AT_ONCE = 64
+_PATIENCE_SECONDS = 5.0
+
+
+class Offers:
+    def __init__(self, engine: Engine, pods: PodWatch) -> None:
+        self._engine, self._pods = engine, pods
+        self._changes: dict[str, asyncio.Future[None]] = {}
+        pods.listeners.append(self._on_pod)
+
+    async def make(self, starts: Sequence[Start]) -> list[Start]:
+        """Returns those that need their patch after all, which also ends any offer of them.
+
+        It waits for the binds to show, or the next step could take a running pod for a waiting one.
+        """
+        offers = [offer for start in starts if (offer := _as_offer(*start))]
+        if not offers:
+            return list(starts)
+        await self._engine.decided()  # That pass tells placement that the grant is durable.
+        with suppress(GangyardError, TimeoutError):
+            for first in range(0, len(offers), _PODS_AT_ONCE):
+                await self._offer(offers[first : first + _PODS_AT_ONCE])
+        return [(pod, patch) for pod, patch in starts if self._pods.get(pod.key) is pod]
+
+    async def _offer(self, offers: list[PodOffer]) -> None:
+        taken = set(await self._engine.offer_pods(offers))
+        loop = asyncio.get_running_loop()
+        changes = {o.uid: loop.create_future() for o in offers if o.uid in taken and self._holds(o)}
+        self._changes |= changes
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await asyncio.gather(*changes.values())
+        finally:
+            for uid in changes:
+                self._changes.pop(uid, None)
+
+    def _holds(self, offer: PodOffer) -> bool:
+        pod = self._pods.get((offer.namespace, offer.name))
+        return pod is not None and int(pod.metadata.resource_version) == offer.resource_version
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old and (change := self._changes.pop(old.metadata.uid, None)) and not change.done():
+            change.set_result(None)
+
+
+def _as_offer(pod: Pod, patch: Json) -> PodOffer | None:
+    """None if the pod needs more than our annotations, or is not about to be bound."""
+    written = patch.get("metadata", {}).get("annotations", {})
+    marks = {key: written.get(key) for key in _MARKS}
+    if pod.node or pod.gates or patch != {"metadata": {"annotations": marks}}:
+        return None
+    version = int(pod.metadata.resource_version)
+    return PodOffer(*pod.key, pod.metadata.uid, version, *marks.values())

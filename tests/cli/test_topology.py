@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from gangyard.manifests.hostlists import expand
-from gangyard.manifests.slurm import read_topology_conf
+from gangyard.manifests.tree_sources.hostlists import expand
+from gangyard.manifests.tree_sources.slurm import read_topology_conf
 from gangyard.topology.v1 import topology_pb2 as pb
 from gangyard_cli import addresses
 from gangyard_cli.commands import connection

@@ -6,7 +6,7 @@ from gangyard.errors import InvalidInputError
 from gangyard.manifests import Defaults, job_workload_body, translate_object, validate_object
 from gangyard.manifests.pod_owners import validate_pod_owner
 from gangyard.manifests.settings import read_settings
-from gangyard.manifests.tpu_shapes import chips_of, shape_fault, shape_with
+from gangyard.manifests.tpu.shapes import chips_of, shape_fault, shape_with
 from gangyard.model.settings import Settings, TpuSettings
 from tests.manifests.samples import (
     REQUIRED,

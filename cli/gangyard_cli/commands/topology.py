@@ -74,7 +74,7 @@ def topology(
 
 
 def _show_common(lists: list[str], tree: str, target: Target, output: Format | None) -> None:
-    from gangyard.manifests.hostlists import expand
+    from gangyard.manifests.tree_sources.hostlists import expand
     from gangyard_cli.views.data import as_data, print_data
     from gangyard_cli.views.topology import describe_supernode
 

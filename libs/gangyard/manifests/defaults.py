@@ -8,7 +8,7 @@ from gangyard.errors import InvalidInputError
 from gangyard.manifests.claims import CLAIM_TEMPLATE, ClaimTemplate
 from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.kinds import Json, ObjectRef
-from gangyard.manifests.limits import LimitRange
+from gangyard.manifests.limit_ranges import LimitRange
 from gangyard.manifests.metadata import Object
 from gangyard.manifests.names import check_labels
 from gangyard.manifests.provisioning import PROVISIONING_CONFIG, ProvisioningConfig

@@ -10,7 +10,7 @@ from gangyard.manifests.names import KEY
 from gangyard.manifests.quantities import Quantity, read_resources
 from gangyard.manifests.selectors import TaintShape, read_taints
 from gangyard.manifests.shapes import KubernetesShape, Shape
-from gangyard.manifests.sharing import with_shared_strings
+from gangyard.manifests.shared_strings import with_shared_strings
 from gangyard.model.resources import PODS
 from gangyard.model.selectors import HOSTNAME_LABEL
 from gangyard.model.topology import LabelTree, Node

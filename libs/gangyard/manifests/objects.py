@@ -7,7 +7,7 @@ from typing import Any
 from gangyard.manifests import (
     cards,
     hypernodes,
-    limits,
+    limit_ranges,
     nodes,
     policies,
     provisioning,
@@ -93,7 +93,7 @@ _READERS: dict[str, tuple[type[Object], Callable[[Any, Findings], Translated]]] 
     "WorkloadPriorityClass": (sources.WorkloadClassShape, sources.read_workload_class),
     "PriorityClass": (sources.PodClassShape, sources.read_pod_class),
     "RuntimeClass": (sources.RuntimeClassShape, sources.read_runtime_class),
-    "LimitRange": (limits.LimitRangeShape, limits.read_limit_range),
+    "LimitRange": (limit_ranges.LimitRangeShape, limit_ranges.read_limit_range),
     CLAIM_TEMPLATE: (ClaimTemplateShape, read_claim_template),
 }
 _SHAPES: dict[str, type[Object]] = {

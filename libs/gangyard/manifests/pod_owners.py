@@ -25,8 +25,8 @@ from gangyard.manifests.paths import read
 from gangyard.manifests.roles import annotated, job_annotations, template_of
 from gangyard.manifests.shapes import shaped
 from gangyard.manifests.templates import TemplateSpec
-from gangyard.manifests.tpu_keys import SLICE_TOPOLOGY_ANNOTATION
-from gangyard.manifests.tpu_slices import NO_SLICE
+from gangyard.manifests.tpu.keys import SLICE_TOPOLOGY_ANNOTATION
+from gangyard.manifests.tpu.slices import NO_SLICE
 from gangyard.manifests.work import Source, Work
 from gangyard.model.settings import TpuSettings
 from gangyard.model.workloads import Submission

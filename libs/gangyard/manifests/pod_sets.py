@@ -11,7 +11,7 @@ from gangyard.manifests.devices import check_anatomy, read_anatomy
 from gangyard.manifests.exclusive import expected_labels
 from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.kinds import ObjectRef
-from gangyard.manifests.limits import refusals, with_defaults
+from gangyard.manifests.limit_ranges import refusals, with_defaults
 from gangyard.manifests.metadata import PINNED_ANNOTATION, SYNTHETIC_ANNOTATION, truth
 from gangyard.manifests.pod_rules import read_pod_rules
 from gangyard.manifests.pods import read_demand
@@ -28,7 +28,7 @@ from gangyard.manifests.topology_requests import (
     read_ranking,
     read_topology_request,
 )
-from gangyard.manifests.tpu_slices import unread_slice, with_slices
+from gangyard.manifests.tpu.slices import unread_slice, with_slices
 from gangyard.manifests.unsupported import HARD, Gap, pod_set_gaps, warn_of_idle_marks
 from gangyard.model.inventory import DEVICE_CLASS_PREFIX
 from gangyard.model.resources import Resources, parse_quantity

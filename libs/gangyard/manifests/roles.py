@@ -13,7 +13,7 @@ from gangyard.manifests.metadata import AFFINITY_ANNOTATION, INTERRUPTIBLE_ANNOT
 from gangyard.manifests.paths import Path, read, spell_path, written
 from gangyard.manifests.pod_rules import PACKING_ANNOTATION
 from gangyard.manifests.topology_requests import OFFSET_ANNOTATION, TOPOLOGY_ANNOTATIONS
-from gangyard.manifests.tpu_keys import SLICE_TOPOLOGY_ANNOTATION
+from gangyard.manifests.tpu.keys import SLICE_TOPOLOGY_ANNOTATION
 from gangyard.manifests.work import SIMULATION_ANNOTATIONS
 
 ROLE_ANNOTATION = "kueue.x-k8s.io/role-hash"

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Literal
 
-from gangyard.manifests import tpu_leaders
 from gangyard.manifests.exclusive import exclusive_annotation
 from gangyard.manifests.jobs.interface import JobPodSet
 from gangyard.manifests.kinds import Json
@@ -13,7 +12,8 @@ from gangyard.manifests.roles import annotated
 from gangyard.manifests.shapes import Count, KubernetesShape, Positive
 from gangyard.manifests.templates import REQUIRED, Template
 from gangyard.manifests.topology_requests import TOPOLOGY_ANNOTATIONS
-from gangyard.manifests.tpu_strays import slice_mentions
+from gangyard.manifests.tpu import leaders as tpu_leaders
+from gangyard.manifests.tpu.strays import slice_mentions
 from gangyard.manifests.unsupported import HARD, Gap
 from gangyard.model.pod_rules import Exclusive
 

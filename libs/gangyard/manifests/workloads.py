@@ -28,8 +28,8 @@ from gangyard.manifests.pod_sets import NODE_TERMS, PodSetShape, PodSetV1beta1, 
 from gangyard.manifests.shapes import Int32, Positive, Shape
 from gangyard.manifests.submissions import check_spec
 from gangyard.manifests.topology_requests import OFFSET_ANNOTATION, warn_of_template_keys
-from gangyard.manifests.tpu_slices import without_elasticity
-from gangyard.manifests.tpu_strays import refuse_stray_slices
+from gangyard.manifests.tpu.slices import without_elasticity
+from gangyard.manifests.tpu.strays import refuse_stray_slices
 from gangyard.manifests.unsupported import Gap, workload_gaps
 from gangyard.manifests.versions import CLASS_GROUPS
 from gangyard.manifests.volcano.queue_names import read_queue_key

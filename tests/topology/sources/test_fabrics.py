@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from gangyard.manifests.ufm import read_ports
+from gangyard.manifests.tree_sources.ufm import read_ports
 from gangyard.model.topology_settings import UfmSource
 from gangyard_topology.shell.sources.host_names import match_hosts
 from gangyard_topology.shell.sources.trees import ufm_tree

@@ -1,8 +1,8 @@
 import pytest
 
 from gangyard.errors import InvalidInputError
-from gangyard.manifests.hostlists import expand
-from gangyard.manifests.slurm import read_topology_conf
+from gangyard.manifests.tree_sources.hostlists import expand
+from gangyard.manifests.tree_sources.slurm import read_topology_conf
 from tests.topology.sources.support import outline
 
 CLEAN = "SwitchName=a Nodes=n[1-2]\nSwitchName=b Nodes=n3,n4\nSwitchName=top Switches=a,b\n"

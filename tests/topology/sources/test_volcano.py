@@ -9,7 +9,7 @@ import pytest
 from gangyard.errors import InvalidInputError
 from gangyard.kube.client import api_path, connect
 from gangyard.manifests import ManifestFile, read_settings
-from gangyard.manifests.discovery import CONFIG_KEY, read_discovery
+from gangyard.manifests.tree_sources.discovery import CONFIG_KEY, read_discovery
 from gangyard.model.topology import LabelTree
 from gangyard.model.topology_settings import ObjectName
 from gangyard.runtime.server import serving

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from gangyard.manifests import Json, ManifestError, ObjectRef
 from gangyard.manifests.findings import Finding as Remark
 from gangyard.manifests.findings import sentence
-from gangyard.manifests.kueue_settings import KueueShape
 from gangyard.manifests.paths import read
+from gangyard.manifests.settings.kueue import KueueShape
 from gangyard.manifests.volcano.pod_groups import SCHEDULER_NAMES
 from gangyard.model.settings import ReadinessPolicy, Settings
 from gangyard.model.topology_settings import DiscoverySource

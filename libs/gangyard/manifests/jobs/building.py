@@ -39,8 +39,8 @@ from gangyard.manifests.topology_requests import (
     annotated_topology,
     warn_of_template_keys,
 )
-from gangyard.manifests.tpu_keys import ENFORCE_DELETION_LABEL
-from gangyard.manifests.tpu_strays import refuse_stray_slices
+from gangyard.manifests.tpu.keys import ENFORCE_DELETION_LABEL
+from gangyard.manifests.tpu.strays import refuse_stray_slices
 from gangyard.manifests.unsupported import WORKLOAD_ANNOTATIONS
 from gangyard.manifests.versions import class_ref
 from gangyard.manifests.volcano import queue_names

@@ -11,7 +11,7 @@ from gangyard.manifests.jobs.interface import JobKind, JobPodSet, JobPolicy
 from gangyard.manifests.kinds import KINDS, Json
 from gangyard.manifests.metadata import Object
 from gangyard.manifests.roles import annotated
-from gangyard.manifests.tpu_strays import slice_mentions
+from gangyard.manifests.tpu.strays import slice_mentions
 from gangyard.manifests.unsupported import HARD, Gap
 from gangyard.model.pod_rules import Exclusive
 

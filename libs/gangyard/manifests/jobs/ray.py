@@ -14,7 +14,7 @@ from gangyard.manifests.paths import read
 from gangyard.manifests.pods import Requirements
 from gangyard.manifests.shapes import INT32_MAX, Count, KubernetesShape, Positive
 from gangyard.manifests.templates import Template
-from gangyard.manifests.tpu_slices import asked_shapes, refused
+from gangyard.manifests.tpu.slices import asked_shapes, refused
 from gangyard.manifests.unsupported import Gap
 
 HEAD, SUBMITTER = "head", "submitter"

@@ -8,7 +8,7 @@ import msgspec
 
 from gangyard.manifests import Json
 from gangyard.manifests.cards import REGISTER_ANNOTATION, UNHEALTHY_ANNOTATION
-from gangyard.manifests.sharing import with_shared_strings
+from gangyard.manifests.shared_strings import with_shared_strings
 from gangyard.manifests.zones import FINGERPRINT_ANNOTATION
 
 CLOSED_WITH_ANNOTATION = "gangyard.dev/closed-with"

@@ -15,8 +15,8 @@ from gangyard.manifests.objects import ref_of
 from gangyard.manifests.paths import written
 from gangyard.manifests.pod_owners import gather_pod_owners
 from gangyard.manifests.roles import annotated
-from gangyard.manifests.tpu_keys import SLICE_TOPOLOGY_ANNOTATION
-from gangyard.manifests.tpu_slices import NO_SLICE
+from gangyard.manifests.tpu.keys import SLICE_TOPOLOGY_ANNOTATION
+from gangyard.manifests.tpu.slices import NO_SLICE
 from gangyard.manifests.work import Source
 from gangyard.model.workloads import Submission
 from gangyard_admission.shell.drafts import draft

@@ -16,7 +16,7 @@ from gangyard.manifests.paths import Path, read, written
 from gangyard.manifests.pod_owners import PASSED_LABELS, validate_pod_owner
 from gangyard.manifests.roles import shape_hash
 from gangyard.manifests.topology_requests import OFFSET_ANNOTATION
-from gangyard.manifests.tpu_shapes import MOST_SUB_BLOCKS
+from gangyard.manifests.tpu.shapes import MOST_SUB_BLOCKS
 from gangyard.model.settings import TpuSettings
 from gangyard_admission.shell.kubernetes.ancestry import Ancestry
 from gangyard_admission.shell.webhook.holding import json_changes

@@ -6,7 +6,7 @@ from gangyard.errors import InvalidInputError
 from gangyard.manifests import Defaults, Json, validate_object
 from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard.manifests.paths import Path, spell_path, written
-from gangyard.manifests.tpu_shapes import MOST_SUB_BLOCKS
+from gangyard.manifests.tpu.shapes import MOST_SUB_BLOCKS
 from gangyard.manifests.volcano.job.spec import job_of
 from gangyard.manifests.volcano.queue_names import DEFAULT, queue_key
 from gangyard.manifests.volcano.queues import ref_of_key

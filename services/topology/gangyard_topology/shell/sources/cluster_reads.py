@@ -10,7 +10,7 @@ from gangyard.errors import InvalidInputError, UnavailableError
 from gangyard.kube.client import ApiError, Kube, api_path
 from gangyard.kube.informer import Informer
 from gangyard.manifests import ManifestFile
-from gangyard.manifests.discovery import CONFIG_KEY, read_discovery
+from gangyard.manifests.tree_sources.discovery import CONFIG_KEY, read_discovery
 from gangyard.model.topology_settings import Discovery, ObjectName
 from gangyard.runtime.threads import detached
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from gangyard.manifests import ManifestFile
-from gangyard.manifests.discovery import read_discovery
-from gangyard.manifests.slurm import read_topology_conf
-from gangyard.manifests.source_files import read_source_file
+from gangyard.manifests.tree_sources.discovery import read_discovery
+from gangyard.manifests.tree_sources.files import read_source_file
+from gangyard.manifests.tree_sources.slurm import read_topology_conf
 from gangyard.model.fabric import SwitchTree
 from gangyard.model.topology import DeclaredTree
 from gangyard.model.topology_settings import Discovery, DiscoverySource, SlurmSource

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gangyard.errors import InvalidInputError
 from gangyard.kube.client import Kube
-from gangyard.manifests.discovery import LABEL_ENTRY, UFM_ENTRY
+from gangyard.manifests.tree_sources.discovery import LABEL_ENTRY, UFM_ENTRY
 from gangyard.model.fabric import Fabric, SwitchTree
 from gangyard.model.topology import TreeRequest
 from gangyard.model.topology_settings import (

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Set
 
 from msgspec.structs import replace
 
-from gangyard.manifests import discovery, slurm
+from gangyard.manifests.tree_sources import discovery, slurm
 from gangyard.model.fabric import Fabric, SwitchTree, fold_fabric
 from gangyard.model.topology import Declaration, DeclaredTree, Member, TreeRequest
 from gangyard.model.topology_settings import Discovery, LabelSource, SlurmSource, UfmSource

@@ -11,8 +11,8 @@ import aiohttp
 
 from gangyard.errors import InvalidInputError, UnavailableError
 from gangyard.kube.client import Kube
-from gangyard.manifests.source_files import read_source_file
-from gangyard.manifests.ufm import read_ports
+from gangyard.manifests.tree_sources.files import read_source_file
+from gangyard.manifests.tree_sources.ufm import read_ports
 from gangyard.model.fabric import Fabric
 from gangyard.model.topology_settings import UfmSource
 from gangyard.runtime.threads import detached

@@ -5,10 +5,10 @@ from typing import Any
 
 from gangyard.manifests import Json
 from gangyard.manifests.findings import Findings
-from gangyard.manifests.job_kind_settings import as_text
 from gangyard.manifests.jobs.described import places
 from gangyard.manifests.jobs.interface import JobKind
 from gangyard.manifests.paths import Path, read, spell_path
+from gangyard.manifests.settings.job_kinds import as_text
 from gangyard.model.job_kinds import JobDescription, Sign
 from gangyard.model.workloads import Result
 from gangyard_admission.shell.kubernetes.jobs.interface import JobControl, Progress

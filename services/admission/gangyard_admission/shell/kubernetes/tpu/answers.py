@@ -4,7 +4,7 @@ import math
 
 from gangyard.kube.conditions import Conditions
 from gangyard.manifests import Json
-from gangyard.manifests.tpu_keys import TOPOLOGY_LABEL
+from gangyard.manifests.tpu.keys import TOPOLOGY_LABEL
 from gangyard.model.workloads import CheckState, Workload
 from gangyard_admission.shell.kubernetes.tpu.partitions import tiled_parts
 from gangyard_admission.shell.kubernetes.tpu.state import Verdict

@@ -11,7 +11,7 @@ from gangyard.kube.client import Kube
 from gangyard.kube.containment import contained
 from gangyard.kube.events import Events
 from gangyard.manifests import Json, ObjectRef
-from gangyard.manifests.tpu_keys import ENFORCE_DELETION_LABEL, SLICE_CONTROLLER
+from gangyard.manifests.tpu.keys import ENFORCE_DELETION_LABEL, SLICE_CONTROLLER
 from gangyard.model.tiling import Formation
 from gangyard.model.workloads import HOLDING, CheckState
 from gangyard.runtime.clock import now_ms

@@ -3,7 +3,7 @@
 from gangyard.kube.conditions import Conditions, milliseconds, timestamp
 from gangyard.kube.labels import RESERVATION_ANNOTATION
 from gangyard.manifests import Json, Kind
-from gangyard.manifests.tpu_keys import ACCELERATOR
+from gangyard.manifests.tpu.keys import ACCELERATOR
 from gangyard_admission.shell.kubernetes.tpu.naming import label_value
 from gangyard_admission.shell.kubernetes.tpu.state import Claim, Create, Slice, User, Wiring
 

@@ -6,7 +6,7 @@ import msgspec
 
 from gangyard.kube.client import Kube
 from gangyard.manifests import KINDS
-from gangyard.manifests.tpu_keys import (
+from gangyard.manifests.tpu.keys import (
     BLOCK_LABEL,
     SLICE_CONTROLLER,
     SUB_BLOCK,

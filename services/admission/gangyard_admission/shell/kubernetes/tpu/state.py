@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from gangyard.manifests.tpu_keys import partition_id_label, partition_shape
+from gangyard.manifests.tpu.keys import partition_id_label, partition_shape
 from gangyard.model.tiling import Formation
 from gangyard.model.value import Value
 

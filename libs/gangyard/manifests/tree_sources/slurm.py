@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from gangyard.errors import InvalidInputError
 from gangyard.manifests.findings import closest, quoted
-from gangyard.manifests.hostlists import expand
-from gangyard.manifests.slurm_lines import Line, fault, read_lines
+from gangyard.manifests.tree_sources.hostlists import expand
+from gangyard.manifests.tree_sources.slurm_lines import Line, fault, read_lines
 from gangyard.model.fabric import fold
 from gangyard.model.switch_groups import Layer
 from gangyard.model.topology import Declaration, DeclaredTree, Member, Tier, TreeRequest

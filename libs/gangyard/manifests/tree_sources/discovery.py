@@ -9,8 +9,8 @@ from gangyard.manifests.files import ManifestFile
 from gangyard.manifests.findings import Findings, ManifestError, Rigour, closest, quoted, sentence
 from gangyard.manifests.kinds import Json
 from gangyard.manifests.names import NAME, SHORT_NAME
+from gangyard.manifests.settings.topology import check_levels, read_endpoint
 from gangyard.manifests.shapes import KubernetesShape, S, conform, shaped
-from gangyard.manifests.topology_settings import check_levels, read_endpoint
 from gangyard.model.selectors import HOSTNAME_LABEL
 from gangyard.model.topology import LabelTree
 from gangyard.model.topology_settings import Discovery, LabelSource, ObjectName, UfmSource

@@ -5,7 +5,7 @@ from typing import Literal
 from gangyard.manifests.durations import Duration, read_milliseconds, read_period
 from gangyard.manifests.findings import Findings
 from gangyard.manifests.shapes import Shape
-from gangyard.manifests.tpu_shapes import MOST_SUB_BLOCKS
+from gangyard.manifests.tpu.shapes import MOST_SUB_BLOCKS
 from gangyard.model.settings import TpuSettings
 
 _DEFAULTS = TpuSettings()

@@ -6,8 +6,8 @@ from typing import Any
 
 from gangyard.manifests.findings import Findings, closest, quoted
 from gangyard.manifests.kinds import Json
-from gangyard.manifests.kueue_settings import NO_EFFECT
 from gangyard.manifests.names import KEY, comma_separated
+from gangyard.manifests.settings.kueue import NO_EFFECT
 from gangyard.manifests.shapes import KubernetesShape
 from gangyard.model.resources import CPU, Resources
 from gangyard.model.settings import Entitlement, HistoryPolicy, Sharing

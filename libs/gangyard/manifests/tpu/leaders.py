@@ -7,8 +7,8 @@ from gangyard.manifests.pods import PodSpec, read_demand
 from gangyard.manifests.roles import annotated
 from gangyard.manifests.shapes import shaped
 from gangyard.manifests.templates import Template
-from gangyard.manifests.tpu_keys import SLICE_TOPOLOGY_ANNOTATION, TPU
-from gangyard.manifests.tpu_slices import NO_SLICE, asked_shapes
+from gangyard.manifests.tpu.keys import SLICE_TOPOLOGY_ANNOTATION, TPU
+from gangyard.manifests.tpu.slices import NO_SLICE, asked_shapes
 from gangyard.model.resources import Resources, format_resources
 
 _ANNOTATION = ("metadata", "annotations", SLICE_TOPOLOGY_ANNOTATION)

@@ -7,17 +7,17 @@ from typing import Any
 from gangyard.manifests.documents import Document, inside_config_map, parse
 from gangyard.manifests.files import read_files
 from gangyard.manifests.findings import Findings, ManifestError, Rigour, sentence
-from gangyard.manifests.gangyard_settings import GangyardShape, read_gangyard
-from gangyard.manifests.kafka_settings import check_kafka_blanks
 from gangyard.manifests.kinds import Json, group_of
-from gangyard.manifests.kueue_settings import NO_EFFECT, KueueShape, KueueV1beta1Shape, read_kueue
-from gangyard.manifests.shapes import conform, shaped, unread_fields
-from gangyard.manifests.volcano.scheduler_settings import (
+from gangyard.manifests.settings.kafka import check_kafka_blanks
+from gangyard.manifests.settings.kueue import NO_EFFECT, KueueShape, KueueV1beta1Shape, read_kueue
+from gangyard.manifests.settings.own import GangyardShape, read_gangyard
+from gangyard.manifests.settings.volcano import (
     CONFIG_KEY,
     SchedulerShape,
     is_scheduler_configuration,
     read_scheduler,
 )
+from gangyard.manifests.shapes import conform, shaped, unread_fields
 from gangyard.model.settings import Settings
 
 _SHAPES: dict[str, type[KueueShape | GangyardShape | SchedulerShape]] = {

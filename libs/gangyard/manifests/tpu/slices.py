@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gangyard.manifests.findings import Findings, quoted
 from gangyard.manifests.metadata import SYNTHETIC_ANNOTATION
 from gangyard.manifests.templates import Template, TemplateSpec
-from gangyard.manifests.tpu_keys import (
+from gangyard.manifests.tpu.keys import (
     ACCELERATOR,
     ACCELERATOR_LABEL,
     BLOCK_LABEL,
@@ -18,7 +18,7 @@ from gangyard.manifests.tpu_keys import (
     partition_id_label,
     partition_state_label,
 )
-from gangyard.manifests.tpu_shapes import (
+from gangyard.manifests.tpu.shapes import (
     NODE_CHIPS,
     PARTITION_SHAPES,
     SUB_BLOCK_CHIPS,

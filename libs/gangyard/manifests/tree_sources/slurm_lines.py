@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gangyard.errors import InvalidInputError
 from gangyard.manifests.findings import ManifestError, quoted, sentence
-from gangyard.manifests.source_files import read_source_file
+from gangyard.manifests.tree_sources.files import read_source_file
 
 _MAX_FILES = 1000
 _MAX_DEPTH = 16

@@ -5,11 +5,11 @@ from typing import Any
 
 from gangyard.manifests.durations import Duration, read_milliseconds, read_period
 from gangyard.manifests.findings import Findings
-from gangyard.manifests.job_kind_settings import JobKindShape, read_job_kinds
-from gangyard.manifests.kafka_settings import KafkaShape, read_kafka
-from gangyard.manifests.kueue_settings import ConfigurationShape
-from gangyard.manifests.topology_settings import TopologyShape, read_topology
-from gangyard.manifests.tpu_settings import TpuShape, read_tpu
+from gangyard.manifests.settings.job_kinds import JobKindShape, read_job_kinds
+from gangyard.manifests.settings.kafka import KafkaShape, read_kafka
+from gangyard.manifests.settings.kueue import ConfigurationShape
+from gangyard.manifests.settings.topology import TopologyShape, read_topology
+from gangyard.manifests.settings.tpu import TpuShape, read_tpu
 
 
 class GangyardShape(ConfigurationShape):

@@ -5,7 +5,7 @@ import re
 from itertools import combinations_with_replacement
 
 from gangyard.manifests.findings import comment_hint, quoted
-from gangyard.manifests.tpu_keys import (
+from gangyard.manifests.tpu.keys import (
     BLOCK_LABEL,
     DEGRADED,
     HEALTHY,

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from gangyard.manifests.findings import Findings
 from gangyard.manifests.metadata import Metadata
 from gangyard.manifests.templates import Template
-from gangyard.manifests.tpu_keys import SLICE_TOPOLOGY_ANNOTATION, TPU
-from gangyard.manifests.tpu_slices import NO_SLICE, asks_for_chips
+from gangyard.manifests.tpu.keys import SLICE_TOPOLOGY_ANNOTATION, TPU
+from gangyard.manifests.tpu.slices import NO_SLICE, asks_for_chips
 
 
 def slice_mentions(places: Mapping[str, Mapping[str, str] | None]) -> tuple[str, ...]:

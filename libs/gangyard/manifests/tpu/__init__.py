@@ -1,0 +1,1 @@
+"""GKE's TPU slices, as tilings."""

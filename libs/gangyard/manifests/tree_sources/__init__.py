@@ -1,0 +1,1 @@
+"""The files and answers that give trees: Slurm's, UFM's, and Volcano's discovery configuration."""

@@ -62,9 +62,8 @@ class _Line:
     def __init__(self, root: Command, words: list[str]) -> None:
         _, self._command, rest = split(root, words)
         valued = valued_options(self._command)
-        if hasattr(
-            self._command, "commands"
-        ):  # No verb yet, and `get` has all that may precede one.
+        # No verb yet, and `get` has all that may precede one.
+        if hasattr(self._command, "commands"):
             of_get = valued_options(root.commands["get"])
             valued, rest = {flag: of_get[flag] for flag in BEFORE_THE_VERB}, words
         self.arguments: list[str] = []

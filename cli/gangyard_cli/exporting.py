@@ -17,11 +17,11 @@ from gangyard_cli.commands.target import Target
 from gangyard_cli.inputs import is_export
 
 
-def export_to(path: Path | None, server: Target) -> None:
+def export_to(path: Path | None, target: Target) -> None:
     """To stdout without a path."""
     if path is None:
         with TemporaryFile() as spool:
-            _fetch(server, spool)
+            _fetch(target, spool)
             spool.seek(0)
             shutil.copyfileobj(spool, sys.stdout.buffer)
         return
@@ -30,22 +30,22 @@ def export_to(path: Path | None, server: Target) -> None:
             raise InvalidInputError(f"{path}: is not a regular file")
         if path.exists() and path.stat().st_size and not is_export(path):
             raise InvalidInputError(f"{path}: is not an export, and would be overwritten")
-        target = path.resolve()
-        with TemporaryDirectory(prefix=".gangyard-", dir=target.parent) as folder:
+        final = path.resolve()
+        with TemporaryDirectory(prefix=".gangyard-", dir=final.parent) as folder:
             draft = Path(folder, "state")
             with draft.open("wb") as file:
-                _fetch(server, file)
+                _fetch(target, file)
                 file.flush()
                 os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+            if final.exists():
+                shutil.copymode(final, draft)
+            draft.replace(final)
     except OSError as error:
         raise InvalidInputError(f"{path}: {error.strerror}") from None
 
 
-def _fetch(server: Target, file: IO[bytes]) -> None:
-    address, credentials = server.address(), server.credentials()
+def _fetch(target: Target, file: IO[bytes]) -> None:
+    address, credentials = target.address(), target.credentials()
     with (
         open_blocking_channel(address, credentials) as channel,
         translated_errors(address, credentials),

@@ -22,7 +22,7 @@ from gangyard_cli.inputs import Given, load_given
 from gangyard_cli.launch.plan import Plan, Role
 from gangyard_cli.migration import at_start, policies, saved, takeover
 from gangyard_cli.migration.peer_configuration import find_configurations
-from gangyard_cli.migration.peers import path_to, survey
+from gangyard_cli.migration.peers import installed_peers, path_to
 from gangyard_cli.migration.restore import plan_hold, plan_restore, returning_peers
 from gangyard_cli.migration.takeover import plan_takeover
 from gangyard_cli.migration.takeover_session import take_over
@@ -471,7 +471,7 @@ def test_up_takes_over_from_a_stopped_kueue_that_is_then_removed(cluster):
         cluster.delete(path)
     assert run(cluster, returning_peers) == set()
     assert "nothing of Kueue" in carry_out(cluster, plan_restore)[-1]
-    assert not any(each.parts for each in run(cluster, survey))
+    assert not any(each.parts for each in run(cluster, installed_peers))
     assert not any(map(cluster.find, OURS))
     crd = cluster.get(QUEUE_CRD)["spec"]
     assert crd["conversion"] == {"strategy": "None"}

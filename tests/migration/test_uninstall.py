@@ -590,7 +590,7 @@ def test_it_says_how_to_stop_a_release_and_refuses_a_newer_ones_marks(cluster):
 
 
 def test_a_sweep_pages_and_keeps_what_others_write_meanwhile(cluster, monkeypatch):
-    monkeypatch.setattr(sweep, "_PAGE_SIZE", 2)
+    monkeypatch.setattr("gangyard.kube.objects._PAGE_SIZE", 2)
     maps = "/api/v1/namespaces/default/configmaps"
     for index in range(5):
         metadata = {"name": f"swept-{index}", "labels": {"swept": ""}, "finalizers": ["a.b/ours"]}

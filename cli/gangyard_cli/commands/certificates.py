@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from gangyard.errors import InvalidInputError
+from gangyard_cli.commands.options import InPod, KubeContext
 
 
 def certificates(
@@ -40,12 +41,8 @@ def certificates(
     kubeconfig: Annotated[
         Path | None, Option("--kubeconfig", metavar="FILE", help="The cluster of --namespace.")
     ] = None,
-    context: Annotated[
-        str | None, Option("--context", metavar="NAME", help="A context of the kubeconfig.")
-    ] = None,
-    in_cluster: Annotated[
-        bool, Option("--in-cluster", help="In a pod: use its cluster and service account.")
-    ] = False,
+    context: KubeContext = None,
+    in_cluster: InPod = False,
 ) -> None:
     """Create, renew and rotate the CA and the services' TLS certificates.
 

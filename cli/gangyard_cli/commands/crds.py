@@ -7,15 +7,12 @@ from typer import Option
 
 from gangyard.errors import InvalidInputError
 from gangyard_cli import terminal
+from gangyard_cli.commands.options import KUBECONFIG, InPod
 
 
 def add_crds(
-    kubeconfig: Annotated[
-        Path | None, Option("--kubeconfig", metavar="FILE", help="The cluster.")
-    ] = None,
-    in_cluster: Annotated[
-        bool, Option("--in-cluster", help="In a pod: use its cluster and service account.")
-    ] = False,
+    kubeconfig: Annotated[Path | None, KUBECONFIG] = None,
+    in_cluster: InPod = False,
     topology_only: Annotated[
         bool, Option("--topology-only", help="Only the HyperNode CRD.")
     ] = False,
@@ -36,17 +33,12 @@ def add_crds(
 
 
 async def _add(kubeconfig: Path | None, topology_only: bool) -> None:
-    from functools import partial
-
     from gangyard.kube.client import api_path, connect
     from gangyard.kube.crds.definitions import CRDS, definition
     from gangyard.kube.crds.install import missing_crds
     from gangyard.kube.crds.optional import HYPERNODE_CRD, OPTIONAL_CRDS
     from gangyard.kube.kubeconfig import InCluster
-    from gangyard.kube.objects import Json, revise
-
-    def if_absent(body: Json, installed: Json | None) -> Json | None:
-        return None if installed else body
+    from gangyard.kube.objects import create_if_absent
 
     async with connect(kubeconfig or InCluster(), 0) as kube:
         if topology_only:
@@ -58,5 +50,5 @@ async def _add(kubeconfig: Path | None, topology_only: bool) -> None:
         for body in bodies:
             name = body["metadata"]["name"]
             path = api_path(body["apiVersion"], "customresourcedefinitions", name=name)
-            created = await revise(kube, path, partial(if_absent, body))
+            created = await create_if_absent(kube, path, body)
             terminal.say(f"{name} {'created' if created else 'exists'}")

@@ -1,22 +1,14 @@
 """`differences`."""
 
-from typing import Annotated
-
-from typer import Option
-
-from gangyard_cli.commands.options import Output
+from gangyard_cli.commands.options import AllNamespaces, OnlyNamespace, Output
 from gangyard_cli.commands.target import Target, with_target
 
 
 @with_target
 def differences(
     target: Target,
-    namespace: Annotated[
-        str, Option("--namespace", "-n", metavar="NAME", help="Only this namespace.")
-    ] = "",
-    all_namespaces: Annotated[
-        bool, Option("--all-namespaces", "-A", help="All namespaces, which is the default.")
-    ] = False,
+    namespace: OnlyNamespace = "",
+    all_namespaces: AllNamespaces = False,
     output: Output = None,
 ) -> None:
     """Show where Gangyard would have decided otherwise than the live Kueue or Volcano.

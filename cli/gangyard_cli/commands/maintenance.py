@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from gangyard.errors import InvalidInputError, PreconditionError
+from gangyard.model.wording import counted, some
 from gangyard_cli import terminal
 from gangyard_cli.commands.options import Format, Namespace, Output
 from gangyard_cli.commands.target import Target, with_target
@@ -192,8 +193,6 @@ def _wait(
     occupants: Sequence["Occupant"], look: Callable[[], Sequence["Occupant"]], timeout: int | None
 ) -> None:
     """Asks by dry runs, which can't undo a `resume` or an `open` that comes meanwhile."""
-    from gangyard.model.wording import some
-
     started, pause = time.monotonic(), _FIRST_POLL_SECONDS
     awaited = {(each.uid, each.attempt) for each in occupants}
     while left := [each for each in look() if (each.uid, each.attempt) in awaited]:
@@ -209,7 +208,7 @@ def _lines(occupants: Sequence["Occupant"], dry_run: bool) -> list[str]:
     verb = "would evict" if dry_run else "evicting"
     return [
         f"  {verb if each.evicted else 'leaving'} {each.namespace}/{each.name} "
-        f"({_count(each.pods, 'pod')}){'' if each.evicted else ' to run on'}"
+        f"({counted(each.pods, 'pod')}){'' if each.evicted else ' to run on'}"
         for each in occupants
     ] or ["  nothing runs there"]
 
@@ -228,8 +227,4 @@ def _queue(queue: "ObjectReference") -> str:
 
 
 def _supernode(supernode: "SupernodeReference", nodes: int) -> str:
-    return f"Supernode {supernode.name} of tree {supernode.tree} ({_count(nodes, 'node')})"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"Supernode {supernode.name} of tree {supernode.tree} ({counted(nodes, 'node')})"

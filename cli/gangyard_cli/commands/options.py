@@ -34,3 +34,17 @@ Namespace = Annotated[
     ),
 ]
 Output = Annotated[Format | None, Option("--output", "-o", help="Print data instead of text.")]
+OnlyNamespace = Annotated[
+    str, Option("--namespace", "-n", metavar="NAME", help="Only this namespace.")
+]
+AllNamespaces = Annotated[
+    bool, Option("--all-namespaces", "-A", help="All namespaces, which is the default.")
+]
+
+KUBECONFIG = Option("--kubeconfig", metavar="FILE", help="The cluster.")
+KubeContext = Annotated[
+    str | None, Option("--context", metavar="NAME", help="A context of the kubeconfig.")
+]
+InPod = Annotated[
+    bool, Option("--in-cluster", help="In a pod: use its cluster and service account.")
+]

@@ -3,16 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Exit
 
-from gangyard_cli.commands.options import Config, FairSharing, Output
+from gangyard_cli.commands.options import KUBECONFIG, Config, FairSharing, KubeContext, Output
 
 
 def preflight(
-    kubeconfig: Annotated[Path, Option("--kubeconfig", metavar="FILE", help="The cluster.")],
-    context: Annotated[
-        str | None, Option("--context", metavar="NAME", help="A context of the kubeconfig.")
-    ] = None,
+    kubeconfig: Annotated[Path, KUBECONFIG],
+    context: KubeContext = None,
     config: Config = None,
     fair_sharing: FairSharing = False,
     output: Output = None,

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
+from gangyard_cli.commands.options import KUBECONFIG
+
 
 def takeover(
-    kubeconfig: Annotated[Path, Option("--kubeconfig", metavar="FILE", help="The cluster.")],
+    kubeconfig: Annotated[Path, KUBECONFIG],
     config: Annotated[
         Path | None,
         Option("--config", metavar="FILE", help="The configuration that Gangyard will run with."),

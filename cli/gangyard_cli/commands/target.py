@@ -11,6 +11,7 @@ from typer import Option
 
 from gangyard_cli.addresses import ADMISSION
 from gangyard_cli.commands.login import Login
+from gangyard_cli.commands.options import KubeContext
 from gangyard_cli.commands.route import Route
 
 if TYPE_CHECKING:
@@ -31,9 +32,7 @@ class Target:
     kubeconfig: Annotated[
         Path | None, Option("--kubeconfig", metavar="FILE", help="Use this cluster's Gangyard.")
     ] = None
-    context: Annotated[
-        str | None, Option("--context", metavar="NAME", help="A context of the kubeconfig.")
-    ] = None
+    context: KubeContext = None
     ca_file: Annotated[
         Path | None,
         Option(

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
+from gangyard_cli.commands.options import KUBECONFIG
+
 
 def uninstall(
-    kubeconfig: Annotated[Path, Option("--kubeconfig", metavar="FILE", help="The cluster.")],
+    kubeconfig: Annotated[Path, KUBECONFIG],
     yes: Annotated[bool, Option("--yes", help="Carry out the plan without asking.")] = False,
 ) -> None:
     """Take Gangyard out of a cluster, and give it back to Kueue or Volcano.

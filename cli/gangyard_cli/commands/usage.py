@@ -8,6 +8,7 @@ from typer import Option
 
 from gangyard.errors import InvalidInputError
 from gangyard_cli import terminal
+from gangyard_cli.commands.options import AllNamespaces, OnlyNamespace
 from gangyard_cli.commands.target import Target, with_target
 
 
@@ -44,12 +45,8 @@ def usage(
     time_zone: Annotated[
         str, Option(metavar="NAME", help="For dates, days and months, such as Europe/Berlin.")
     ] = "UTC",
-    namespace: Annotated[
-        str, Option("--namespace", "-n", metavar="NAME", help="Only this namespace.")
-    ] = "",
-    all_namespaces: Annotated[
-        bool, Option("--all-namespaces", "-A", help="All namespaces, which is the default.")
-    ] = False,
+    namespace: OnlyNamespace = "",
+    all_namespaces: AllNamespaces = False,
     queue: Annotated[
         str,
         Option(metavar="NAME", help="Only this ClusterQueue, or volcano/NAME for a Volcano queue."),

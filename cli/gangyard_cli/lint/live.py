@@ -5,12 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import msgspec
-
 from gangyard.errors import InvalidInputError, NotFoundError, PreconditionError
 from gangyard.kube.client import ApiError, Kube, api_path, connect
 from gangyard.kube.kubeconfig import default_kubeconfig
-from gangyard.kube.nesting import decode_at_any_depth
+from gangyard.kube.objects import items_of
 from gangyard.manifests import KINDS, Document, Json, Kind
 from gangyard.manifests.cards import DEVICE_CONFIG
 from gangyard.manifests.claims import CLAIM_TEMPLATE
@@ -26,7 +24,6 @@ from gangyard_cli.exporting import export_to
 from gangyard_cli.lint.waiting import without_settled_work
 from gangyard_cli.simulation.state import load_state
 
-_PAGE_SIZE = "1000"
 _DEVICE_CONFIG_NAMESPACES = ("kube-system", "volcano-system")
 # A job that is broken enough has no Workload.
 _READ_WORK = ("Workload", *JOB_KINDS)
@@ -100,16 +97,9 @@ async def list_linted(kube: Kube, kind: Kind) -> list[Json]:
 async def list_kind(kube: Kube, kind: Kind, **selectors: str) -> list[Json]:
     """In the first version that is served. Empty for a kind that is not installed."""
     for version in kind.api_versions:
-        items: list[Json] = []
-        path, params = api_path(version, kind.plural), {"limit": _PAGE_SIZE, **selectors}
+        items = items_of(kube, api_path(version, kind.plural), selectors)
         try:
-            while True:
-                reply = await kube.call("GET", path, params=params)
-                page = decode_at_any_depth(msgspec.json.decode, reply, path)
-                items += (_trimmed(each, version, kind) for each in page["items"] or ())
-                params["continue"] = page["metadata"].get("continue", "")
-                if not params["continue"]:
-                    return items
+            return [_trimmed(each, version, kind) async for each in items]
         except ApiError as error:
             if error.status != 404:
                 raise

@@ -8,6 +8,7 @@ from gangyard.errors import InvalidInputError
 from gangyard.manifests.findings import sentence
 from gangyard.manifests.settings import examine_settings
 from gangyard.model.settings import Settings
+from gangyard.model.wording import counted
 from gangyard_cli import terminal
 from gangyard_cli.inputs import load_manifests, load_settings
 from gangyard_cli.lint.linter import Verdicts, lint
@@ -79,7 +80,3 @@ def _lines(verdicts: Verdicts) -> Iterator[str]:
         if count > _MOST_ALIKE:
             yield f"{severity}: {count - _MOST_ALIKE:,} more, listed by -o json: {cause} [{rule}]"
     yield from (f"not checked: {what}" for what in verdicts.not_checked)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

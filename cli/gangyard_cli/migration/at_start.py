@@ -11,13 +11,7 @@ from msgspec.structs import replace
 
 from gangyard.errors import GangyardError, PreconditionError
 from gangyard.kube.client import Kube
-from gangyard.kube.crds.peers import (
-    PEERS,
-    held_lease,
-    running_deployment,
-    webhook_configurations,
-    webhooks_of,
-)
+from gangyard.kube.crds.peers import PEERS, held_lease, peers_with_webhooks, running_deployment
 from gangyard.model.selectors import NAMESPACE_NAME_LABEL, Requirement
 from gangyard.model.settings import Settings
 from gangyard_cli import terminal
@@ -34,7 +28,7 @@ async def settings_at_start(kube: Kube, plan: Plan, given: Given) -> Settings:
     from gangyard_admission.shell.webhook.configurations import manageable_namespaces
     from gangyard_cli.migration.carrying import configurations_at_start, settings_in_force
 
-    taking = await _peers_with_webhooks(kube) if plan.install else []
+    taking = await peers_with_webhooks(kube) if plan.install else []
     found = await configurations_at_start(kube, taking)
     terminal.warn(
         f"found no configuration of {name}, so Gangyard's defaults apply, which may evict work; "
@@ -51,14 +45,9 @@ async def settings_at_start(kube: Kube, plan: Plan, given: Given) -> Settings:
     return replace(settings, managed_namespaces=(*manageable_namespaces(settings), spared))
 
 
-async def _peers_with_webhooks(kube: Kube) -> list[str]:
-    configurations = await webhook_configurations(kube)
-    return [p.name for p in PEERS if any(webhooks_of(p, each) for each in configurations)]
-
-
 async def park_leftovers(kube: Kube, plan: Plan) -> None:
     """The peers must be known to have stopped. Their CRDs alone are in nobody's way."""
-    names = await _peers_with_webhooks(kube)
+    names = await peers_with_webhooks(kube)
     if not names:
         return
     from gangyard_cli.migration.steps import carry_out

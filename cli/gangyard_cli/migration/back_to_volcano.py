@@ -51,6 +51,7 @@ from gangyard_admission.shell.kubernetes.volcano_jobs.state import (
     read_state,
 )
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
+from gangyard_cli.migration.bodies import annotations_of, labels_of, uid_of
 from gangyard_cli.migration.steps import Step
 from gangyard_cli.migration.sweep import Sweep, delete, listed, patch
 
@@ -112,7 +113,7 @@ async def _dequeue(kube: Kube) -> None:
 
 
 def _group_of(pod: Json) -> str:
-    kind, name = group_named({}, pod["metadata"].get("annotations", {}))
+    kind, name = group_named({}, annotations_of(pod))
     return name if kind == VOLCANO_GROUP else ""
 
 
@@ -128,10 +129,10 @@ def _is_ours_to_hand_back(pod: Json) -> bool:
 
 
 async def _hand_back_pods(kube: Kube, pods: Sweep) -> None:
-    jobs = {job["metadata"]["uid"]: job async for job in listed(kube, _JOB)}
+    jobs = {uid_of(job): job async for job in listed(kube, _JOB)}
 
     async def one(pod: Json) -> None:
-        owner, labels = controller_of(pod["metadata"]), pod["metadata"].get("labels", {})
+        owner, labels = controller_of(pod["metadata"]), labels_of(pod)
         job = jobs.get(owner["uid"]) if owner and is_volcano_job(owner) else None
         # Volcano would never bind it, and its controller makes one that it will.
         is_stuck = job and pod["spec"].get("schedulerName") == SCHEDULER_NAME and _is_unbound(pod)

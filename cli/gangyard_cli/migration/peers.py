@@ -15,6 +15,7 @@ from gangyard.kube.crds.peers import (
 )
 from gangyard.kube.objects import Json, find, revise
 from gangyard.manifests.kinds import COMMAND, KINDS, group_of
+from gangyard_cli.migration.bodies import annotations_of
 
 DEPLOYMENT, SERVICE = "Deployment", "Service"
 API_SERVICE, CRD = "APIService", "CustomResourceDefinition"
@@ -63,7 +64,7 @@ class Installation(NamedTuple):
         return sorted(found)
 
 
-async def survey(kube: Kube) -> list[Installation]:
+async def installed_peers(kube: Kube) -> list[Installation]:
     """The peers of which the cluster has anything."""
     configurations = await webhook_configurations(kube)
     found = []
@@ -97,7 +98,7 @@ def used_crds(peer: Peer) -> list[str]:
 
 
 def ca_injections(crd: Json) -> dict[str, str]:
-    annotations = crd["metadata"].get("annotations", {})
+    annotations = annotations_of(crd)
     return {key: value for key, value in annotations.items() if key.startswith(_CA_INJECTIONS)}
 
 

@@ -10,7 +10,7 @@ from gangyard.kube.client import Kube
 from gangyard.kube.crds.definitions import OWNER, OWNER_LABEL
 from gangyard.kube.crds.peers import ADMISSION_API, KUEUE, PEERS, WEBHOOK_KINDS
 from gangyard.kube.labels import PLACEMENT_GATE, ROUTE_DEFAULT, ROUTE_LABEL
-from gangyard.kube.objects import Json, find, revise
+from gangyard.kube.objects import Json, create_if_absent, find
 from gangyard.kube.placeholder import PLACEHOLDER, PROBE, policy_paths, until_placeholder
 from gangyard.manifests.kinds import KINDS, group_of
 from gangyard.manifests.metadata import DEFAULT_QUEUE, QUEUE_LABEL
@@ -152,8 +152,4 @@ async def _add(kube: Kube, name: str, rules: list[Json], passes: str, message: s
     )
     head = {"apiVersion": ADMISSION_API, "metadata": {"name": name, "labels": {OWNER_LABEL: OWNER}}}
     for path, spec in zip(policy_paths(name), specs, strict=True):
-        await revise(kube, path, partial(_if_absent, head | {"spec": spec}))
-
-
-def _if_absent(body: Json, current: Json | None) -> Json | None:
-    return None if current else body
+        await create_if_absent(kube, path, head | {"spec": spec})

@@ -19,6 +19,7 @@ from gangyard.kube.crds.peers import (
     Peer,
     deployments_of,
     held_lease,
+    peers_with_webhooks,
     webhook_configurations,
     webhooks_of,
 )
@@ -31,6 +32,7 @@ from gangyard.kube.placeholder import (
     remove_policy,
 )
 from gangyard_cli.migration import saved
+from gangyard_cli.migration.bodies import annotations_of
 from gangyard_cli.migration.peers import (
     API_SERVICE,
     API_VERSIONS,
@@ -66,8 +68,7 @@ async def plan_hold(kube: Kube) -> list[Step]:
 
 
 async def _hold(kube: Kube, originals: Sequence[Original], returning: set[str]) -> list[Step]:
-    configurations = await webhook_configurations(kube)
-    back = [p.name for p in PEERS if any(webhooks_of(p, each) for each in configurations)]
+    back = await peers_with_webhooks(kube)
     awaited = [each for each in originals if each.peer in returning.difference(back)]
     return await plan_placeholder(kube, awaited, until="the earlier scheduler is back")
 
@@ -174,7 +175,7 @@ async def _conversions(kube: Kube, originals: Sequence[Original], is_removed: bo
         installed = await _find(kube, original)
         if installed is None or is_ours(installed):
             continue
-        text = installed["metadata"].get("annotations", {}).get(SAVED_CONVERSION_ANNOTATION)
+        text = annotations_of(installed).get(SAVED_CONVERSION_ANNOTATION)
         if not (text or known):
             continue
         conversion = msgspec.json.decode(text) if text else installed["spec"]["conversion"]

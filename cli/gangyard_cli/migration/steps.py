@@ -1,7 +1,10 @@
 """Changes to a cluster that are planned first, so that they can be shown before they are made."""
 
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
+
+import typer
 
 from gangyard.errors import PreconditionError
 from gangyard_cli import terminal
@@ -16,10 +19,6 @@ class Step(NamedTuple):
 
 def confirm(steps: Sequence[Step], yes: bool) -> None:
     """Shows the plan, and raises unless it is agreed to."""
-    import sys
-
-    import typer
-
     for number, step in enumerate(steps, 1):
         terminal.say(f"{number}. {step.sentence}")
     if yes:

@@ -9,11 +9,12 @@ import msgspec
 from gangyard.errors import PreconditionError, UnavailableError
 from gangyard.kube.client import JSON, MERGE_PATCH, METADATA_ONLY, ApiError, Kube, api_path
 from gangyard.kube.nesting import decode_at_any_depth
-from gangyard.kube.objects import Json, find
+from gangyard.kube.objects import Json, find, items_of, title_of
 from gangyard.manifests.kinds import Kind
 from gangyard.model.wording import some
+from gangyard_cli.migration.bodies import uid_of
 
-_PAGE_SIZE = 500
+_READ_AHEAD = 500
 _WRITERS = 32
 _MOST_TRIES = 8
 
@@ -26,11 +27,6 @@ class RefusedError(PreconditionError):
     """The API server refused some writes of a sweep. The others were made."""
 
 
-def title(body: Json) -> str:
-    """Such as "research/train"."""
-    return "/".join(filter(None, (body["metadata"].get("namespace"), body["metadata"]["name"])))
-
-
 def path_of(kind: Kind, body: Json, subresource: str = "") -> str:
     namespace, name = body["metadata"].get("namespace", ""), body["metadata"]["name"]
     return api_path(kind.api_version, kind.plural, namespace, name, subresource)
@@ -41,25 +37,12 @@ async def listed(
 ) -> AsyncIterator[Json]:
     """In all namespaces. A kind that the cluster does not serve has no objects."""
     path, accept = api_path(kind.api_version, kind.plural), METADATA_ONLY if metadata_only else JSON
-    token, seen = "", set()
-    while True:
-        params = selectors | {"limit": str(_PAGE_SIZE), "continue": token}
-        try:
-            reply = await kube.call("GET", path, params=params, accept=accept)
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                return
-            if error.status != HTTPStatus.GONE or not token:
-                raise PreconditionError(f"can't list {path}: {error}") from error
-            token = ""  # A long sweep outlasts etcd's history.
-            continue
-        page = decode_at_any_depth(_decode, reply, path)
-        for body in page["items"] or ():
-            if body["metadata"]["uid"] not in seen:
-                seen.add(body["metadata"]["uid"])
-                yield body
-        if not (token := page["metadata"].get("continue", "")):
-            return
+    try:
+        async for body in items_of(kube, path, selectors, accept):
+            yield body
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise PreconditionError(f"can't list {path}: {error}") from error
 
 
 async def patch(kube: Kube, kind: Kind, body: Json, changes: Json, subresource: str = "") -> Json:
@@ -80,7 +63,7 @@ async def delete(kube: Kube, kind: Kind, body: Json, **options: str) -> None:
 async def for_each(kube: Kube, kind: Kind, bodies: AsyncIterable[Json], act: Action) -> None:
     """After a conflict or a lost answer, `act` gets the object as it is then, and decides anew."""
     refusals: dict[str, list[str]] = {}
-    waiting: asyncio.Queue[Json | None] = asyncio.Queue(_PAGE_SIZE)
+    waiting: asyncio.Queue[Json | None] = asyncio.Queue(_READ_AHEAD)
 
     async def write() -> None:
         while body := await waiting.get():
@@ -88,7 +71,7 @@ async def for_each(kube: Kube, kind: Kind, bodies: AsyncIterable[Json], act: Act
                 await _persist(kube, kind, body, act)
             except ApiError as error:
                 cause = str(error).replace(f'"{body["metadata"]["name"]}" ', "")
-                refusals.setdefault(cause, []).append(title(body))
+                refusals.setdefault(cause, []).append(title_of(body))
 
     try:
         async with asyncio.TaskGroup() as group:
@@ -119,7 +102,7 @@ async def _persist(kube: Kube, kind: Kind, body: Json, act: Action) -> None:
                 raise
             await asyncio.sleep(1)
         now = await find(kube, path_of(kind, body))
-        if now is None or now["metadata"]["uid"] != body["metadata"]["uid"]:
+        if now is None or uid_of(now) != uid_of(body):
             return
         body = now
 
@@ -146,7 +129,7 @@ class Sweep:
                 yield body
 
     async def titles(self) -> list[str]:
-        return [title(body) async for body in self.due()]
+        return [title_of(body) async for body in self.due()]
 
     async def do(self, act: Action) -> None:
         async def if_due(body: Json) -> None:

@@ -16,14 +16,14 @@ from gangyard.kube.crds.peers import (
     Peer,
     deployments_of,
     held_lease,
-    key_of,
     running_deployment,
     sign_of_life,
     webhooks_of,
 )
-from gangyard.kube.objects import Json, find, revise
+from gangyard.kube.objects import Json, find, revise, title_of
 from gangyard.kube.own_rights import Need, require_rights
 from gangyard.kube.placeholder import remove
+from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_cli.migration import policies, saved
 from gangyard_cli.migration.peer_configuration import find_configurations
 from gangyard_cli.migration.peers import (
@@ -33,9 +33,9 @@ from gangyard_cli.migration.peers import (
     SERVICE,
     Installation,
     ca_injections,
+    installed_peers,
     path_to,
     scale,
-    survey,
 )
 from gangyard_cli.migration.saved import Original
 from gangyard_cli.migration.steps import Step
@@ -65,7 +65,7 @@ async def require_takeover_rights(kube: Kube) -> None:
 
 async def plan_takeover(kube: Kube) -> list[Step]:
     """Only reads. The plan is empty if there is no peer, or nothing is left to do."""
-    record, installations = await saved.read_saved(kube), await survey(kube)
+    record, installations = await saved.read_saved(kube), await installed_peers(kube)
     if not installations:
         return []
     names = [each.peer.name for each in installations]
@@ -148,19 +148,19 @@ def _parking(kube: Kube, installation: Installation) -> Iterator[Step]:
     """The webhooks come last: by them, a start knows that there is work left."""
     peer = installation.peer
     for crd in filter(ca_injections, _converted(installation)):
-        name = key_of(crd)
+        name = title_of(crd)
         yield Step(
             f"stop the injection of {peer.name}'s CA into the CRD {name}",
             partial(revise, kube, path_to(CRD, name), _without_injections),
         )
-    for name in map(key_of, installation.api_services):
+    for name in map(title_of, installation.api_services):
         yield Step(
             f"delete {peer.name}'s APIService {name}",
             partial(remove, kube, path_to(API_SERVICE, name)),
         )
     # The object stays with its Helm release, so its absence later shows that the peer is gone.
     for configuration in installation.webhook_configurations:
-        kind, name = configuration["kind"], key_of(configuration)
+        kind, name = configuration["kind"], title_of(configuration)
         yield Step(
             f"take {peer.name}'s webhooks out of the {kind} {name}",
             partial(revise, kube, path_to(kind, name), partial(_without_webhooks, peer)),
@@ -190,7 +190,7 @@ async def _stopping(kube: Kube, installation: Installation) -> list[Step]:
     for each in deployments:
         if replicas := each["spec"]["replicas"]:
             path = path_to(DEPLOYMENT, each["metadata"]["name"], each["metadata"]["namespace"])
-            sentence = f"scale {peer.name}'s Deployment {key_of(each)} from {replicas} to 0"
+            sentence = f"scale {peer.name}'s Deployment {title_of(each)} from {replicas} to 0"
             steps.append(Step(sentence, partial(scale, kube, path, 0)))
     if steps or await _still_there(kube, peer, deployments):
         sentence = f"wait until {peer.name} has stopped"
@@ -221,9 +221,9 @@ async def _still_there(kube: Kube, peer: Peer, deployments: Sequence[Json]) -> s
         labels = spec["selector"].get("matchLabels") or spec["template"]["metadata"]["labels"]
         selectors = {
             "labelSelector": ",".join(f"{key}={value}" for key, value in labels.items()),
-            "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
+            "fieldSelector": UNFINISHED,
         }
         path = api_path("v1", "pods", deployment["metadata"]["namespace"])
         if pods := (await find(kube, path, selectors) or {}).get("items"):
-            return f"the pod {key_of(pods[0])} is still there"
+            return f"the pod {title_of(pods[0])} is still there"
     return None

@@ -12,7 +12,7 @@ from gangyard_cli.inputs import Given
 from gangyard_cli.launch.plan import DEFAULT_KUBE_QPS
 from gangyard_cli.migration.at_start import undo_command
 from gangyard_cli.migration.carrying import carried, configurations_at_start
-from gangyard_cli.migration.peers import survey
+from gangyard_cli.migration.peers import installed_peers
 from gangyard_cli.migration.preflight import blockers
 from gangyard_cli.migration.saved import read_saved
 from gangyard_cli.migration.steps import carry_out, confirm
@@ -34,7 +34,7 @@ async def take_over(kubeconfig: Path, given: Given, yes: bool, force: bool) -> N
                 await _check(kube, given, force)
             terminal.warn(
                 f"{keeper} manages {each.peer.name}, and will put it back unless it is suspended"
-                for each in await survey(kube)
+                for each in await installed_peers(kube)
                 for keeper in each.keepers
             )
             confirm(steps, yes)

@@ -8,6 +8,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from gangyard.admission.v1 import admission_pb2 as pb
 from gangyard.model.queues import queue_title
 from gangyard.model.resources import describe_resources, format_amount, is_accelerator
+from gangyard.model.wording import counted
 from gangyard_cli import terminal
 from gangyard_cli.views import estimates
 from gangyard_cli.views.cells import other_workload
@@ -130,7 +131,7 @@ def _progress(answer: pb.ExplainWorkloadResponse) -> Iterator[str]:
         stage = _STAGES.get(pods.stage, "in another stage")
         reason = f" ({pods.reason})" if pods.reason else ""
         detail = ": ".join(filter(None, (pods.example, pods.message))) if pods.message else ""
-        yield f"{pods.count:,} pod{'s' * (pods.count != 1)} {stage}{reason}. {detail}".rstrip()
+        yield f"{counted(pods.count, 'pod')} {stage}{reason}. {detail}".rstrip()
     if answer.HasField("ready_deadline"):
         need = "new nodes" if workload.admission.HasField("damage_time") else "to be ready"
         yield f"Its pods need {need} {_by(answer.ready_deadline)}, or it is evicted."

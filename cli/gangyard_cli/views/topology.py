@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from gangyard.errors import NotFoundError
 from gangyard.model.resources import MAX_AMOUNT, PODS, describe_resources, format_amount
+from gangyard.model.wording import counted
 from gangyard.topology.v1 import topology_pb2 as pb
 from gangyard_cli.views.ranges import compress
 
@@ -95,7 +96,7 @@ def _branches(
         stack += ((child, inner) for child in reversed(supernode.children))
     grouped = {name for supernode in supernodes.values() for name in supernode.nodes}
     if outside := [node for name, node in nodes.items() if name not in grouped]:
-        yield f"  Outside this tree: {len(outside):,} node{'s' * (len(outside) != 1)}"
+        yield f"  Outside this tree: {counted(len(outside), 'node')}"
         yield from (f"    {line}" for line in _members(outside, detail))
 
 

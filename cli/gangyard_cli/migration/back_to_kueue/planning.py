@@ -9,12 +9,13 @@ from gangyard.kube.labels import HELD_LABEL, STARTED_ANNOTATION
 from gangyard.kube.objects import Json, find
 from gangyard.manifests import KINDS, Kind
 from gangyard.manifests.paths import read
+from gangyard.model.wording import counted
 from gangyard_admission.shell.kubernetes.jobs import JOB_CONTROLS
 from gangyard_admission.shell.kubernetes.pods.identity import POD
 from gangyard_cli.migration import sweep
 from gangyard_cli.migration.back_to_kueue import pods, statuses, workloads
+from gangyard_cli.migration.bodies import labels_of
 from gangyard_cli.migration.steps import Step
-from gangyard_cli.migration.uninstall.plan import counted
 
 _WORKLOAD, _POD = KINDS["Workload"], KINDS["Pod"]
 _STARTED = ("metadata", "annotations", STARTED_ANNOTATION)
@@ -25,15 +26,17 @@ async def plan(kube: Kube) -> list[Step]:
     steps = []
     members, _ = await _members(kube)
     if due := await members.titles():
-        sentence = f"give {counted(due, 'queued pod')} the labels and annotations that Kueue reads"
+        sentence = (
+            f"give {counted(len(due), 'queued pod')} the labels and annotations that Kueue reads"
+        )
         steps.append(Step(sentence, partial(_mark_pods, kube)))
     for kind in (control.definition.kind for control in JOB_CONTROLS):
         if due := await _started(kube, kind).titles():
-            sentence = f"take {STARTED_ANNOTATION} off {counted(due, kind.kind)}"
+            sentence = f"take {STARTED_ANNOTATION} off {counted(len(due), kind.kind)}"
             unmark = partial(_started(kube, kind).patch, _unmarked)
             steps.append(Step(sentence, unmark))
     if due := await _ours(kube).titles():
-        sentence = f"rewrite {counted(due, 'Workload')} as Kueue makes them"
+        sentence = f"rewrite {counted(len(due), 'Workload')} as Kueue makes them"
         steps.append(Step(sentence, partial(_rewrite_all, kube)))
     return steps
 
@@ -103,7 +106,7 @@ async def _read_trees(kube: Kube) -> statuses.Trees:
         if (name := read(each, ("spec", "topologyName"))) in levels
     }
     labels = {
-        each["metadata"]["name"]: each["metadata"].get("labels", {})
+        each["metadata"]["name"]: labels_of(each)
         async for each in sweep.listed(kube, KINDS["Node"], metadata_only=True)
     }
     return statuses.Trees(by_flavor, labels)

@@ -8,6 +8,7 @@ from gangyard.kube.labels import POD_SET_ANNOTATION, RESERVATION_ANNOTATION, STA
 from gangyard.kube.objects import Json
 from gangyard.manifests import kueue_groups, serving
 from gangyard.manifests.jobs.interface import JobPodSet
+from gangyard.manifests.kinds import KUEUE_GROUP
 from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard.manifests.names import LABEL_VALUE
 from gangyard.manifests.roles import ROLE_ANNOTATION
@@ -16,7 +17,6 @@ from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.pods.roles import role_among
 from gangyard_cli.migration.back_to_kueue.workloads import GROUPS, gang_of
 
-_KUEUE = "kueue.x-k8s.io"
 _OURS = (STARTED_ANNOTATION, RESERVATION_ANNOTATION, POD_SET_ANNOTATION)
 
 _Marks = dict[str, str | None]
@@ -56,7 +56,7 @@ class Groups:
             place = labels if LABEL_VALUE.pattern.fullmatch(group.workload) else annotations
             if not kueue_groups.group_name(pod.metadata.labels, pod.metadata.annotations):
                 place[kueue_groups.GROUP_NAME] = group.workload
-                place[f"{_KUEUE}/prebuilt-workload-name"] = group.workload
+                place[f"{KUEUE_GROUP}/prebuilt-workload-name"] = group.workload
         changes = {
             "labels": _unlike(labels, pod.metadata.labels),
             "annotations": _unlike(annotations, pod.metadata.annotations),
@@ -77,7 +77,7 @@ def _gang_of(pod: Pod) -> tuple[str, str]:
 
 def _role(kind: str, group: _Group, pod: Pod) -> str:
     if kind == POD_GROUP:
-        terms = pod.metadata.annotations.get(f"{_KUEUE}/pod-group-fast-admission")
+        terms = pod.metadata.annotations.get(f"{KUEUE_GROUP}/pod-group-fast-admission")
         return group.pod_sets[0].name if terms == "true" else role_among(group.pod_sets, pod)
     leads = pod.metadata.labels.get(serving.WORKER_INDEX_LABEL) == "0"
     return group.pod_sets[0 if leads else -1].name
@@ -87,7 +87,7 @@ def _terms(kind: str, group: _Group) -> _Marks:
     terms = {"total-count": str(sum(each.count for each in group.pod_sets)), "serving": "true"}
     if kind == "StatefulSet":
         terms |= {"fast-admission": "true", "pod-index-label": serving.ORDINAL_LABEL}
-    return {f"{_KUEUE}/pod-group-{name}": text for name, text in terms.items()}
+    return {f"{KUEUE_GROUP}/pod-group-{name}": text for name, text in terms.items()}
 
 
 def _unlike(wanted: _Marks, present: dict[str, str]) -> _Marks:

@@ -19,6 +19,7 @@ from gangyard.manifests.metadata import (
 )
 from gangyard.manifests.paths import read, written
 from gangyard_admission.shell.kubernetes.pods.identity import POD, POD_GROUP, REPLICA_INDEX
+from gangyard_cli.migration.bodies import annotations_of, labels_of
 
 SETS = ("StatefulSet", "LeaderWorkerSet")
 GROUPS = (POD_GROUP, *SETS)
@@ -28,19 +29,19 @@ _CONTAINERS = ("initContainers", "containers")
 
 def gang_of(body: Json) -> tuple[str, str]:
     """Its kind and name; empty for the Workload of a job."""
-    kind, _, name = _annotations(body).get(GANG_ANNOTATION, "").partition("/")
+    kind, _, name = annotations_of(body).get(GANG_ANNOTATION, "").partition("/")
     return kind, name
 
 
 def is_due(body: Json) -> bool:
     """Not one of a gRPC client or of Volcano's kinds, which Kueue has no controller for."""
-    annotations, (kind, _) = _annotations(body), gang_of(body)
+    annotations, (kind, _) = annotations_of(body), gang_of(body)
     if OWNER_ANNOTATION in annotations or kind not in ("", POD, *GROUPS):
         return False
     if VOLCANO_QUEUE_ANNOTATION in annotations and not body["spec"].get("queueName"):
         return False
     is_ownerless = not (kind or body["metadata"].get("ownerReferences"))
-    if is_ownerless and JOB_UID_LABEL in body["metadata"].get("labels", {}):
+    if is_ownerless and JOB_UID_LABEL in labels_of(body):
         return False  # A Volcano Job's, in a LocalQueue.
     return _is_a_jobs(body) or any(name.startswith(PREFIX) for name in Conditions.of(body))
 
@@ -50,7 +51,7 @@ def changes(body: Json, pod: Json | None) -> Json:
     metadata, (kind, name) = body["metadata"], gang_of(body)
     if not _is_a_jobs(body):
         return {}
-    annotations: Json = {key: None for key in _annotations(body) if key.startswith(PREFIX)}
+    annotations: Json = {key: None for key in annotations_of(body) if key.startswith(PREFIX)}
     marks: Json = {"annotations": annotations, "labels": {POD_OWNERS_LABEL: None}}
     if Conditions.of(body).holds("Finished"):
         return {"metadata": marks}
@@ -77,17 +78,12 @@ def in_kueues_order(body: Json, parts: list[Json]) -> list[Json]:
 
 
 def elastic_sets(body: Json) -> list[str]:
-    return _annotations(body).get(ELASTIC_ANNOTATION, "").split(",")
-
-
-def _annotations(body: Json) -> dict[str, str]:
-    annotations: dict[str, str] = body["metadata"].get("annotations", {})
-    return annotations
+    return annotations_of(body).get(ELASTIC_ANNOTATION, "").split(",")
 
 
 def _is_a_jobs(body: Json) -> bool:
     """Any other is as its own controller wrote it."""
-    return not _annotations(body).keys().isdisjoint((JOB_LABELS_ANNOTATION, GANG_ANNOTATION))
+    return not annotations_of(body).keys().isdisjoint((JOB_LABELS_ANNOTATION, GANG_ANNOTATION))
 
 
 def _pod_set(body: Json, pod_set: Json, pod: Json | None) -> Json:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from gangyard.kube.labels import ADMISSION_GATE, HELD_LABEL
+from gangyard.kube.labels import ADMISSION_GATE, ELASTIC_GATE, HELD_LABEL
 from gangyard.manifests import KINDS, Json
 from gangyard.manifests.jobs import JOB_KINDS
 from gangyard.manifests.kinds import KUEUE_GROUP, group_of
@@ -14,18 +14,13 @@ from gangyard.manifests.serving import PARENT_ANNOTATION
 from gangyard.manifests.volcano.pod_groups import group_named
 from gangyard.model.settings import Settings
 from gangyard.model.wording import duration
+from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_cli.lint.waiting import ENDED, holds_any, kind_id, owners_of
+from gangyard_cli.migration.bodies import annotations_of, has_gate, labels_of, uid_of
 from gangyard_cli.migration.preflight.findings import BLOCKS, WARNS, Finding, Rule, about
-from gangyard_cli.migration.preflight.snapshot import (
-    LIVE_PODS,
-    Snapshot,
-    annotations_of,
-    has_gate,
-    labels_of,
-)
-from gangyard_cli.migration.preflight.work import Work, holds_quota, is_bound, minimum_of, uid_of
+from gangyard_cli.migration.preflight.snapshot import Snapshot
+from gangyard_cli.migration.preflight.work import Work, holds_quota, is_bound, minimum_of
 
-_ELASTIC_GATE = f"{KUEUE_GROUP}/elastic-job"
 _SLICE_NAME = f"{KUEUE_GROUP}/workload-slice-name"
 _POD_TEMPLATES = {
     "Deployment": ("spec", "template"),
@@ -65,7 +60,7 @@ async def check_adoption(snapshot: Snapshot, work: Work, settings: Settings) -> 
 def _is_slice(workload: Json) -> bool:
     templates = (each.get("template", {}) for each in read(workload, ("spec", "podSets")) or ())
     return _SLICE_NAME in annotations_of(workload) or any(
-        has_gate(each, _ELASTIC_GATE) for each in templates
+        has_gate(each, ELASTIC_GATE) for each in templates
     )
 
 
@@ -86,7 +81,7 @@ async def _unqueued_work(snapshot: Snapshot) -> Iterator[Finding]:
     unqueued += (
         pod
         for pod in await snapshot.listed(
-            KINDS["Pod"], labelSelector=f"{QUEUE_LABEL},!{HELD_LABEL}", fieldSelector=LIVE_PODS
+            KINDS["Pod"], labelSelector=f"{QUEUE_LABEL},!{HELD_LABEL}", fieldSelector=UNFINISHED
         )
         if not has_gate(pod, ADMISSION_GATE)
         and not any(kind_id(e) in JOB_KINDS or e["uid"] in queued for e in owners_of(pod))

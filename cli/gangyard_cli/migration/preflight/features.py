@@ -12,8 +12,9 @@ from gangyard.manifests.versions import convert
 from gangyard.manifests.volcano.job.shapes import Event
 from gangyard.model.settings import Settings
 from gangyard_cli.lint.waiting import kind_id, owners_of
+from gangyard_cli.migration.bodies import labels_of
 from gangyard_cli.migration.preflight.findings import BLOCKS, WARNS, Finding, Rule, about
-from gangyard_cli.migration.preflight.snapshot import Snapshot, labels_of
+from gangyard_cli.migration.preflight.snapshot import Snapshot
 from gangyard_cli.migration.preflight.work import Work, has_ended
 
 _PROVISIONING = f"{KUEUE_GROUP}/provisioning-request"

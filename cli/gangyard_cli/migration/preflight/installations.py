@@ -8,9 +8,10 @@ from gangyard.errors import PreconditionError
 from gangyard.kube.crds.peers import KUEUE, VOLCANO, deployments_of
 from gangyard.manifests import KINDS, Json
 from gangyard.manifests.paths import read
+from gangyard_cli.migration.bodies import labels_of
 from gangyard_cli.migration.carrying import configurations_after_takeover
 from gangyard_cli.migration.peer_configuration import PeerConfiguration
-from gangyard_cli.migration.preflight.snapshot import Snapshot, labels_of
+from gangyard_cli.migration.preflight.snapshot import Snapshot
 
 _POD = ("spec", "template", "spec")
 _FLAG = re.compile(r"--?([\w-]+)(?:[= ]+(?!-)(\S+))?")

@@ -25,16 +25,16 @@ from gangyard_cli.lint.reading import Parsed, own_problems
 from gangyard_cli.lint.references import check_references
 from gangyard_cli.lint.trees import check_trees
 from gangyard_cli.lint.waiting import kind_id, owners_of, without_settled_work
+from gangyard_cli.migration.bodies import annotations_of, labels_of, uid_of
 from gangyard_cli.migration.preflight.findings import BLOCKS, Finding, about
-from gangyard_cli.migration.preflight.snapshot import Snapshot, annotations_of, labels_of
+from gangyard_cli.migration.preflight.snapshot import Snapshot
 from gangyard_cli.migration.preflight.work import (
     Work,
-    controller_of,
+    controller_uid,
     has_started,
     holds_quota,
     is_bound,
     minimum_of,
-    uid_of,
 )
 
 _CHECKS = (check_references, check_capacity, check_trees, check_gangs)
@@ -84,7 +84,7 @@ def _without_class(snapshot: Snapshot, work: Work) -> Iterator[Finding]:
 def _of_started_work(work: Work, pods: list[Json], defaults: Defaults) -> Iterator[Problem]:
     """Lint leaves it out. It has its room, but must be understood, and may have to start again."""
     started = [*filter(holds_quota, work.workloads), *filter(has_started, work.volcano_jobs)]
-    samples = {(controller_of(pod), annotations_of(pod).get(TASK_NAME)): pod for pod in pods}
+    samples = {(controller_uid(pod), annotations_of(pod).get(TASK_NAME)): pod for pod in pods}
     for body in (*started, *samples.values()):
         document, ref, findings = reading_of(Document(body), defaults)
         if ref.kind == "Pod":

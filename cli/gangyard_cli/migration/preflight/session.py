@@ -5,9 +5,9 @@ from pathlib import Path
 
 from gangyard.errors import GangyardError
 from gangyard.kube.client import ApiError, Kube, connect
+from gangyard.model.wording import counted
 from gangyard_cli import terminal
 from gangyard_cli.inputs import Given
-from gangyard_cli.lint.session import counted
 from gangyard_cli.migration import peers
 from gangyard_cli.migration.preflight.findings import WARNS, Finding, Rule
 from gangyard_cli.migration.preflight.surveying import Survey, survey
@@ -40,7 +40,8 @@ async def run(kubeconfig: Path, context: str | None, given: Given, output: str |
 
 async def _changes(kube: Kube, found: Survey) -> list[str] | None:
     try:
-        found.findings.extend(f for each in await peers.survey(kube) for f in _hindrances(each))
+        for each in await peers.installed_peers(kube):
+            found.findings.extend(_hindrances(each))
         return [step.sentence for step in await plan_takeover(kube)]
     except (GangyardError, ApiError) as error:
         found.not_checked.append(f"what a takeover would change: {error}")

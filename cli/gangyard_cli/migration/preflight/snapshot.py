@@ -12,15 +12,14 @@ from gangyard.kube.client import ApiError, Kube, api_path
 from gangyard.kube.labels import HELD_LABEL
 from gangyard.manifests import KINDS, Json, Kind
 from gangyard.manifests.kinds import group_of
-from gangyard.manifests.paths import read
 from gangyard.model.wording import some
+from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_cli.lint.live import LINTED_KINDS, QUEUE_KINDS, list_kind, list_linted
 from gangyard_cli.lint.problems import Rule
 from gangyard_cli.migration.preflight.findings import Finding
 
 CRD = Kind("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions")
 
-LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 # Without these, finding nothing would mean nothing.
 _ESSENTIAL = frozenset((*QUEUE_KINDS, "Workload", "VolcanoJob", "Node", "Pod"))
 # A stopped Kueue can't convert its objects. Gangyard will, so that must not keep it from starting.
@@ -52,7 +51,7 @@ class Snapshot:
         return msgspec.json.decode(reply, type=Json) if reply else None
 
     async def pods_of(self, scheduler: str) -> list[Json]:
-        selector = f"spec.schedulerName={scheduler},{LIVE_PODS}"
+        selector = f"spec.schedulerName={scheduler},{UNFINISHED}"
         return await self.listed(KINDS["Pod"], fieldSelector=selector)
 
     def saw(self, kind_id: str) -> bool:
@@ -111,19 +110,7 @@ async def take_snapshot(kube: Kube) -> Snapshot:
     # Together, since the first list of a kind waits for the API server's cache of it.
     snapshot.objects = dict(await asyncio.gather(*map(objects_of, LINTED_KINDS)))
     snapshot.held_pods = await snapshot.listed(
-        KINDS["Pod"], labelSelector=HELD_LABEL, fieldSelector=LIVE_PODS
+        KINDS["Pod"], labelSelector=HELD_LABEL, fieldSelector=UNFINISHED
     )
     snapshot.volcano_pods = await snapshot.pods_of("volcano")
     return snapshot
-
-
-def labels_of(body: Json) -> dict[str, str]:
-    return read(body, ("metadata", "labels")) or {}
-
-
-def annotations_of(body: Json) -> dict[str, str]:
-    return read(body, ("metadata", "annotations")) or {}
-
-
-def has_gate(pod: Json, name: str) -> bool:
-    return any(each.get("name") == name for each in read(pod, ("spec", "schedulingGates")) or ())

@@ -11,12 +11,12 @@ from gangyard.manifests.metadata import JOB_UID_LABEL
 from gangyard.manifests.paths import read
 from gangyard.manifests.pod_owners import POD_OWNER_SHAPES
 from gangyard.manifests.volcano.pod_groups import group_named
+from gangyard_admission.shell.kubernetes.collection import Key, key_of
 from gangyard_cli.lint.waiting import holds_any, kind_id, owners_of
-from gangyard_cli.migration.preflight.snapshot import Snapshot, annotations_of, has_gate, labels_of
+from gangyard_cli.migration.bodies import annotations_of, has_gate, labels_of, uid_of
+from gangyard_cli.migration.preflight.snapshot import Snapshot
 
 _OVER = ("Aborting", "Aborted", "Completing", "Completed", "Terminating", "Terminated", "Failed")
-
-Key = tuple[str, str]
 
 
 class Census(NamedTuple):
@@ -103,16 +103,8 @@ def minimum_of(pod_group: Json) -> int:
     return minimum if isinstance(minimum, int) else 1
 
 
-def key_of(body: Json) -> Key:
-    return body["metadata"]["namespace"], body["metadata"]["name"]
-
-
-def uid_of(body: Json) -> str:
-    return str(body["metadata"]["uid"])
-
-
-def controller_of(pod: Json) -> str:
-    """Its UID, or else the pod's own."""
+def controller_uid(pod: Json) -> str:
+    """Without a controller, the pod's own."""
     return next((each["uid"] for each in owners_of(pod) if each.get("controller")), uid_of(pod))
 
 
@@ -126,7 +118,7 @@ def _is_of_pods(workload: Json) -> bool:
 
 def _group_of(pod: Json) -> Key:
     _, name = group_named(labels_of(pod), annotations_of(pod))
-    return pod["metadata"]["namespace"], name or f"podgroup-{controller_of(pod)}"
+    return pod["metadata"]["namespace"], name or f"podgroup-{controller_uid(pod)}"
 
 
 def _gang_of(pod: Json) -> Key:

@@ -6,7 +6,7 @@ from gangyard.kube.client import Kube
 from gangyard.kube.conditions import Conditions
 from gangyard.kube.objects import Json
 from gangyard.manifests.kinds import KINDS
-from gangyard.model.wording import some
+from gangyard.model.wording import counted, some
 from gangyard_admission.shell.kubernetes.collection import controller_of
 from gangyard_admission.shell.kubernetes.provisioning.requests import (
     MANAGED_LABEL,
@@ -14,8 +14,9 @@ from gangyard_admission.shell.kubernetes.provisioning.requests import (
     REQUEST,
 )
 from gangyard_admission.shell.kubernetes.tpu.objects import SLICE, read_slice
+from gangyard_cli.migration.bodies import uid_of
 from gangyard_cli.migration.sweep import Sweep, listed
-from gangyard_cli.migration.uninstall.plan import Plan, counted
+from gangyard_cli.migration.uninstall.plan import Plan
 
 
 async def plan_slices(plan: Plan) -> None:
@@ -27,8 +28,8 @@ async def plan_slices(plan: Plan) -> None:
     plan.add(await idle.titles(), "idle TPU Slice", "delete {}", idle.delete)
     if names := await used.titles():
         plan.notes.append(
-            f"Nothing will delete {counted(names, 'TPU Slice')} in use: {some(names)}. Delete each "
-            "when its job has ended, or its TPUs stay wired together."
+            f"Nothing will delete {counted(len(names), 'TPU Slice')} in use: {some(names)}. "
+            "Delete each when its job has ended, or its TPUs stay wired together."
         )
 
 
@@ -54,7 +55,7 @@ async def plan_requests(plan: Plan) -> None:
 
 async def _not_admitted(kube: Kube) -> set[str]:
     workloads = listed(kube, KINDS["Workload"])
-    return {w["metadata"]["uid"] async for w in workloads if not Conditions.of(w).holds("Admitted")}
+    return {uid_of(w) async for w in workloads if not Conditions.of(w).holds("Admitted")}
 
 
 def _is_for_one_of(workloads: set[str], body: Json) -> bool:

@@ -15,7 +15,7 @@ from gangyard.errors import PreconditionError, UnavailableError
 from gangyard.kube import labels
 from gangyard.kube.client import ApiError, Kube, api_path
 from gangyard.kube.conditions import Conditions
-from gangyard.kube.objects import Json, find
+from gangyard.kube.objects import Json, find, title_of
 from gangyard.manifests.kinds import KINDS, KUEUE_GROUP, Kind
 from gangyard.manifests.metadata import JOB_UID_LABEL, QUEUE_LABEL
 from gangyard.manifests.paths import read
@@ -24,6 +24,7 @@ from gangyard_admission.shell.kubernetes.pods.identity import POD
 from gangyard_admission.shell.kubernetes.pods.pod import as_created
 from gangyard_cli.migration import sweep
 from gangyard_cli.migration.back_to_kueue.workloads import gang_of
+from gangyard_cli.migration.bodies import labels_of, uid_of
 from gangyard_cli.migration.uninstall.plan import Plan
 
 # A stored format: the key `pod` has the pod as JSON, without its status.
@@ -134,7 +135,7 @@ async def _once_deleted(kube: Kube, old: Json) -> Json | None:
                     return pod
                 await asyncio.sleep(_POLL_SECONDS)
     raise PreconditionError(
-        f"the pod {sweep.title(old)} is still being deleted: once it has gone, run this again"
+        f"the pod {title_of(old)} is still being deleted: once it has gone, run this again"
     )
 
 
@@ -146,14 +147,14 @@ async def _create(plan: Plan, old: Json) -> Json | None:
         if error.status == HTTPStatus.NOT_FOUND:
             return None
         if _OVER_QUOTA in str(error):  # A ResourceQuota takes a moment to see the deletion.
-            raise UnavailableError(f"can't create {sweep.title(old)} again: {error}") from error
+            raise UnavailableError(f"can't create {title_of(old)} again: {error}") from error
         raise
     return msgspec.json.decode(reply, type=Json)
 
 
 def _is_unreleased_copy(pod: Json, old: Json) -> bool:
-    is_new = pod["metadata"]["uid"] != old["metadata"]["uid"]
-    has_pass = _PASS.items() <= pod["metadata"].get("labels", {}).items()
+    is_new = uid_of(pod) != uid_of(old)
+    has_pass = _PASS.items() <= labels_of(pod).items()
     return is_new and has_pass and _GATE in pod["spec"].get("schedulingGates", ())
 
 
@@ -162,7 +163,7 @@ async def _give_workload(kube: Kube, path: str, pod: Json) -> None:
     workload = await find(kube, path)
     if workload is None or Conditions.of(workload).holds("Finished"):
         return
-    name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+    name, uid = pod["metadata"]["name"], uid_of(pod)
     owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "controller": True}
     marks: Json = {"ownerReferences": [owner]}
     if read(workload, ("metadata", "labels", JOB_UID_LABEL)):

@@ -15,6 +15,7 @@ from gangyard.kube.objects import Json
 from gangyard.manifests.kinds import KINDS, KUEUE_GROUP, Kind
 from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard_admission.shell.kubernetes.volcano_jobs.pods import TRACKING_FINALIZER
+from gangyard_cli.migration.bodies import labels_of, uid_of
 from gangyard_cli.migration.sweep import Sweep
 from gangyard_cli.migration.uninstall.plan import Plan
 
@@ -44,7 +45,7 @@ async def plan_gates(plan: Plan) -> None:
 
 
 async def _remaining(plan: Plan, bodies: Sweep) -> set[str]:
-    return {each["metadata"]["uid"] async for each in bodies.due()} - plan.deleted
+    return {uid_of(each) async for each in bodies.due()} - plan.deleted
 
 
 async def plan_finalizers(plan: Plan) -> None:
@@ -73,7 +74,7 @@ def _orphaned_gates(kueue_returns: bool, pod: Json) -> list[str]:
     gates = [each["name"] for each in pod["spec"].get("schedulingGates", ())]
     # We also gate pods of PodGroups with Kueue's gate, and Kueue knows nothing of those.
     routed = pod["spec"]["schedulerName"] in OUR_SCHEDULERS or PLACEMENT_GATE in gates
-    is_queued = QUEUE_LABEL in pod["metadata"].get("labels", {}) or not routed
+    is_queued = QUEUE_LABEL in labels_of(pod) or not routed
     for_kueue = kueue_returns and is_queued
     return [
         name

@@ -8,16 +8,16 @@ from gangyard.kube.labels import HELD_FINALIZER, HELD_LABEL, OWNER_ANNOTATION
 from gangyard.kube.objects import Json
 from gangyard.manifests.kinds import KINDS
 from gangyard.manifests.kueue_groups import group_name
-from gangyard.model.wording import some
+from gangyard.model.wording import counted, some
 from gangyard_admission.shell.kubernetes.pods.identity import POD, POD_GROUP
 from gangyard_cli.migration import sweep
 from gangyard_cli.migration.back_to_kueue.workloads import gang_of, is_due
 from gangyard_cli.migration.back_to_volcano import is_of_volcanos_work
+from gangyard_cli.migration.bodies import annotations_of
 from gangyard_cli.migration.uninstall import copies
-from gangyard_cli.migration.uninstall.plan import Plan, counted
+from gangyard_cli.migration.uninstall.plan import MOST_LISTED, Plan
 
 _WORKLOAD = KINDS["Workload"]
-_MOST_LISTED = 50
 
 # A namespace, a kind and a name.
 Gang = tuple[str, str, str]
@@ -83,12 +83,12 @@ async def note_endless(plan: Plan) -> None:
     def is_endless(body: Json) -> bool:
         if Conditions.of(body).holds("Finished") or not body["spec"].get("queueName"):
             return False
-        is_clients = OWNER_ANNOTATION in body["metadata"].get("annotations", {})
+        is_clients = OWNER_ANNOTATION in annotations_of(body)
         return is_clients or (not plan.volcano_returns and is_of_volcanos_work(body))
 
     if names := await sweep.Sweep(plan.kube, _WORKLOAD, is_endless).titles():
         plan.notes.append(
-            f"Kueue gives quota to {counted(names, 'Workload')} of gRPC clients or Volcano's "
-            f"kinds, and never takes it back: {some(names, _MOST_LISTED)}. To free it: "
+            f"Kueue gives quota to {counted(len(names), 'Workload')} of gRPC clients or Volcano's "
+            f"kinds, and never takes it back: {some(names, MOST_LISTED)}. To free it: "
             "kubectl -n NAMESPACE delete workloads.kueue.x-k8s.io NAME"
         )

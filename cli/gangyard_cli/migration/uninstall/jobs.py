@@ -8,17 +8,18 @@ import msgspec
 
 from gangyard.kube.client import Kube
 from gangyard.kube.labels import ROUTE_LABEL, STARTED_ANNOTATION
-from gangyard.kube.objects import Json
+from gangyard.kube.objects import Json, title_of
 from gangyard.manifests.kinds import KINDS, group_of
 from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard.manifests.paths import Path, read, written
-from gangyard.model.wording import some
+from gangyard.model.wording import counted, some
 from gangyard_admission.shell.kubernetes.jobs import JOB_CONTROLS
 from gangyard_admission.shell.kubernetes.jobs.interface import JobControl
 from gangyard_admission.shell.kubernetes.jobs.mark import original
 from gangyard_cli import terminal
 from gangyard_cli.migration import sweep
-from gangyard_cli.migration.uninstall.plan import Plan, counted
+from gangyard_cli.migration.bodies import labels_of
+from gangyard_cli.migration.uninstall.plan import Plan
 
 _ENDED = ("Completed", "Failed", "Terminated", "Aborted")
 
@@ -28,9 +29,9 @@ async def plan_jobs(plan: Plan) -> None:
         kind, due, waiting = control.definition.kind, [], []
         async for job in sweep.listed(plan.kube, kind):
             if _is_due(control, job):
-                due.append(sweep.title(job))
+                due.append(title_of(job))
             if _waits(control, job):
-                waiting.append(sweep.title(job))
+                waiting.append(title_of(job))
         order = "take Gangyard's changes out of the templates of {}"
         plan.add(due, f"suspended {kind.kind}", order, partial(_restore_all, plan.kube, control))
         if waiting and not plan.kueue_returns:
@@ -40,7 +41,7 @@ async def plan_jobs(plan: Plan) -> None:
 
 
 def _waits(control: JobControl, job: Json) -> bool:
-    is_queued = QUEUE_LABEL in job["metadata"].get("labels", {})
+    is_queued = QUEUE_LABEL in labels_of(job)
     return is_queued and bool(read(job, control.suspend)) and not _has_ended(control, job)
 
 
@@ -91,7 +92,7 @@ def _how_to_release(control: JobControl, names: list[str]) -> str:
     release = written({"metadata": marks}, control.suspend, False)
     resource = f"{kind.plural}.{group_of(kind.api_version)}"
     return (
-        f"Nothing will start {counted(names, f'waiting {kind.kind}')}: {some(names)}. "
+        f"Nothing will start {counted(len(names), f'waiting {kind.kind}')}: {some(names)}. "
         f"To start one without quota: kubectl -n NAMESPACE patch {resource} NAME --type merge "
         f"-p '{msgspec.json.encode(release).decode()}'"
     )
@@ -103,7 +104,7 @@ async def _note_volcano_jobs(plan: Plan) -> None:
 
     if names := await sweep.Sweep(plan.kube, KINDS["VolcanoJob"], is_unfinished).titles():
         plan.notes.append(
-            f"No controller is left for {counted(names, 'Volcano Job')}: {some(names)}. Their pods "
-            "run on, but none is created or replaced, and their status stands still, until "
-            "Gangyard or Volcano is installed."
+            f"No controller is left for {counted(len(names), 'Volcano Job')}: {some(names)}. "
+            "Their pods run on, but none is created or replaced, and their status stands still, "
+            "until Gangyard or Volcano is installed."
         )

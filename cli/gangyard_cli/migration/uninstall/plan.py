@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 
 from gangyard.kube.client import Kube
 from gangyard.kube.labels import OUR_SCHEDULERS, SCHEDULER_NAME
+from gangyard.model.wording import counted
 from gangyard_cli.migration.steps import Step
+
+# Names in a note that tells the user to deal with each.
+MOST_LISTED = 50
 
 
 @dataclass
@@ -29,8 +33,4 @@ class Plan:
     ) -> None:
         """No step if nothing is due. `order` has `{}` where "3 pods" goes."""
         if due:
-            self.steps.append(Step(order.format(counted(due, noun)), run))
-
-
-def counted(things: Collection[object], noun: str) -> str:
-    return f"{len(things):,} {noun}{'' if len(things) == 1 else 's'}"
+            self.steps.append(Step(order.format(counted(len(due), noun)), run))

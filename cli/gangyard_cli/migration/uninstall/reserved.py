@@ -24,6 +24,7 @@ from gangyard_admission.shell.kubernetes.workloads.grants import with_nodes
 from gangyard_admission.shell.kubernetes.workloads.record import read_record
 from gangyard_admission.shell.kubernetes.workloads.slots import with_slots
 from gangyard_cli.migration import sweep
+from gangyard_cli.migration.bodies import annotations_of, labels_of, uid_of
 
 _POD = KINDS["Pod"]
 
@@ -42,7 +43,7 @@ class _Set(NamedTuple):
 
     def ranks(self, pod: Json) -> Iterator[int]:
         """Its own first."""
-        own = pod["metadata"].get("labels", {}).get(self.rank_label, "")
+        own = labels_of(pod).get(self.rank_label, "")
         if own.isdecimal() and int(own) < len(self.grant.nodes):
             yield int(own)
         yield from range(len(self.grant.nodes))
@@ -94,13 +95,13 @@ async def find_slots(kube: Kube, pods: Sequence[Json]) -> dict[str, Slot]:
             if not name or slot.seat.shares:
                 continue
             if nodes[name].members[key] < sizes[key][name] and nodes[name].takes(pod):
-                slots[pod["metadata"]["uid"]] = slot
+                slots[uid_of(pod)] = slot
                 break
     return slots
 
 
 async def bind(kube: Kube, pod: Json, slot: Slot) -> None:
-    name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+    name, uid = pod["metadata"]["name"], uid_of(pod)
     annotations = {PLACED_ANNOTATION: uid} | bind_annotations(slot.seat, slot.node, time.time())
     binding = {
         "metadata": {"name": name, "uid": uid, "annotations": annotations},
@@ -113,7 +114,7 @@ async def _granted_sets(kube: Kube, wanted: set[_SetKey]) -> dict[_SetKey, _Set]
     uids = {reservation.partition("/")[0] for _, reservation, _ in wanted}
     sets: dict[_SetKey, _Set] = {}
     async for body in sweep.listed(kube, KINDS["Workload"]):
-        if body["metadata"]["uid"] in uids:
+        if uid_of(body) in uids:
             with suppress(InvalidInputError):  # Its pods are then dealt with as others are.
                 sets.update(_sets_of(body))
     return {key: each for key, each in sets.items() if key in wanted}
@@ -142,7 +143,7 @@ async def _read_node(kube: Kube, name: str) -> _Node:
 
 
 def _set_of(pod: Json) -> _SetKey:
-    annotations = pod["metadata"].get("annotations", {})
+    annotations = annotations_of(pod)
     return (
         pod["metadata"]["namespace"],
         annotations.get(RESERVATION_ANNOTATION, ""),

@@ -7,13 +7,14 @@ import msgspec
 from gangyard.kube.client import Kube
 from gangyard.kube.conditions import Conditions
 from gangyard.kube.crds.hypernodes import PROBLEM_CONDITION
-from gangyard.kube.objects import Json
+from gangyard.kube.objects import Json, title_of
 from gangyard.manifests.hypernodes import SOURCE_TREE_LABEL
 from gangyard.manifests.kinds import KINDS
-from gangyard.model.wording import some
+from gangyard.model.wording import counted, some
 from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
-from gangyard_cli.migration.sweep import Sweep, listed, title
-from gangyard_cli.migration.uninstall.plan import Plan, counted
+from gangyard_cli.migration.bodies import annotations_of, labels_of
+from gangyard_cli.migration.sweep import Sweep, listed
+from gangyard_cli.migration.uninstall.plan import Plan
 from gangyard_topology.shell.outputs.names import LABEL_PREFIX
 from gangyard_topology.shell.projections import CLOSED_WITH_ANNOTATION
 
@@ -27,8 +28,8 @@ async def plan_hypernodes(plan: Plan) -> None:
         plan.add(names, "HyperNode", "delete {} that Gangyard wrote", ours.delete)
     elif names:
         plan.notes.append(
-            f"Volcano keeps {counted(names, 'HyperNode')} that Gangyard wrote, and nothing updates "
-            f"them. To remove them: kubectl delete hypernodes -l {SOURCE_TREE_LABEL}"
+            f"Volcano keeps {counted(len(names), 'HyperNode')} that Gangyard wrote, and nothing "
+            f"updates them. To remove them: kubectl delete hypernodes -l {SOURCE_TREE_LABEL}"
         )
 
     def without_problem(body: Json) -> Json:
@@ -43,7 +44,7 @@ async def plan_hypernodes(plan: Plan) -> None:
 
 async def plan_tier_labels(plan: Plan) -> None:
     def keys(node: Json) -> list[str]:
-        return [key for key in node["metadata"].get("labels", {}) if key.startswith(LABEL_PREFIX)]
+        return [key for key in labels_of(node) if key.startswith(LABEL_PREFIX)]
 
     def changes(node: Json) -> Json:
         return {"metadata": {"labels": dict.fromkeys(keys(node))}}
@@ -53,8 +54,8 @@ async def plan_tier_labels(plan: Plan) -> None:
         return
     if user := await _a_user_of_tier_labels(plan.kube):
         plan.notes.append(
-            f"The labels {LABEL_PREFIX}* stay on {counted(names, 'node')}, since {user} uses them. "
-            "Nothing updates them."
+            f"The labels {LABEL_PREFIX}* stay on {counted(len(names), 'node')}, since {user} "
+            "uses them. Nothing updates them."
         )
     else:
         order = f"remove the labels {LABEL_PREFIX}* from {{}}"
@@ -65,12 +66,13 @@ async def note_closures(plan: Plan) -> None:
     """Lifting these cordons would send jobs to nodes that are being repaired."""
 
     def is_closed(node: Json) -> bool:
-        return CLOSED_WITH_ANNOTATION in node["metadata"].get("annotations", {})
+        return CLOSED_WITH_ANNOTATION in annotations_of(node)
 
     if names := await Sweep(plan.kube, _NODE, is_closed, metadata_only=True).titles():
         plan.notes.append(
-            f"The cordons of `gangyard close` stay on {counted(names, 'node')}: {some(names)}. To "
-            f"open one: kubectl uncordon NODE; kubectl annotate node NODE {CLOSED_WITH_ANNOTATION}-"
+            f"The cordons of `gangyard close` stay on {counted(len(names), 'node')}: "
+            f"{some(names)}. To open one: kubectl uncordon NODE; "
+            f"kubectl annotate node NODE {CLOSED_WITH_ANNOTATION}-"
         )
 
 
@@ -83,5 +85,5 @@ async def _a_user_of_tier_labels(kube: Kube) -> str:
     ):
         async for body in listed(kube, kind, metadata_only=False, **selectors):
             if LABEL_PREFIX.encode() in msgspec.json.encode(body.get("spec")):
-                return f"the {kind.kind} {title(body)}"
+                return f"the {kind.kind} {title_of(body)}"
     return ""

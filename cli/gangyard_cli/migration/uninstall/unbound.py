@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 
 from gangyard.kube.client import Kube
 from gangyard.kube.labels import HELD_FINALIZER
-from gangyard.kube.objects import Json
+from gangyard.kube.objects import Json, title_of
 from gangyard.manifests.kinds import KINDS, Kind, group_of
-from gangyard.model.wording import some
+from gangyard.model.wording import counted, some
 from gangyard_admission.shell.kubernetes.collection import controller_of
 from gangyard_admission.shell.kubernetes.jobs import JOB_CONTROLS
 from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_cli.migration import sweep
+from gangyard_cli.migration.bodies import uid_of
 from gangyard_cli.migration.steps import Step
 from gangyard_cli.migration.uninstall import copies, idle_quota, reserved
-from gangyard_cli.migration.uninstall.plan import Plan, counted
+from gangyard_cli.migration.uninstall.plan import MOST_LISTED, Plan
 
 _POD = KINDS["Pod"]
 # Their controllers replace a deleted pod that never ran, and hold it against nobody.
@@ -31,7 +32,6 @@ _REPLACING = {
 }
 # A Job counts a deleted pod as failed only if it has the first of these.
 _DELAYING = ("batch.kubernetes.io/job-tracking", HELD_FINALIZER)
-_MOST_LISTED = 50
 
 
 class _Fates(NamedTuple):
@@ -60,13 +60,13 @@ async def plan_unbound(plan: Plan) -> None:
     quota = "" if plan.kueue_returns else ", without quota"
     orders = []
     if fates.slots:
-        orders.append(f"bind {counted(fates.slots, 'pod')} to the nodes that were reserved")
+        orders.append(f"bind {counted(len(fates.slots), 'pod')} to the nodes that were reserved")
     if fates.replaceable:
-        pods = counted(fates.replaceable, "unbound pod")
+        pods = counted(len(fates.replaceable), "unbound pod")
         orders.append(f"delete {pods}, which controllers replace for another scheduler{quota}")
     put_away = {copies.pod_in(e)["metadata"]["uid"] async for e in copies.saved(plan.kube).due()}
     if ownerless := fates.ownerless | put_away:
-        pods = counted(ownerless, "unbound pod")
+        pods = counted(len(ownerless), "unbound pod")
         orders.append(f"recreate {pods} without a controller, for another scheduler{quota}")
     plan.deleted |= fates.replaceable | ownerless
     if orders:
@@ -75,7 +75,7 @@ async def plan_unbound(plan: Plan) -> None:
         await idle_quota.plan_deactivation(plan, fates.stranded_gangs)
     for why, names in fates.stranded.items():
         plan.notes.append(
-            f"Nothing will bind {counted(names, 'pod')} {why}: {some(names, _MOST_LISTED)}"
+            f"Nothing will bind {counted(len(names), 'pod')} {why}: {some(names, MOST_LISTED)}"
         )
 
 
@@ -94,7 +94,7 @@ async def _decide(plan: Plan) -> _Fates:
     for each in _sweeps(plan):
         async for pod in each.due():  # 100,000 whole pods would take gigabytes.
             metadata = pod["metadata"]
-            pods.append((metadata["uid"], sweep.title(pod), controller_of(metadata) or {}))
+            pods.append((metadata["uid"], title_of(pod), controller_of(metadata) or {}))
             gangs[metadata["uid"]] = idle_quota.gang_of_pod(pod)
             if not controller_of(metadata) and copies.can_be_copied(pod):
                 ownerless.add(metadata["uid"])
@@ -125,10 +125,10 @@ async def _templates_schedulers(kube: Kube, owners: list[Json]) -> dict[str, set
     uids = {owner["uid"] for owner in owners}
     kinds = {(group_of(owner["apiVersion"]), owner["kind"]) for owner in owners}
     return {
-        body["metadata"]["uid"]: set(_schedulers_in(body["spec"]))
+        uid_of(body): set(_schedulers_in(body["spec"]))
         for kind in kinds & _REPLACING.keys()
         async for body in sweep.listed(kube, _REPLACING[kind])
-        if body["metadata"]["uid"] in uids
+        if uid_of(body) in uids
     }
 
 
@@ -142,11 +142,11 @@ def _schedulers_in(part: Any) -> Iterator[str]:
 
 async def _settle(plan: Plan, fates: _Fates, pod: Json) -> None:
     kube = plan.kube
-    if slot := fates.slots.get(pod["metadata"]["uid"]):
+    if slot := fates.slots.get(uid_of(pod)):
         await reserved.bind(kube, pod, slot)
-    elif pod["metadata"]["uid"] in fates.ownerless:
+    elif uid_of(pod) in fates.ownerless:
         await copies.put_away(plan, pod)
-    elif pod["metadata"]["uid"] in fates.replaceable:
+    elif uid_of(pod) in fates.replaceable:
         finalizers = pod["metadata"].get("finalizers", [])
         if (others := [each for each in finalizers if each not in _DELAYING]) != finalizers:
             pod = await sweep.patch(kube, _POD, pod, {"metadata": {"finalizers": others}})

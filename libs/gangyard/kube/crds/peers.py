@@ -14,7 +14,7 @@ import msgspec
 
 from gangyard.errors import PreconditionError, UnavailableError
 from gangyard.kube.client import ApiError, Kube, api_path
-from gangyard.kube.objects import Json, find
+from gangyard.kube.objects import Json, find, title_of
 from gangyard.manifests.kinds import KUEUE_GROUP, V1BETA2
 
 ADMISSION_API = "admissionregistration.k8s.io/v1"
@@ -95,9 +95,9 @@ async def running_deployment(kube: Kube, peer: Peer) -> str | None:
         if deployment["metadata"]["labels"].get("app") == _VOLCANO_ADMISSION:
             continue  # It decides nothing.
         if deployment["status"].get("availableReplicas"):
-            return f"the Deployment {key_of(deployment)} has available replicas"
+            return f"the Deployment {title_of(deployment)} has available replicas"
         if deployment["spec"]["replicas"]:
-            return f"the Deployment {key_of(deployment)} is not scaled to 0"
+            return f"the Deployment {title_of(deployment)} is not scaled to 0"
     return None
 
 
@@ -109,7 +109,7 @@ async def held_lease(kube: Kube, peer: Peer) -> str | None:
             if spec.get("holderIdentity") and spec.get("renewTime"):
                 term = timedelta(seconds=spec.get("leaseDurationSeconds", 0))
                 if datetime.now(UTC) < datetime.fromisoformat(spec["renewTime"]) + term:
-                    return f"{spec['holderIdentity']} holds the Lease {key_of(lease)}"
+                    return f"{spec['holderIdentity']} holds the Lease {title_of(lease)}"
     return None
 
 
@@ -144,6 +144,12 @@ async def webhook_configurations(kube: Kube) -> list[Json]:
     return found
 
 
+async def peers_with_webhooks(kube: Kube) -> list[str]:
+    """Their names."""
+    configurations = await webhook_configurations(kube)
+    return [p.name for p in PEERS if any(webhooks_of(p, each) for each in configurations)]
+
+
 def webhooks_of(peer: Peer, configuration: Json) -> list[Json]:
     """Those that go to the same server as one that is surely the peer's."""
     webhooks = configuration.get("webhooks", ())
@@ -176,7 +182,3 @@ async def find_if_allowed(kube: Kube, path: str) -> Json | None:
 async def _items(kube: Kube, path: str, **selectors: str) -> list[Json]:
     listing = await find(kube, path, selectors)
     return listing["items"] if listing else []
-
-
-def key_of(item: Json) -> str:
-    return "/".join(filter(None, (item["metadata"].get("namespace"), item["metadata"]["name"])))

@@ -373,6 +373,13 @@ def test_a_dry_run_says_what_would_happen(cli, client):
     assert [each.name for each in client.list()] == ["try"]
 
 
+def test_a_dry_run_of_files_takes_credentials(cli, tmp_path):
+    (token := tmp_path / "token").write_text("a" * 32)
+    preview = ("submit", "--dry-run", "-f", EXAMPLES / "jobs")
+    assert "research/pretrain would start" in cli(*preview, "--token-file", token).out
+    assert "missing.crt" in cli(*preview, "--ca-file", tmp_path / "missing.crt").err
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -22,7 +23,7 @@ Names = Annotated[
 ]
 Message = Annotated[str, Option("--message", metavar="TEXT", help="Kept with the outcome.")]
 
-_BESIDE_FILES = ("files", "dry_run", "namespace", "output", "server", "kubeconfig", "context")
+_BESIDE_FILES = ("files", "dry_run", "namespace", "output", *(each.name for each in fields(Target)))
 
 
 @with_target

@@ -29,3 +29,9 @@ async def paced(items: Iterable[Item]) -> AsyncIterator[Item]:
     for item in items:
         yield item
         await pace.give_way()
+
+
+async def in_stretches(steps: Iterable[None]) -> None:
+    pace = Pace()
+    for _ in steps:
+        await pace.give_way()

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gangyard.model.placement import Reservation, ReservationId
 from gangyard_placement.core.binder import Binder
+from gangyard_placement.core.consequences import Consequences
 from gangyard_placement.core.holds import Hold
 from gangyard_placement.core.placement import PlacementCore
 from gangyard_placement.core.pods import Claim, Pod
@@ -18,14 +19,22 @@ class _IdleBinder(Binder):
         pass
 
 
+class _NoLosses(Consequences):
+    def _inspect(self, nodes: set[str]) -> None:
+        """A slot is lost when the mirror says so."""
+
+    def find_astray(self, holds: Iterable[Hold]) -> set[str]:
+        return set()
+
+
 class MirrorCore(PlacementCore):
     """A pod that is enrolled is paid for by its reservation, so a search can free its room."""
 
+    _binder_type = _IdleBinder
+    _consequences_type = _NoLosses
+
     def __init__(self) -> None:
         super().__init__(binds_pods=True)
-        self._binder = _IdleBinder(
-            self._cluster, self._ledger, self._roster, self._inspector, self._repairs, self._news
-        )
         self._claims: dict[str, Claim] = {}
         self._held_back: list[Callable[[], None]] | None = None
 
@@ -46,11 +55,11 @@ class MirrorCore(PlacementCore):
         hold = self._holds.get(ended) if ended else None
         before = self._ledger.snapshot(hold.nodes() if hold else set())
         if hold:
-            self._end(hold)
+            self._reservations.end(hold)
         if reservation:
-            self._restore(reservation, None, ())
-        self._settle()
-        self._gained(self._ledger.relieved_since(before))
+            self._reservations.restore(reservation, None, ())
+        self._consequences.settle()
+        self._consequences.gained(self._ledger.relieved_since(before))
 
     def enrol(self, uid: str, claim: Claim | None) -> None:
         """Says whose pod this is. That may come before the pod does."""
@@ -77,9 +86,3 @@ class MirrorCore(PlacementCore):
 
     def kubelet_refused(self, uid: str, message: str) -> None:
         self.remove_pod(uid)
-
-    def _inspect(self, nodes: set[str]) -> None:
-        """A slot is lost when the mirror says so."""
-
-    def _find_astray(self, holds: Iterable[Hold]) -> set[str]:
-        return set()

@@ -1,7 +1,6 @@
 """Placement's deterministic core: calls and events in, answers and binds out."""
 
-from collections.abc import Collection, Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -11,7 +10,6 @@ from gangyard.model.placement import (
     CapacityChange,
     Commit,
     Confirm,
-    Earmark,
     Fits,
     Gang,
     Grow,
@@ -19,7 +17,6 @@ from gangyard.model.placement import (
     PlacementAnswer,
     PlacementCall,
     Release,
-    Reservation,
     ReservationId,
     Reserve,
     Resize,
@@ -37,9 +34,9 @@ from gangyard_placement.core.allocations import Allocation, Allocations
 from gangyard_placement.core.binder import Binder
 from gangyard_placement.core.capacity import measure
 from gangyard_placement.core.cluster import Cluster
-from gangyard_placement.core.earmarks import Clearance
-from gangyard_placement.core.gangs import GangSearch, Miss
-from gangyard_placement.core.holds import Hold, LeavingOut, Portion, Slot, whole_id
+from gangyard_placement.core.consequences import Consequences
+from gangyard_placement.core.gangs import Miss
+from gangyard_placement.core.holds import Hold, LeavingOut, Slot
 from gangyard_placement.core.inspection import Inspector
 from gangyard_placement.core.invariants import check_invariants
 from gangyard_placement.core.ledger import Ledger
@@ -47,16 +44,19 @@ from gangyard_placement.core.news import News
 from gangyard_placement.core.occupancy import Occupant
 from gangyard_placement.core.pods import Bind, Pod, Removal
 from gangyard_placement.core.repair import Repairs
-from gangyard_placement.core.resizing import Resizer, next_ranks
+from gangyard_placement.core.reservations import Reservations
+from gangyard_placement.core.resizing import Resizer
 from gangyard_placement.core.roster import Roster
 from gangyard_placement.core.rules import Census
-from gangyard_placement.core.straying import slots_astray
+from gangyard_placement.core.searches import Searches
 from gangyard_placement.core.survey import unreserved_pods, unreserved_use
-from gangyard_placement.core.victims import find_repair_victims, find_victims
 
 
 class PlacementCore:
     """Without `binds_pods` a client starts the work, and relies on keeping its lowest ranks."""
+
+    _binder_type = Binder
+    _consequences_type = Consequences
 
     def __init__(self, binds_pods: bool = False) -> None:
         self._binds_pods = binds_pods
@@ -70,7 +70,23 @@ class PlacementCore:
         self._inspector = inspector
         self._repairs = repairs = Repairs(cluster, ledger, roster, news)
         self._resizer = Resizer(ledger, roster, inspector, repairs, news)
-        self._binder = Binder(cluster, ledger, roster, inspector, repairs, news)
+        self._binder = self._binder_type(cluster, ledger, roster, inspector, repairs, news)
+        self._searches = Searches(cluster, ledger, self._holds, roster, news)
+        self._reservations = Reservations(
+            self._holds, cluster, ledger, roster, repairs, self._resizer, news, binds_pods
+        )
+        self._consequences = self._consequences_type(
+            cluster,
+            ledger,
+            roster,
+            self._allocations,
+            inspector,
+            repairs,
+            self._resizer,
+            self._binder,
+            news,
+            binds_pods,
+        )
 
     def handle(self, call: PlacementCall) -> PlacementAnswer:
         match call:
@@ -102,86 +118,90 @@ class PlacementCore:
 
     def reserve(self, call: Reserve) -> list[Placed | NoRoom]:
         if call.replacing:
-            only_room = all(self._search(gang).reads_only_room(self._ledger) for gang in call.gangs)
-            with LeavingOut(self._ledger, self._portions(call.replacing), only_room):
+            only_room = all(
+                self._searches.search(gang).reads_only_room(self._ledger) for gang in call.gangs
+            )
+            with LeavingOut(self._ledger, self._searches.portions(call.replacing), only_room):
                 answers = self._reserve_each(call)
         else:
             answers = self._reserve_each(call)
-        self._settle()
+        self._consequences.settle()
         return answers
 
     def _reserve_each(self, call: Reserve) -> list[Placed | NoRoom]:
         answers: list[Placed | NoRoom] = []
         for gang in call.gangs:
             if gang.id not in self._holds:
-                search = self._search(gang)
+                search = self._searches.search(gang)
                 found = search.place(self._ledger)
                 if isinstance(found, Miss):
                     answers.append(search.explain(found, self._news.revision))
                     break
-                self._begin(self._hold(gang, found, call.replacing))
+                self._reservations.begin(self._reservations.hold(gang, found, call.replacing))
             answers.append(self._holds[gang.id].placed)
         return answers
 
     def commit(self, call: Commit) -> None:
-        for hold in self._known(call.ids):
+        for hold in self._reservations.known(call.ids):
             hold.committed = True
             self._roster.stir(hold)
-        self._settle()
+        self._consequences.settle()
 
     def confirm(self, call: Confirm) -> None:
         if hold := self._holds.get(call.id):
             self._repairs.confirm(hold, call.nodes)
-            self._settle()
+            self._consequences.settle()
 
     def grow(self, call: Grow) -> Placed | None:
         if (hold := self._holds.get(call.id)) is None:
             return None
-        self._resizer.grow(hold, call.more, self._clearance(hold.gang, call.keep_clear))
-        self._settle()
+        self._resizer.grow(hold, call.more, self._searches.clearance(hold.gang, call.keep_clear))
+        self._consequences.settle()
         return hold.placed
 
     def shed(self, call: Shed) -> None:
-        for hold, slot in self._spare_slots(call.slots):
+        for hold, slot in self._reservations.spare_slots(call.slots):
             self._resizer.shed(hold, slot)
-        self._settle()
+        self._consequences.settle()
 
     def retire(self, call: Retire) -> None:
-        for hold in self._known(call.ids):
+        for hold in self._reservations.known(call.ids):
             hold.retired = True
-        for hold in self._known(call.stopping):
+        for hold in self._reservations.known(call.stopping):
             hold.stopping = True
         if self._roster.lodgings.vacancies:
             self._roster.end_vacancies()
-            self._settle()
+            self._consequences.settle()
 
     def release(self, call: Release) -> CapacityChange:
-        for hold in self._known(call.ids):
+        for hold in self._reservations.known(call.ids):
             nodes = hold.nodes() | hold.former.nodes()
             # A slot's pod may take over its whole charge, and then nothing is gained yet.
             before = self._ledger.snapshot(nodes) if self._roster.slots else None
-            self._end(hold)
-            self._gained(nodes if before is None else self._ledger.relieved_since(before))
+            self._reservations.end(hold)
+            self._consequences.gained(
+                nodes if before is None else self._ledger.relieved_since(before)
+            )
         spare: dict[Hold, dict[Slot, None]] = {}
-        for hold, slot in self._spare_slots(call.ids):
+        for hold, slot in self._reservations.spare_slots(call.ids):
             spare.setdefault(hold, {})[slot] = None
         for hold, slots in spare.items():
             self._resizer.release(hold, slots)
         self._roster.end_vacancies()
-        self._settle()
+        self._consequences.settle()
         return self._news.take()
 
     def shrink(self, call: Shrink) -> CapacityChange:
         if hold := self._holds.get(call.id):
             hold.shrink(call.counts)
             self._resizer.shrinking[hold] = None
-            self._settle()
+            self._consequences.settle()
         return self._news.take()
 
     def resize(self, call: Resize) -> CapacityChange:
         if hold := self._holds.get(call.gang.id):
             self._resizer.resize(hold, call.gang.pod_sets)
-            self._settle()
+            self._consequences.settle()
         return self._news.take()
 
     def set_formations(self, call: SetFormations) -> CapacityChange:
@@ -190,43 +210,30 @@ class PlacementCore:
         return self._news.take()
 
     def what_if(self, call: WhatIf) -> Fits | NoRoom:
-        if hold := self._holds.get(call.gang.id):
-            empty = sorted(chain(hold.missing, *next_ranks(hold, call.more).values()))
-            return self._what_if_filled(hold, empty, call) if empty else Fits(hold.assignment)
-        gone = set(call.gone)
-        candidates = self._portions([name for name in call.candidates if name not in gone])
-        search = self._search(call.gang)
-        only_room = bool(gone) and search.reads_only_room(self._ledger)
-        with LeavingOut(self._ledger, self._portions(call.gone), only_room):
-            return find_victims(search, self._ledger, candidates, self._news.revision)
+        return self._searches.what_if(call)
 
-    def _what_if_filled(self, hold: Hold, empty: list[Slot], call: WhatIf) -> Fits | NoRoom:
-        ignored = {hold.id, *call.gone}
-        gone = self._portions(name for name in call.gone if name != hold.id)
-        candidates = self._portions(name for name in call.candidates if name not in ignored)
-        # A repair heeds no earmark, so neither does the question about one.
-        clearance = None if hold.missing else self._clearance(hold.gang, call.gang.keep_clear)
-        search = GangSearch(self._cluster, hold.gang, hold.homes, clearance)
-        hold.former.lift(self._ledger)
-        try:
-            return find_repair_victims(
-                search, self._ledger, hold, empty, gone, candidates, self._news.revision
-            )
-        finally:
-            hold.former.recharge(hold, self._ledger)
+    def prepare(self, gangs: Iterable[Gang]) -> Iterator[None]:
+        """Counts, in small steps, what a search for these gangs would count in one long one.
+
+        It changes no answer, and anything may happen between two steps.
+        """
+        pod_sets = (pod_set for gang in gangs for pod_set in gang.pod_sets)
+        return self._ledger.interiors.prepare(pod_sets, self._cluster.table)
 
     def sync(self, call: Sync) -> CapacityChange:
         self._cluster.weigh(call.packing_weights)
         self._cluster.set_formations(call.formations)
         former, damaged = dict(self._holds), list(self._repairs.queue)
         for ended in former.values():
-            self._end(ended)
+            self._reservations.end(ended)
         reservations = {reservation.gang.id: reservation for reservation in call.reservations}
         # A sync doesn't say who replaces whom, and any uncommitted gang may be a preemptor.
         everyone = frozenset(reservations)
         for name, reservation in reservations.items():
-            self._restore(reservation, former.get(name), () if reservation.committed else everyone)
-        for hold in self._known([*damaged, *reservations]):
+            self._reservations.restore(
+                reservation, former.get(name), () if reservation.committed else everyone
+            )
+        for hold in self._reservations.known([*damaged, *reservations]):
             # A slot may have gone and come back since the record that the sync shows.
             if hold.missing or hold.unconfirmed:
                 self._news.repairing(hold)
@@ -235,8 +242,8 @@ class PlacementCore:
         held = {node for hold in self._holds.values() for node in hold.nodes()}
         overbooked = filter(self._inspector.overbooking, held) if self._binds_pods else ()
         self._inspector.doubtful = set(overbooked)
-        self._find_astray(self._holds.values())
-        self._settle(held)
+        self._consequences.find_astray(self._holds.values())
+        self._consequences.settle(held)
         # The caller may have lost any answer before this one, and the gains that it told of.
         self._news.reshaped()
         return self._news.take()
@@ -254,14 +261,17 @@ class PlacementCore:
         reported = self._ledger.interiors.update(nodes, changed)
         for hold in self._inspector.holds_on(reported.new) if reported.new else ():
             hold.charge_seats(self._ledger)
-        self._gained(grown | reported.loosened)
+        self._consequences.gained(grown | reported.loosened)
         self._allocations.nodes_changed(changed)
         self._roster.stirred_nodes |= changed
         relabelled = {n for n in changed if n in former and former[n].labels != nodes[n].labels}
         tiled = [hold for hold in self._inspector.holds_on(relabelled) if hold.is_tiled]
         for hold in tiled:
             hold.homes.learn(hold.gang.pod_sets, hold.assignment, nodes)
-        self._settle(changed | self._find_astray(self._holds.values() if trees_changed else tiled))
+        self._consequences.settle(
+            changed
+            | self._consequences.find_astray(self._holds.values() if trees_changed else tiled)
+        )
 
     @property
     def census(self) -> Census:
@@ -269,16 +279,16 @@ class PlacementCore:
         return self._ledger.census
 
     def census_changed(self) -> None:
-        self._settle()
+        self._consequences.settle()
 
     def update_pod(self, pod: Pod) -> None:
         place = self._roster.slot_of(pod.uid)
         self._roster.put(pod)
-        self._settle(self._unfit_node(*place) if place else ())
+        self._consequences.settle(self._consequences.unfit_node(*place) if place else ())
 
     def update_allocation(self, allocation: Allocation) -> None:
         self._allocations.put(allocation)
-        self._settle()
+        self._consequences.settle()
 
     def remove_pod(self, uid: str, succeeded: bool = False) -> None:
         """The pod has finished or is gone."""
@@ -291,9 +301,9 @@ class PlacementCore:
             hold, slot = place
             # Of a gang that is split between domains, most pods may now be in another.
             if hold.astray and not (succeeded or hold.retired):
-                suspects = self._find_astray([hold])
-            suspects |= self._unfit_node(hold, slot)
-        self._settle(suspects)
+                suspects = self._consequences.find_astray([hold])
+            suspects |= self._consequences.unfit_node(hold, slot)
+        self._consequences.settle(suspects)
 
     def kubelet_refused(self, uid: str, message: str) -> None:
         """The pod has failed before it started."""
@@ -302,7 +312,7 @@ class PlacementCore:
         if place and occupant and occupant.node:
             cause = f"the kubelet of {occupant.node} refused pod {occupant.pod.name}: {message}"
             self._repairs.refused(*place, cause)
-        self._settle()
+        self._consequences.settle()
 
     def bind_refused(self, uid: str, message: str) -> None:
         if not self.is_binding(uid):
@@ -314,13 +324,13 @@ class PlacementCore:
         self._roster.put(occupant.pod)
         if occupant.dismissed:
             self._roster.dismiss(self._roster.occupants[uid], message)
-        self._settle()
+        self._consequences.settle()
 
     def bind_abandoned(self, uid: str, message: str) -> None:
         """The pod may still get bound, so it stays charged until it has been deleted."""
         if self.is_binding(uid) and (place := self._roster.slot_of(uid)):
             self._repairs.refused(*place, _unbound(self._roster.occupants[uid], message))
-            self._settle()
+            self._consequences.settle()
 
     def tick(self) -> None:
         """To be called at a steady pace. Bars on nodes and slots lapse after a number of ticks."""
@@ -333,7 +343,7 @@ class PlacementCore:
             if slots.free:
                 slots.tick()
                 self._roster.stirred_slots[claim] = slots
-        self._settle()
+        self._consequences.settle()
 
     def take_binds(self) -> list[Bind]:
         binds, self._binder.binds = self._binder.binds, []
@@ -388,137 +398,6 @@ class PlacementCore:
             self._repairs,
             self._news,
         )
-
-    def _search(self, gang: Gang) -> GangSearch:
-        return GangSearch(self._cluster, gang, None, self._clearance(gang, gang.keep_clear))
-
-    def _clearance(self, gang: Gang, earmarks: tuple[Earmark, ...]) -> Clearance | None:
-        if not earmarks:
-            return None
-        return Clearance(self._cluster, self._ledger, self._holds, gang, earmarks)
-
-    def _known(self, ids: Iterable[ReservationId]) -> list[Hold]:
-        return list(dict.fromkeys(filter(None, map(self._holds.get, ids))))
-
-    def _portions(self, ids: Iterable[ReservationId]) -> list[Portion]:
-        get = self._holds.get
-        return [
-            portion
-            for name in dict.fromkeys(ids)
-            if (hold := get(name) or get(whole_id(name))) and (portion := self._portion(hold, name))
-        ]
-
-    def _portion(self, hold: Hold, name: ReservationId) -> Portion | None:
-        if hold.pod_sets or name.pod_set:
-            return hold.portion(name)
-        return self._roster.lodgings.of(hold.gang)
-
-    def _spare_slots(self, ids: Iterable[ReservationId]) -> Iterator[tuple[Hold, Slot]]:
-        for name in ids:
-            hold = self._holds.get(whole_id(name)) if name.pod_set else None
-            slot = Slot(name.pod_set, name.rank)
-            if hold and name.pod_set in hold.pod_sets and hold.is_spare(slot):
-                yield hold, slot
-
-    def _hold(self, gang: Gang, placed: Placed, replaces: Collection[ReservationId]) -> Hold:
-        return Hold(gang, placed, replaces, has_pods=self._binds_pods and not gang.by_client)
-
-    def _restore(
-        self, reservation: Reservation, former: Hold | None, replaces: Collection[ReservationId]
-    ) -> None:
-        names = {pod_set.name for pod_set in reservation.gang.pod_sets}
-        placed = Placed(
-            {name: nodes for name, nodes in reservation.assignment.items() if name in names},
-            {name: seats for name, seats in reservation.seats.items() if name in names},
-        )
-        hold = self._hold(reservation.gang, placed, replaces)
-        # The pods of the slots that it gave up won't be back.
-        if former and former.pod_sets == hold.pod_sets:
-            hold.inherit(former)
-        elif former:
-            hold.inherit_doubts(former)
-        hold.committed = reservation.committed
-        hold.shrink(reservation.counts)
-        self._begin(hold)
-        if reservation.stored is not None:
-            hold.doubt(reservation.stored, self._ledger)
-        if hold.counts or hold.oversized:
-            self._resizer.shrinking[hold] = None
-
-    def _begin(self, hold: Hold) -> None:
-        self._holds[hold.id] = hold
-        self._ledger.tenancies.note(hold.id, hold.nodes())
-        hold.homes.learn(hold.gang.pod_sets, hold.assignment, self._cluster.nodes)
-        hold.charge(self._ledger)
-        self._roster.reopen(hold)
-
-    def _end(self, hold: Hold) -> None:
-        del self._holds[hold.id]
-        self._ledger.tenancies.forget(hold.id)
-        hold.charge(self._ledger, -1)
-        hold.former.lift(self._ledger)
-        self._news.forget(hold.id)
-        self._repairs.forget(hold)
-        self._resizer.forget(hold)
-        self._roster.reopen(hold)
-
-    def _find_astray(self, holds: Iterable[Hold]) -> set[str]:
-        """Returns their nodes. A client may be running in any slot, so its gang stays put."""
-        nodes: set[str] = set()
-        for hold in holds if self._binds_pods else ():
-            if hold.has_pods:
-                hold.astray = slots_astray(self._cluster, self._roster, hold)
-                nodes.update(map(hold.node_of, hold.astray))
-        return nodes
-
-    def _gained(self, nodes: set[str]) -> None:
-        self._news.gained(nodes)
-        self._roster.stirred_nodes |= self._binder.awaited(nodes)
-        self._repairs.worth_trying |= bool(nodes)
-
-    def _unfit_node(self, hold: Hold, slot: Slot) -> set[str]:
-        return {hold.node_of(slot)} if self._inspector.unfitness(hold, slot) else set()
-
-    def _settle(self, suspects: Collection[str] = ()) -> None:
-        """Draws all consequences, so that the next call sees only room that no repair can use."""
-        roster, resizer = self._roster, self._resizer
-        disturbed: set[str] = set()
-        while suspects or roster.stirred_nodes or roster.stirred_slots or resizer.shrinking:
-            roster.seat_bound()
-            for slots in roster.stirred_slots.values():
-                if slots.hold and (slots.hold.counts or slots.hold.oversized):
-                    resizer.shrinking[slots.hold] = None
-            self._gained(self._allocations.recount(roster.stirred_nodes))
-            self._gained(resizer.drop_surplus())
-            self._inspect({*suspects, *filter(self._inspector.is_troubled, roster.stirred_nodes)})
-            nodes, claims = roster.stirred_nodes, list(roster.stirred_slots.values())
-            roster.stirred_nodes, roster.stirred_slots, suspects = set(), {}, ()
-            disturbed |= nodes
-            self._binder.bind(nodes, claims)
-        self._gained(roster.occupancy.take_relieved())
-        resizer.report_vacated(disturbed)
-        self._repairs.mend()
-        if roster.stirred_slots or roster.stirred_nodes:
-            self._settle()
-        elif self._ledger.census.take_loosened():
-            self._news.loosened()
-            if self._repairs.queue:
-                self._repairs.worth_trying = True
-                self._settle()
-
-    def _inspect(self, nodes: set[str]) -> None:
-        if not nodes:
-            return
-        holds = self._inspector.holds_on(nodes)
-        waiting = list(self._repairs.queue)
-        for hold in holds:
-            if causes := dict(self._inspector.losses(hold, nodes, holds)):
-                self._repairs.lose(hold, causes)
-        # Of gangs that are damaged together, the oldest is repaired first.
-        queue = self._repairs.queue
-        for hold in reversed(holds):
-            if hold.id in queue and hold.id not in waiting:
-                queue[hold.id] = queue.pop(hold.id)
 
 
 def _when_idle(node: Node | None) -> Node | None:

@@ -11,6 +11,9 @@ from gangyard_admission.core.entry import Tenure
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.registry import Registry
 
+# Placement answers a batch in one stretch, which must stay short.
+_MOST_PODS = 2048
+
 
 @dataclass(slots=True)
 class Assumption:
@@ -31,13 +34,14 @@ class Batch:
         self._registry = registry
         self._max_size = max_size
         self._limit = 1
+        self._pods = 0
 
     def __bool__(self) -> bool:
         return bool(self.assumptions)
 
     @property
     def full(self) -> bool:
-        return len(self.assumptions) >= self._limit
+        return len(self.assumptions) >= self._limit or self._pods >= _MOST_PODS
 
     def assume(self, cycle: Cycle, turn: Turn, terms: Terms) -> None:
         registry, contender = self._registry, turn.contender
@@ -48,6 +52,7 @@ class Batch:
         books.enter(entry, queue, turn.choice.usage, Tenure.HOLDS)
         entry.reserved_at = registry.now
         queue.family.progress += 1
+        self._pods += sum(turn.choice.counts)
         self.assumptions.append(Assumption(cycle, turn, grant, gang))
 
     def retire(self, queues: list[Queue]) -> None:
@@ -58,7 +63,7 @@ class Batch:
 
     def close(self, hits: int) -> list[Assumption]:
         """Returns the first `hits`, still on the books, and takes the others back."""
-        assumptions, self.assumptions = self.assumptions, []
+        assumptions, self.assumptions, self._pods = self.assumptions, [], 0
         for assumption in reversed(assumptions[hits:]):
             contender = assumption.turn.contender
             books.strike(contender.entry)

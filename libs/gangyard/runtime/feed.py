@@ -40,11 +40,13 @@ class Feed(Generic[Item]):
     async def follow(self, after: int) -> AsyncIterator[tuple[int, Item]]:
         """Yields each item later than the revision `after`, with its own revision."""
         while True:
-            behind = self.revision - after
-            if not 0 <= behind <= len(self._items):
-                raise ResyncError(f"revision {after} is not in the history; watch from the start")
-            if behind == 0:
+            if after == self.revision:
                 await self._grown.wait()
             else:
+                yield after + 1, self.item_after(after)
                 after += 1
-                yield after, self._items[-behind]
+
+    def item_after(self, revision: int) -> Item:
+        if not self.oldest <= revision < self.revision:
+            raise ResyncError(f"revision {revision} is not in the history; watch from the start")
+        return self._items[revision - self.revision]

@@ -1,6 +1,10 @@
 import asyncio
 
+import pytest
+
 from gangyard.admission.v1 import admission_pb2 as pb
+from gangyard.errors import ResyncError
+from gangyard.model.workloads import Workload, WorkloadSpec
 from gangyard_admission.shell import published
 from tests.admission.embedded.support import (
     ADMITTED,
@@ -109,3 +113,30 @@ async def test_tokens_that_are_too_old_or_made_up_are_refused(tmp_path, monkeypa
         for bad in ("nonsense", f"{token}x", token + "9" * 5000):
             with refused("INVALID_ARGUMENT", "resume_token"):
                 await yard.watch(bad).read()
+
+
+async def test_a_watch_of_one_name_sleeps_through_more_changes_than_are_kept(monkeypatch):
+    monkeypatch.setattr(published, "HISTORY", 3)
+    shown = published.Published("history", logs=False)
+
+    def publish(*names):
+        for name in names:
+            shown.publish(Workload(name, "default", name, WorkloadSpec("default", ())))
+
+    async def next_change(changes):
+        reading = asyncio.ensure_future(anext(changes))
+        await asyncio.sleep(0)
+        return reading
+
+    publish("early")
+    changes = shown.follow(0, "mine")
+    assert (await anext(changes))[0] == 1
+    reading, abandoned = await next_change(changes), await next_change(shown.follow(1, "mine"))
+    abandoned.cancel()
+    publish(*"abcdefgh", "mine", "mine")
+    assert [(await reading)[0], (await anext(changes))[0]] == [10, 11]
+
+    reading = await next_change(changes)
+    publish("mine", *"abc")
+    with pytest.raises(ResyncError):
+        await reading

@@ -1,5 +1,6 @@
 """The workloads as clients see them: only what is durable."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ class Published:
     def __init__(self, history_id: str, logs: bool = True) -> None:
         self._logs = logs
         self.listeners: list[Callable[[Change], None]] = []
+        self._sleepers: dict[str, set[asyncio.Future[int]]] = {}  # By the name that they follow.
         self.restore(history_id, 0, ())
 
     def restore(self, history_id: str, revision: int, workloads: Iterable[Workload]) -> None:
@@ -68,6 +70,9 @@ class Published:
 
     def _tell(self, change: Change, is_news: bool) -> None:
         self._feed.publish(change)
+        for sleeper in self._sleepers.get(change.workload.name, ()):
+            if not sleeper.done():
+                sleeper.set_result(self.revision)
         for listener in self.listeners if is_news else ():
             listener(change)
 
@@ -82,8 +87,27 @@ class Published:
             raise ResyncError("resume_token is from an earlier run; watch again without one")
         return int(revision)
 
-    def follow(self, revision: int) -> AsyncIterator[tuple[int, Change]]:
-        return self._feed.follow(revision)
+    def follow(self, revision: int, name: str = "") -> AsyncIterator[tuple[int, Change]]:
+        """With a `name`, the changes of workloads with other names may be left out."""
+        return self._follow_name(revision, name) if name else self._feed.follow(revision)
+
+    async def _follow_name(self, revision: int, name: str) -> AsyncIterator[tuple[int, Change]]:
+        """Each waiting client may have such a watch, so none is woken by the others' changes."""
+        while True:
+            if revision == self.revision:
+                revision = await self._next_change_of(name) - 1
+            yield revision + 1, self._feed.item_after(revision)
+            revision += 1
+
+    async def _next_change_of(self, name: str) -> int:
+        sleeper: asyncio.Future[int] = asyncio.Future()
+        self._sleepers.setdefault(name, set()).add(sleeper)
+        try:
+            return await sleeper
+        finally:
+            self._sleepers[name].remove(sleeper)
+            if not self._sleepers[name]:
+                del self._sleepers[name]
 
 
 def _announce(workload: Workload) -> None:

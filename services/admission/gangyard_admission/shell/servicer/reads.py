@@ -62,7 +62,8 @@ class ReadCalls(Calls):
                 yield event(type=pb.EVENT_TYPE_UPDATED, workload=self._encode(workload))
             yield event(type=pb.EVENT_TYPE_SYNCED, resume_token=published.token(start))
         matches = requests.read_filter(request.filter)
-        async for revision, (workload, deleted, before) in published.follow(start):
+        changes = published.follow(start, request.filter.name)
+        async for revision, (workload, deleted, before) in changes:
             if matches(workload):
                 kind = pb.EVENT_TYPE_DELETED if deleted else pb.EVENT_TYPE_UPDATED
             elif before and matches(before):

@@ -72,9 +72,10 @@ class Journal:
                     self._published.retract(workload)
                 else:
                     self._published.publish(workload)
-            self._on_recorded(decisions)
             self._durable_seals = seals
             self._report("")
+            # Last, so that the callers are answered before the pass that this causes.
+            self._on_recorded(decisions)
 
     async def _write(self, batch: Batch) -> None:
         while True:

@@ -1,5 +1,10 @@
 {{/* Names are fixed, as the Leases' and the webhooks' are: a cluster has one Gangyard. */}}
 
+{{/* Empty unless admission and placement are deployed. */}}
+{{- define "gangyard.schedules" -}}
+{{ if not (or .Values.topologyOnly .Values.shadow.enabled) }}true{{ end }}
+{{- end }}
+
 {{/* The components that run, with their ports. */}}
 {{- define "gangyard.components" -}}
 {{- if .Values.shadow.enabled }}
@@ -7,7 +12,7 @@ shadow: {metrics: 9464}
 {{- else }}
 topology: {grpc: 7472, metrics: 9466}
 {{- end }}
-{{- if not (or .Values.topologyOnly .Values.shadow.enabled) }}
+{{- if include "gangyard.schedules" . }}
 admission: {grpc: 7470, metrics: 9464, webhook: 9443}
 placement: {grpc: 7471, metrics: 9465}
 {{- if .Values.dashboard.enabled }}

@@ -12,6 +12,6 @@
 {{- fail (printf "pods.labels: %s would make Gangyard's own pods wait for Gangyard" $key) }}
 {{- end }}
 {{- end }}
-{{- if and .Values.config.gangyard.tpuSlices (not (or .Values.topologyOnly .Values.shadow.enabled)) (not .Values.features.tpuSlices) }}
+{{- if and .Values.config.gangyard.tpuSlices (include "gangyard.schedules" .) (not .Values.features.tpuSlices) }}
 {{- fail "config.gangyard.tpuSlices needs the rights of features.tpuSlices" }}
 {{- end }}

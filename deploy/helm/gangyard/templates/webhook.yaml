@@ -1,4 +1,4 @@
-{{- if not (or .Values.topologyOnly .Values.shadow.enabled) }}
+{{- if include "gangyard.schedules" . }}
 apiVersion: v1
 kind: Service
 metadata:

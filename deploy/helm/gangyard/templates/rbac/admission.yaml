@@ -137,7 +137,7 @@
 - {apiGroups: [""], resources: [configmaps], resourceNames: [gangyard-usage], verbs: [patch]}
 {{- end }}
 
-{{- if not (or .Values.topologyOnly .Values.shadow.enabled) }}
+{{- if include "gangyard.schedules" . }}
 {{- $own := dict "root" . "component" "admission" }}
 {{- include "gangyard.account" $own }}
 {{- include "gangyard.grant" (merge (dict "rules" (include "gangyard.rules.admission" .)) $own) }}

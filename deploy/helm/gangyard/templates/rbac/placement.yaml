@@ -17,7 +17,7 @@
 {{- end }}
 {{- end }}
 
-{{- if not (or .Values.topologyOnly .Values.shadow.enabled) }}
+{{- if include "gangyard.schedules" . }}
 {{- $own := dict "root" . "component" "placement" }}
 {{- include "gangyard.account" $own }}
 {{- include "gangyard.grant" (merge (dict "rules" (include "gangyard.rules.placement" .)) $own) }}

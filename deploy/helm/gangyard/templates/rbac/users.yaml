@@ -44,7 +44,7 @@
 {{- include "gangyard.grant" (merge (dict "rules" (include "gangyard.rules.reader" .)) $callers) }}
 {{- end }}
 
-{{- if not (or .Values.topologyOnly .Values.shadow.enabled) }}
+{{- if include "gangyard.schedules" . }}
 {{- /* Each role gathers every ClusterRole that has its label, so others can add their kinds. */}}
 {{- $partOf := dict "viewer" (list "viewer" "tenant" "admin") "tenant" (list "tenant" "admin") "admin" (list "admin") }}
 {{- range $role, $wholes := $partOf }}

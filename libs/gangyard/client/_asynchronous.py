@@ -9,17 +9,11 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from gangyard.admission.v1.admission_pb2 import Workload
 from gangyard.client import _calls, _watches
 from gangyard.client._calls import Call, Step
-from gangyard.client._connection import (
-    DEFAULT_TIMEOUT_SECONDS,
-    Attempts,
-    Connection,
-    NotOfferedError,
-)
+from gangyard.client._connection import Attempts, Connection, NotOfferedError
 from gangyard.client._leases import OnChange, Renewal
 from gangyard.client._watches import Watch
 from gangyard.errors import ResyncError, UnavailableError
-from gangyard.runtime.credentials import Authority, Credentials, Token
-from gangyard.runtime.rpc import DEFAULT_ADDRESS, open_channel
+from gangyard.runtime.rpc import open_channel
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -98,17 +92,7 @@ def _first(
 class AsyncClient(Connection):
     """`Client` for asyncio. Create it inside the event loop that will use it."""
 
-    def __init__(
-        self,
-        address: str = DEFAULT_ADDRESS,
-        *,
-        timeout: float = DEFAULT_TIMEOUT_SECONDS,
-        ca: Authority | None = None,
-        token: Token | None = None,
-        server_name: str | None = None,
-    ) -> None:
-        credentials = Credentials(ca, token, server_name)
-        super().__init__(address, timeout, credentials, open_channel(address, credentials))
+    _open_channel = staticmethod(open_channel)
 
     async def close(self) -> None:
         self._closed = True

@@ -11,17 +11,11 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from gangyard.admission.v1.admission_pb2 import Workload
 from gangyard.client import _calls, _watches
 from gangyard.client._calls import Call, Step
-from gangyard.client._connection import (
-    DEFAULT_TIMEOUT_SECONDS,
-    Attempts,
-    Connection,
-    NotOfferedError,
-)
+from gangyard.client._connection import Attempts, Connection, NotOfferedError
 from gangyard.client._leases import OnChange, Renewal
 from gangyard.client._watches import Watch
 from gangyard.errors import ResyncError, UnavailableError
-from gangyard.runtime.credentials import Authority, Credentials, Token
-from gangyard.runtime.rpc import DEFAULT_ADDRESS, open_blocking_channel
+from gangyard.runtime.rpc import open_blocking_channel
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -102,17 +96,7 @@ class Client(Connection):
     `server_name`, or else the host of `address`.
     """
 
-    def __init__(
-        self,
-        address: str = DEFAULT_ADDRESS,
-        *,
-        timeout: float = DEFAULT_TIMEOUT_SECONDS,
-        ca: Authority | None = None,
-        token: Token | None = None,
-        server_name: str | None = None,
-    ) -> None:
-        credentials = Credentials(ca, token, server_name)
-        super().__init__(address, timeout, credentials, open_blocking_channel(address, credentials))
+    _open_channel = staticmethod(open_blocking_channel)
 
     def close(self) -> None:
         self._closed = True
@@ -134,11 +118,8 @@ class Client(Connection):
         gets the workload each time that its nodes change or it is told to checkpoint, and must
         return quickly. Without it, the event is also set when a pod is lost, moved or shed.
         """
-        renewal, must_stop, left = (
-            Renewal(workload, on_change),
-            threading.Event(),
-            threading.Event(),
-        )
+        renewal = Renewal(workload, on_change)
+        must_stop, left = threading.Event(), threading.Event()
 
         def renew() -> None:
             try:

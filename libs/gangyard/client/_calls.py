@@ -43,8 +43,7 @@ Call = Generator[Step, Any, Answer]
 
 def submit(self: Connection, request: pb.SubmitWorkloadRequest) -> Call[pb.SubmitWorkloadResponse]:
     """Queues a workload. The same request again returns the existing one."""
-    response: pb.SubmitWorkloadResponse = yield Step(self._admission.SubmitWorkload, request)
-    return response
+    return _answer(self._admission.SubmitWorkload, request)
 
 
 def submit_batch(
@@ -60,8 +59,7 @@ def preview(
 ) -> Call[pb.PreviewWorkloadsResponse]:
     """What would become of each workload if it alone were submitted now. Changes nothing."""
     request = pb.PreviewWorkloadsRequest(requests=requests, files=files)
-    response: pb.PreviewWorkloadsResponse = yield Step(self._admission.PreviewWorkloads, request)
-    return response
+    return _answer(self._admission.PreviewWorkloads, request)
 
 
 def get(self: Connection, name: str, *, namespace: str = "") -> Call[pb.Workload]:
@@ -162,8 +160,7 @@ def renew_leases(
 ) -> Call[pb.RenewLeasesResponse]:
     """Starts the leases of up to 1,000 workloads afresh, and returns their current state."""
     request = renewal_request(workloads)
-    response: pb.RenewLeasesResponse = yield Step(self._admission.RenewLeases, request)
-    return response
+    return _answer(self._admission.RenewLeases, request)
 
 
 def set_admission_check(
@@ -197,8 +194,7 @@ def explain(
 ) -> Call[pb.ExplainWorkloadResponse]:
     """Why a workload is not running. `brief` leaves out who is in its way and what would help."""
     request = pb.ExplainWorkloadRequest(namespace=namespace, name=name, brief=brief)
-    response: pb.ExplainWorkloadResponse = yield Step(self._admission.ExplainWorkload, request)
-    return response
+    return _answer(self._admission.ExplainWorkload, request)
 
 
 def apply(self: Connection, files: Iterable[ManifestFile]) -> Call[pb.ApplyResponse]:
@@ -249,8 +245,7 @@ def usage(
     for field, time in ((request.start_time, start), (request.end_time, end)):
         if time:
             field.FromDatetime(time.astimezone(UTC))
-    response: usage_pb2.GetUsageResponse = yield Step(self._usage.GetUsage, request)
-    return response
+    return _answer(self._usage.GetUsage, request)
 
 
 def differences(
@@ -258,10 +253,7 @@ def differences(
 ) -> Call[differences_pb2.GetDifferencesResponse]:
     """Shadow mode's report. An empty namespace matches all. Other modes raise PreconditionError."""
     request = differences_pb2.GetDifferencesRequest(namespace=namespace)
-    report: differences_pb2.GetDifferencesResponse = yield Step(
-        self._differences.GetDifferences, request
-    )
-    return report
+    return _answer(self._differences.GetDifferences, request)
 
 
 def cluster_queues(self: Connection) -> Call[list[pb.ClusterQueue]]:
@@ -297,9 +289,7 @@ def common_supernodes(
 ) -> Call[topology_pb2.FindCommonSupernodeResponse]:
     """In each tree, or the one named, the supernode of the lowest tier that holds all the nodes."""
     request = topology_pb2.FindCommonSupernodeRequest(nodes=nodes, tree=tree)
-    step = Step(self._topology.FindCommonSupernode, request)
-    response: topology_pb2.FindCommonSupernodeResponse = yield step
-    return response
+    return _answer(self._topology.FindCommonSupernode, request)
 
 
 def hold_queue(

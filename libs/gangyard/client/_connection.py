@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 import grpc
 
@@ -12,8 +12,8 @@ from gangyard.admission.v1.differences_pb2_grpc import DifferenceServiceStub
 from gangyard.admission.v1.maintenance_pb2_grpc import MaintenanceServiceStub
 from gangyard.admission.v1.usage_pb2_grpc import UsageServiceStub
 from gangyard.errors import PreconditionError, UnavailableError
-from gangyard.runtime.credentials import Credentials
-from gangyard.runtime.rpc import translated_errors
+from gangyard.runtime.credentials import Authority, Credentials, Token
+from gangyard.runtime.rpc import DEFAULT_ADDRESS, translated_errors
 from gangyard.topology.v1.topology_pb2_grpc import TopologyServiceStub
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
@@ -55,13 +55,21 @@ class Attempts:
 
 
 class Connection:
+    _open_channel: ClassVar[Any]
+
     def __init__(
-        self, address: str, timeout: float, credentials: Credentials, channel: Any
+        self,
+        address: str = DEFAULT_ADDRESS,
+        *,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        ca: Authority | None = None,
+        token: Token | None = None,
+        server_name: str | None = None,
     ) -> None:
-        self._credentials = credentials
+        self._credentials = Credentials(ca, token, server_name)
         self._address = address
         self._timeout = timeout
-        self._channel = channel
+        self._channel = channel = self._open_channel(address, self._credentials)
         self._closed = False
         # Until the server has answered once, nothing is retried: the address may be wrong.
         self._reached = False

@@ -9,10 +9,10 @@ from gangyard.common.v1 import common_pb2 as pb
 from gangyard.errors import InvalidInputError
 from gangyard.model.pod_rules import PodRules, PodTerm
 from gangyard.model.reasons import NoRoom
-from gangyard.model.resources import format_resources, parse_amount
+from gangyard.model.resources import format_resources
 from gangyard.model.selectors import Toleration
 from gangyard.model.workloads import Affinity, Avoidance, PodSet, Ranking, Slice, TopologyRequest
-from gangyard.wire.devices import decode_anatomy, encode_anatomy
+from gangyard.wire.devices import decode_anatomy, decode_requests, encode_anatomy
 from gangyard.wire.pod_rules import decode_pod_rules, encode_pod_rules
 from gangyard.wire.selectors import (
     decode_node_term,
@@ -63,18 +63,11 @@ def decode_pod_sets(messages: Iterable[pb.PodSet]) -> tuple[PodSet, ...]:
 
 
 def _decode_pod_set(message: pb.PodSet) -> PodSet:
-    requests = {}
-    for resource, text in sorted(message.requests.items()):
-        try:
-            if amount := parse_amount(resource, text):
-                requests[resource] = amount
-        except InvalidInputError as error:
-            raise InvalidInputError(f"requests[{resource}]: {error}") from None
     count = message.count if message.HasField("count") else 1
     return PodSet(
         name=message.name or "main",
         count=count,
-        requests=requests,
+        requests=decode_requests(message.requests, "requests"),
         min_count=message.min_count if message.HasField("min_count") else None,
         node_selector=dict(message.node_selector),
         node_affinity=tuple(map(decode_node_term, message.node_affinity)),

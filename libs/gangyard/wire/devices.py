@@ -1,5 +1,7 @@
 """The messages of gangyard/common/v1/devices.proto."""
 
+from collections.abc import Mapping
+
 from gangyard.common.v1 import devices_pb2 as pb
 from gangyard.errors import InvalidInputError
 from gangyard.model.devices import (
@@ -13,7 +15,7 @@ from gangyard.model.devices import (
     Share,
     Zone,
 )
-from gangyard.model.resources import format_resources, parse_amount
+from gangyard.model.resources import Resources, format_resources, parse_amount
 
 
 def encode_anatomy(anatomy: Anatomy) -> pb.Anatomy:
@@ -40,15 +42,20 @@ def decode_anatomy(message: pb.Anatomy) -> Anatomy:
     )
 
 
-def _decode_container(message: pb.Container, index: int) -> Container:
+def decode_requests(quantities: Mapping[str, str], field: str) -> Resources:
+    """Sorted, and without amounts of 0."""
     requests = {}
-    for resource, text in sorted(message.requests.items()):
+    for resource, text in sorted(quantities.items()):
         try:
             if amount := parse_amount(resource, text):
                 requests[resource] = amount
         except InvalidInputError as error:
-            field = f"anatomy.containers[{index}].requests[{resource}]"
-            raise InvalidInputError(f"{field}: {error}") from None
+            raise InvalidInputError(f"{field}[{resource}]: {error}") from None
+    return requests
+
+
+def _decode_container(message: pb.Container, index: int) -> Container:
+    requests = decode_requests(message.requests, f"anatomy.containers[{index}].requests")
     return Container(requests, message.ends_before_start)
 
 

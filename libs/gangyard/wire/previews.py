@@ -2,8 +2,7 @@
 
 from gangyard.admission.v1 import admission_pb2 as pb
 from gangyard.model.previews import Casualty, Preview, Verdict
-from gangyard.model.resources import MAX_AMOUNT
-from gangyard.wire.admission import encode_estimate, encode_workload
+from gangyard.wire.admission import capped, encode_estimate, encode_workload
 
 _VERDICTS = {each: pb.Verdict.Value(f"VERDICT_{each.name}") for each in Verdict}
 
@@ -42,5 +41,5 @@ def _encode_victim(victim: Casualty) -> pb.Victim:
         ground=victim.ground or "AlreadyStopping",
         spare_pods=victim.spare_pods,
         unstarted=victim.claim,
-        lost_gpu_seconds=min(victim.lost_gpu_seconds, MAX_AMOUNT),
+        lost_gpu_seconds=capped(victim.lost_gpu_seconds),
     )

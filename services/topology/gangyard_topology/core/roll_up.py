@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from gangyard.model.resources import MAX_AMOUNT
 from gangyard.model.topology import Capacity, Node, Supernode
 
 # By whether it is the healthy part, and by resource. The resource None counts nodes.
 Sums = Counter[tuple[bool, str | None]]
-
-_INT64_MAX = 2**63 - 1
 
 
 class RollUp:
@@ -109,7 +108,7 @@ def _sum(nodes: Iterable[Node | None]) -> Sums:
 
 def _capacity(sums: Sums, healthy: bool) -> Capacity:
     resources = {
-        resource: min(amount, _INT64_MAX)
+        resource: min(amount, MAX_AMOUNT)
         for (part, resource), amount in sums.items()
         if part == healthy and resource is not None
     }

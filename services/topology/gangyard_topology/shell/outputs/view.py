@@ -46,12 +46,12 @@ class View:
         for new in update.supernodes:
             siblings = self._supernodes.setdefault(new.tree, {})
             old, siblings[new.name] = siblings.get(new.name), new
-            if not old or (old.tier, old.nodes, old.children) != (
-                new.tier,
-                new.nodes,
-                new.children,
-            ):
+            if not old or _shape(old) != _shape(new):
                 self.reshaped.set()
+
+
+def _shape(supernode: Supernode) -> object:
+    return supernode.tier, supernode.nodes, supernode.children
 
 
 def top_down(supernodes: Supernodes) -> Iterator[tuple[Supernode, str | None]]:

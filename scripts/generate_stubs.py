@@ -36,13 +36,14 @@ def check() -> None:
 
 
 def replace() -> None:
-    """A proto that doesn't compile leaves the old stubs in place."""
+    """A proto that doesn't compile leaves the old stubs in place. Current ones are not touched."""
     with tempfile.TemporaryDirectory() as scratch:
         generate(Path(scratch))
-        for stub in (ROOT / "libs").glob(STUBS):
-            stub.unlink()
-        for name, content in read_stubs(Path(scratch)):
-            (ROOT / "libs" / name).write_bytes(content)
+        new, old = dict(read_stubs(Path(scratch))), dict(read_stubs(ROOT / "libs"))
+    for name in old.keys() - new.keys():
+        (ROOT / "libs" / name).unlink()
+    for name, content in new.items() - old.items():
+        (ROOT / "libs" / name).write_bytes(content)
 
 
 if __name__ == "__main__":

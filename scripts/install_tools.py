@@ -1,4 +1,7 @@
-"""Installs the Kubernetes control plane, the protobuf tools and Kafka in a folder, without root."""
+"""Installs what the tests need in FOLDER, without root: Kubernetes, Kafka, a browser, Go and more.
+
+Usage: install_tools.py FOLDER [VERSION]. With a VERSION, it installs only that Kubernetes' servers.
+"""
 
 import asyncio
 import os
@@ -87,7 +90,7 @@ def install_all(tools: Path) -> None:
 
 if __name__ == "__main__":
     target = Path(sys.argv[1]).resolve()
-    if sys.argv[2:]:  # Only the servers of this version of Kubernetes.
+    if sys.argv[2:]:
         asyncio.run(install([f"kubernetes-server {sys.argv[2]}.*"], target))
     else:
         install_all(target)

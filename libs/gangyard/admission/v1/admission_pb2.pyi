@@ -334,7 +334,9 @@ class _SituationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Situation.V
     SITUATION_NEVER_STARTS: _Situation.ValueType  # 2
     """Even an idle cluster would not start it. The same as VERDICT_NEVER_STARTS."""
     SITUATION_HELD: _Situation.ValueType  # 3
-    """Its queue is stopped or inactive, or it is deactivated."""
+    """Its queue is stopped or inactive, or it is deactivated. Or it needs nodes that are closed or
+    cordoned, or is behind a workload that can never start.
+    """
     SITUATION_STARTING: _Situation.ValueType  # 4
     """Quota and nodes are its own, but it waits for victims, checks, pods or a repair."""
     SITUATION_RUNNING: _Situation.ValueType  # 5
@@ -354,7 +356,9 @@ SITUATION_WAITING: Situation.ValueType  # 1
 SITUATION_NEVER_STARTS: Situation.ValueType  # 2
 """Even an idle cluster would not start it. The same as VERDICT_NEVER_STARTS."""
 SITUATION_HELD: Situation.ValueType  # 3
-"""Its queue is stopped or inactive, or it is deactivated."""
+"""Its queue is stopped or inactive, or it is deactivated. Or it needs nodes that are closed or
+cordoned, or is behind a workload that can never start.
+"""
 SITUATION_STARTING: Situation.ValueType  # 4
 """Quota and nodes are its own, but it waits for victims, checks, pods or a repair."""
 SITUATION_RUNNING: Situation.ValueType  # 5
@@ -2399,7 +2403,7 @@ class Remedy(_message.Message):
 
     @_builtins.property
     def workloads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The holders that must end, each as namespace/name."""
+        """The workloads that must end or leave the queue, each as namespace/name."""
 
     def __init__(
         self,

@@ -30,9 +30,10 @@ class AdmissionServiceStub:
     """Queues workloads, and grants each its quota and its nodes together.
 
     A call that changes something returns once the change is durable. After UNAVAILABLE, CANCELLED or
-    DEADLINE_EXCEEDED, any call may be repeated. INVALID_ARGUMENT names the field and the cause, and
-    means that nothing changed. An empty namespace is "default", except in lists and watches, where
-    it means all namespaces. Outside lists and watches, a job's name stands for its workload's.
+    DEADLINE_EXCEEDED, any call may be repeated, though each Apply of an object with `generateName`
+    creates another. INVALID_ARGUMENT names the field and the cause, and means that nothing changed.
+    An empty namespace is "default", except in lists and watches, where it means all namespaces.
+    Outside lists and watches, a job's name stands for its workload's.
     """
 
     @_typing.overload
@@ -112,9 +113,10 @@ class AdmissionServiceAsyncStub(AdmissionServiceStub):
     """Queues workloads, and grants each its quota and its nodes together.
 
     A call that changes something returns once the change is durable. After UNAVAILABLE, CANCELLED or
-    DEADLINE_EXCEEDED, any call may be repeated. INVALID_ARGUMENT names the field and the cause, and
-    means that nothing changed. An empty namespace is "default", except in lists and watches, where
-    it means all namespaces. Outside lists and watches, a job's name stands for its workload's.
+    DEADLINE_EXCEEDED, any call may be repeated, though each Apply of an object with `generateName`
+    creates another. INVALID_ARGUMENT names the field and the cause, and means that nothing changed.
+    An empty namespace is "default", except in lists and watches, where it means all namespaces.
+    Outside lists and watches, a job's name stands for its workload's.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -190,9 +192,10 @@ class AdmissionServiceServicer(metaclass=_abc_1.ABCMeta):
     """Queues workloads, and grants each its quota and its nodes together.
 
     A call that changes something returns once the change is durable. After UNAVAILABLE, CANCELLED or
-    DEADLINE_EXCEEDED, any call may be repeated. INVALID_ARGUMENT names the field and the cause, and
-    means that nothing changed. An empty namespace is "default", except in lists and watches, where
-    it means all namespaces. Outside lists and watches, a job's name stands for its workload's.
+    DEADLINE_EXCEEDED, any call may be repeated, though each Apply of an object with `generateName`
+    creates another. INVALID_ARGUMENT names the field and the cause, and means that nothing changed.
+    An empty namespace is "default", except in lists and watches, where it means all namespaces.
+    Outside lists and watches, a job's name stands for its workload's.
     """
 
     @_abc_1.abstractmethod

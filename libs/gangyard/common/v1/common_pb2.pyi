@@ -137,7 +137,7 @@ class PodSet(_message.Message):
     """The pod label that holds a pod's index, where Gangyard binds the pods."""
     max_count: _builtins.int
     """Makes the set elastic: it starts with `count` pods, grows into free room up to this many, and
-    gives the spare ones up first. Not with `min_count` or slices.
+    gives the spare ones up first. Not with `min_count`.
     """
     pinned: _builtins.bool
     """kube-scheduler binds the pods, to the nodes that Gangyard names. Needed for DRA devices."""
@@ -340,7 +340,7 @@ class TopologyRequest(_message.Message):
     @_builtins.property
     def slices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Slice]:
         """Nested runs of ranks, widest first. Each size divides the one before, and the first divides
-        the set's `count` and `min_count`.
+        the set's largest size and its `min_count`.
         """
 
     def __init__(

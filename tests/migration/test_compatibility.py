@@ -13,10 +13,9 @@ from gangyard.kube.crds.optional import OPTIONAL_CRDS
 from gangyard.manifests import KINDS, Defaults, Document, ManifestError, objects, translate
 from gangyard.manifests.jobs import JOB_KINDS
 from gangyard.manifests.kinds import V1BETA2, group_of, kind_of
-from gangyard.manifests.settings import examine_documents
+from gangyard.manifests.settings import examine_documents, volcano
 from gangyard.manifests.settings.kueue import KueueShape, KueueV1beta1Shape
 from gangyard.manifests.shapes import Shape
-from gangyard.manifests.volcano import scheduler_settings as volcano
 from gangyard.manifests.volcano.job import plugins
 from gangyard.manifests.volcano.job.shapes import Action, Event
 from gangyard_cli.migration.preflight.configuration import check_flags

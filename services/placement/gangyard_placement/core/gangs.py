@@ -45,9 +45,9 @@ class GangSearch:
         """A gang that is reserved has `homes`, and can only be extended."""
         self.table, self.clearance = cluster.table, clearance
         self._cluster, self._gang, self._homes = cluster, gang, homes
-        self._all_parts = list(
-            map(self._joined, cluster.parts_of(gang.pod_sets, homes is not None))
-        )
+        self._all_parts = cluster.parts_of(gang.pod_sets, homes is not None)
+        if gang.affinity:
+            self._all_parts = list(map(self._joined, self._all_parts))
         self.parts = [part for part in self._all_parts if part.pod_set.count]
         self._ledger: Ledger
         self._narrowed = False  # Whether earmarks took anything from the latest trial.
@@ -220,7 +220,7 @@ def _unanswerable(parts: Sequence[Part], trial: Trial) -> Miss | None:
             problem = trial.rules.problem(part.pod_set, part.shape.eligible)
         if problem:
             return Miss(part, trial, problem=problem)
-    for first, *others in units_of(parts):
+    for first, *others in units_of(parts) if len(parts) > 1 else ():
         for other in others:
             if other.shape.place_in_tree != first.shape.place_in_tree:
                 problem = f"it is in group {other.group} with pod set {first.pod_set.name}"

@@ -102,7 +102,6 @@ class Hold:
         self.id = gang.id
         self.gang = replace(gang, keep_clear=()) if gang.keep_clear else gang
         self.pod_sets = {pod_set.name: pod_set for pod_set in gang.pod_sets}
-        self.elastic = any(pod_set.spare for pod_set in gang.pod_sets)
         self.assignment = placed.nodes
         self.seats = placed.seats
         self.replaces = replaces
@@ -120,16 +119,15 @@ class Hold:
         self.shedding: set[Slot] = set()
         self.refusals: dict[tuple[str, Slot], int] = {}
         self.strikes: list[tuple[Slot, int]] = []
-        self.load = [
-            (demand_of(pod_set.requests), Counter(placed.nodes.get(pod_set.name, ())))
-            for pod_set in gang.pod_sets
-        ]
-        self.oversized = False
-        for pod_set, (_, pods_on) in zip(gang.pod_sets, self.load, strict=True):
-            if len(placed.nodes.get(pod_set.name, ())) > pod_set.count + pod_set.spare:
-                self.oversized = True
+        self.load: list[tuple[Resources, Counter[str]]] = []
+        self.elastic = self.oversized = False
+        for pod_set in gang.pod_sets:
+            nodes = placed.nodes.get(pod_set.name, ())
+            self.load.append((demand_of(pod_set.requests), pods_on := Counter(nodes)))
+            self.elastic |= bool(pod_set.spare)
+            self.oversized |= len(nodes) > pod_set.count + pod_set.spare
             if pods_on.pop("", 0):
-                needed = enumerate(placed.nodes[pod_set.name][: pod_set.count])
+                needed = enumerate(nodes[: pod_set.count])
                 self.missing.update(Slot(pod_set.name, rank) for rank, node in needed if not node)
 
     @property

@@ -52,8 +52,11 @@ def check_invariants(
         and amount > cluster.nodes[name].allocatable.get(resource, 0)
     }
     for resource, column in ledger.room(cluster.table).items():
-        for name, free in zip(cluster.table.names, column.tolist(), strict=True):
+        balances = ledger.balances(cluster.table, resource)
+        for name, free, balance in zip(cluster.table.names, column.tolist(), balances, strict=True):
             left = cluster.nodes[name].allocatable.get(resource, 0) - recount[name, resource]
+            if balance != left:
+                raise InvariantError(f"{name} has a balance of {balance} {resource}, not {left}")
             if resource.startswith(DEVICE_CLASS_PREFIX) and name in overdrawn:
                 left = 0
             if free != max(0, left):

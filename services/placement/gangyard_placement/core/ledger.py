@@ -38,34 +38,35 @@ class Ledger:
         self.left_out: set[Loaded] = set()  # Taken off for the length of a search.
         self._table = NodeTable({})
         self._room: Room = {}
+        # By resource, the rows that may have been floored.
+        self._overdrawn: defaultdict[str, set[int]] = defaultdict(set)
 
     def charge(self, demand: Resources, pods_on: Mapping[str, int], sign: int = 1) -> None:
-        row_of = self._table.row_of
+        row_of, capacity = self._table.row_of, self._table.capacity
         for resource, amount in demand.items():
-            used, free = self.used[resource], self._room.get(resource)
-            capacity = self._table.capacity.get(resource, [])
-            step = sign * amount
+            used, free, step = self.used[resource], self._room.get(resource), sign * amount
             for node, pods in pods_on.items():
                 if total := used.get(node, 0) + step * pods:
                     used[node] = total
                 else:
                     del used[node]
                 if free is not None and (row := row_of.get(node)) is not None:
-                    left = capacity[row] - total
-                    free[row] = left if left > 0 else 0
+                    if (left := capacity[resource][row] - total) < 0:
+                        self._overdrawn[resource].add(row)
+                        left = 0
+                    free[row] = left
             if resource.startswith(DEVICE_CLASS_PREFIX):
                 self._mirror_devices(pods_on)
 
     def room(self, table: NodeTable) -> Room:
         """Follows later charges. Callers must not change it."""
         if table is not self._table:
-            self._table = table
-            self._room = {
-                resource: np.array(
-                    [n if n > 0 else 0 for n in self.balances(table, resource)], np.int64
-                )
-                for resource in table.capacity
-            }
+            self._table, self._room = table, {}
+            self._overdrawn.clear()
+            for resource in table.capacity:
+                balances = self.balances(table, resource)
+                self._room[resource] = np.array([n if n > 0 else 0 for n in balances], np.int64)
+                self._overdrawn[resource] = {row for row, n in enumerate(balances) if n < 0}
             classes = [r for r in self.used if r.startswith(DEVICE_CLASS_PREFIX)]
             self._mirror_devices({node for resource in classes for node in self.used[resource]})
         return self._room
@@ -74,6 +75,12 @@ class Ledger:
         """What is free, by row; negative on an overcommitted node."""
         used = self.used.get(resource, {})
         capacity = table.capacity.get(resource) or [0] * len(table.names)
+        free = self._room.get(resource) if table is self._table else None
+        if free is not None and not resource.startswith(DEVICE_CLASS_PREFIX):
+            balances: list[int] = free.tolist()
+            for row in self._overdrawn[resource]:
+                balances[row] = capacity[row] - used.get(table.names[row], 0)
+            return balances
         return [n - used.get(name, 0) for name, n in zip(table.names, capacity, strict=True)]
 
     def snapshot(self, nodes: Collection[str]) -> Usage:

@@ -36,16 +36,19 @@ class _Tally:
         table: NodeTable,
         ledger: Ledger,
         fit: Ints,
+        totals: tuple[list[Ints], int],
         later: dict[int, list[_Later]],
     ) -> None:
         self._later = later
-        rows = np.flatnonzero(condition.eligible).tolist()
-        self._row_of = {table.names[row]: row for row in rows}
+        self._row_of = table.row_of
+        if np.count_nonzero(condition.eligible) < len(fit):
+            rows = np.flatnonzero(condition.eligible).tolist()
+            self._row_of = {table.names[row]: row for row in rows}
         self._fit: list[int] = fit.tolist()
-        totals, self.missing = condition.totals(fit)
+        by_stage, self.missing = totals
         self._stages: list[tuple[list[int], int, list[int]]] = [
             (stage.domain_of.tolist(), stage.size, each.tolist())
-            for stage, each in zip(condition.stages, totals, strict=True)
+            for stage, each in zip(condition.stages, by_stage, strict=True)
         ]
         self._columns = [(r, n, ledger.balances(table, r)) for r, n in condition.demand.items()]
 
@@ -91,8 +94,8 @@ class Tallies:
             for row, balances in later.items():
                 fit[row] = min(int(fit[row]), *(each.fitting for each in balances))
             # What holds with nobody left out holds throughout.
-            if condition.totals(fit)[1] > 0:
-                self._tallies.append(_Tally(condition, table, ledger, fit, later))
+            if (totals := condition.totals(fit))[1] > 0:
+                self._tallies.append(_Tally(condition, table, ledger, fit, totals, later))
 
     def met(self) -> bool:
         return all(tally.missing <= 0 for tally in self._tallies)

@@ -303,6 +303,25 @@ def test_the_gang_evicts_only_the_guests_in_its_way_and_only_when_it_can_start()
 # Work that may never end
 
 
+def test_a_booking_without_a_time_goes_to_the_node_with_the_fewest_holders_at_present():
+    def booked_node(name):
+        return world.status(name).booking.pod_sets[0].nodes
+
+    world = cluster(nodes=2)
+    for name, gpus in {"a": 4, "b": 2, "c": 2, "d": 4, "e": 4}.items():
+        submit(world, name, pods(1, gpus))
+    submit(world, "gang", pods(1, 8))
+    assert booked_node("gang") == world.grant("d").nodes
+    world.finish("a")
+    world.finish("b")
+    assert booked_node("gang") == world.grant("c").nodes
+    world.finish("gang")
+    for name in "fg":
+        submit(world, name, pods(1, 1))
+    submit(world, "next", pods(1, 8))
+    assert booked_node("next") == world.grant("d").nodes
+
+
 def test_a_booking_without_a_time_is_open_to_twelve_hours():
     world = cluster()
     submit(world, "runs", pods(1, 2))

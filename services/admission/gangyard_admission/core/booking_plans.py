@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from itertools import chain, filterfalse, islice, product
+from itertools import chain, filterfalse, islice, product, tee
 
 from msgspec.structs import replace
 
@@ -167,12 +167,13 @@ class Planner:
         self, others: list[Promise], floors: Floors, choice: Choice, until: int
     ) -> Dialogue[Promise | None]:
         self.crowded |= bool(others)
-        if (for_quota := self._quota_time(choice, others, floors, self._steps(until))) is None:
+        to_free_quota, to_free_room, again = tee(self._steps(until), 3)
+        if (for_quota := self._quota_time(choice, others, floors, to_free_quota)) is None:
             self.hopeless = False
             return None
         grant = self._contender.grant(choice)
         gang = self._contender.gang(grant)
-        if (room := (yield from self._room(_clear_of(gang, others), until))) is None:
+        if (room := (yield from self._room(_clear_of(gang, others), to_free_room))) is None:
             return None
         nodes, steps = room
         time = max([for_quota[0], *(end for end, _ in steps)])
@@ -181,7 +182,7 @@ class Planner:
         promise = Promise(self._entry, self._queue, booking, gang, choice)
         if time == UNKNOWN:
             # Those that must leave its nodes may free its quota as well.
-            nodes_first = chain(steps, self._steps(until))
+            nodes_first = chain(steps, again)
             both = self._quota_time(choice, others, floors, nodes_first) or for_quota
             promise.awaited = set(reservations((*both[1], *(holder for _, holder in steps))))
         return self._completed(promise)
@@ -268,11 +269,13 @@ class Planner:
             since = start_others(since, UNKNOWN)
             return None if since is None else (since, list(future.lifted))
 
-    def _room(self, gang: Gang, until: int) -> Dialogue[tuple[Assignment, list[_Step]] | None]:
+    def _room(
+        self, gang: Gang, steps: Iterator[_Step]
+    ) -> Dialogue[tuple[Assignment, list[_Step]] | None]:
         """Its nodes, and the holders that must leave them."""
         if not gang.pod_sets:
             return {}, []
-        steps, size = self._steps(until), _FIRST_OFFER * sum(p.count or 1 for p in gang.pod_sets)
+        size = _FIRST_OFFER * sum(p.count or 1 for p in gang.pod_sets)
         offered = {step[1].reservation: step for step in islice(steps, size)}
         while isinstance(answer := (yield WhatIf(gang, (), tuple(offered))), NoRoom):
             if answer.needed > answer.fitting_if_idle:

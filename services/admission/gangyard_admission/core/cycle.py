@@ -87,9 +87,9 @@ class _Ranking:
     """Who borrows least goes first; then priority and age decide."""
 
     def __init__(self, turns: list[Turn]) -> None:
-        self._turns = sorted(
-            turns, key=lambda turn: (turn.choice.height, turn.contender.entry.order), reverse=True
-        )
+        self._turns = list(turns)
+        if len(turns) > 1:
+            self._turns.sort(key=lambda t: (t.choice.height, t.contender.entry.order), reverse=True)
 
     def take(self) -> Turn | None:
         return self._turns.pop() if self._turns else None

@@ -21,8 +21,15 @@ class Outbox:
         self._empty()
 
     def __bool__(self) -> bool:
-        return bool(self.resizes or self.formations) or any(
-            (self.retirements, self.releases, self.shrinks, self.commits, self.confirms, self.sheds)
+        return bool(
+            self.releases
+            or self.commits
+            or self.retirements
+            or self.shrinks
+            or self.confirms
+            or self.sheds
+            or self.resizes
+            or self.formations
         )
 
     def take(self) -> list[FencedCall]:

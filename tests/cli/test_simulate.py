@@ -101,6 +101,15 @@ def test_the_made_queue_keeps_long_jobs_out_of_booked_room(simulate, marks, star
     assert {run[0]: run[1] for run in runs()} == {"first": "0", "gang": "60", "long": start}
 
 
+def test_pods_are_ready_at_once_where_admission_waits_for_them(simulate, tmp_path):
+    (tmp_path / "config.yaml").write_text(
+        "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n"
+        "waitForPodsReady: {timeout: 10s, blockAdmission: true}\n"
+    )
+    simulate(["first,0,60,8", "second,0,60,8"], "--config", "config.yaml")
+    assert runs() == [("first", "0", "60", "n00"), ("second", "0", "60", "n01")]
+
+
 def test_an_evicted_job_runs_again_from_the_start(cli, tmp_path):
     flags = ("simulate", *CLUSTER, "-f", EXAMPLES / "jobs", "--jobs-out", tmp_path / "runs.csv")
     summary = cli(*flags, "-o", "json").data

@@ -9,6 +9,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from support.server import running_server
+
 from gangyard.admission.v1 import admission_pb2 as pb
 from gangyard.client import Client, pod_set, submission
 from gangyard.model.resources import GPU
@@ -66,19 +68,16 @@ def soak(folder: Path, count: int, retention: str) -> list[tuple[int, int]]:
     configuration = {"apiVersion": f"config.{KUEUE}", "kind": "Configuration"} | policies
     (folder / "config.json").write_text(json.dumps(configuration))
     (folder / "cluster.yaml").write_text("\n---\n".join(map(json.dumps, manifests())))
-    command = [sys.executable, "-m", "gangyard_cli", "up", "--listen", "127.0.0.1:0"]
-    command += ["-f", "cluster.yaml", "--config", "config.json", "--data-dir", "data"]
     samples = []
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            with Client(server.stdout.readline().split()[-1]) as client:
-                for first in range(0, WARM_UP + count, BATCH):
-                    push(client, first)
-                    disk = sum(file.stat().st_size for file in (folder / "data").iterdir())
-                    if first >= WARM_UP:
-                        samples.append((resident_bytes(server.pid), disk))
-        finally:
-            server.terminate()
+    with (
+        running_server(folder, "-f", "cluster.yaml", "--config", "config.json") as server,
+        Client(server.address) as client,
+    ):
+        for first in range(0, WARM_UP + count, BATCH):
+            push(client, first)
+            disk = sum(file.stat().st_size for file in (folder / "data").iterdir())
+            if first >= WARM_UP:
+                samples.append((resident_bytes(server.pid), disk))
     return samples
 
 

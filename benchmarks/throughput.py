@@ -8,21 +8,24 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from itertools import count, cycle, islice, pairwise
 from pathlib import Path
 from random import Random
 
+from support.server import Server, running_server
+
 from gangyard.admission.v1 import admission_pb2 as pb
 from gangyard.client import AsyncClient, pod_set, submission
 from gangyard.model.resources import GPU
+from gangyard_admission.shell.requests import MAX_BATCH
 from gangyard_admission.shell.retention import FINISHED_KEPT
-from support.server import Server, running_server
 
 LEAST_RATE, MOST_P99_MS = 2000, 50
 NODES, NODES_PER_RACK, GPUS_PER_NODE, TEAMS = 72, 9, 8, 8
 CLIENTS, BATCH = 3, 56  # Together they ask for most of the GPUs, and at times for more.
-GATHER_SECONDS = 0.01
+# On a schedule, the client sends what has arrived and what has ended this often.
+SUBMIT_SECONDS, FINISH_SECONDS = 0.01, 0.04
 STRETCHES, SINGLES = 6, 300
 KUEUE, RACK = "kueue.x-k8s.io/v1beta2", "example.com/rack"
 # In a hundred workloads: how many, their pods, each pod's GPUs, and where the pods must be.
@@ -87,32 +90,38 @@ class Driver:
         self.client = client
         self.requests = submissions()
         self.submitted = self.waited = self.finished = 0
+        self._held: dict[str, list[tuple[str, int]]] = {}  # Each pod's node and GPUs, by UID.
+        self._in_use: Counter[str] = Counter()
 
-    async def run(self, size: int) -> list[float]:
-        """One batch. Returns when each workload's nodes became known, in the batch's order."""
+    async def start(self, size: int) -> AsyncIterator[list[pb.Workload]]:
+        """Submits one batch, and yields its workloads as their nodes become known."""
         self.submitted += size
         responses = await self.client.submit_batch(islice(self.requests, size))
         require(all(each.created for each in responses), "a workload was not created")
         workloads = [each.workload for each in responses]
-        assigned_at = dict.fromkeys(each.uid for each in workloads)
         self.waited += sum(each.state == pb.WORKLOAD_STATE_WAITING for each in workloads)
         while True:
-            admitted = [each for each in workloads if each.state == pb.WORKLOAD_STATE_ADMITTED]
-            waiting = [each for each in workloads if each.state == pb.WORKLOAD_STATE_WAITING]
-            assigned_at |= dict.fromkeys((each.uid for each in admitted), time.monotonic())
-            await (self.finish(admitted) if admitted else asyncio.sleep(GATHER_SECONDS))
-            if not waiting:
-                return list(assigned_at.values())
+            if admitted := [w for w in workloads if w.state == pb.WORKLOAD_STATE_ADMITTED]:
+                yield list(map(self.occupy, admitted))
+            if not (waiting := [w for w in workloads if w.state == pb.WORKLOAD_STATE_WAITING]):
+                return
+            if not admitted:
+                await asyncio.sleep(SUBMIT_SECONDS)
             workloads = (await self.client.renew_leases(waiting)).workloads
 
+    def occupy(self, workload: pb.Workload) -> pb.Workload:
+        (asked,), (given,) = workload.spec.pod_sets, workload.admission.pod_sets
+        require(len(given.nodes) == asked.count and all(given.nodes), "a pod has no node")
+        self._held[workload.uid] = [(node, int(asked.requests[GPU])) for node in given.nodes]
+        for node, gpus in self._held[workload.uid]:
+            self._in_use[node] += gpus
+            require(self._in_use[node] <= GPUS_PER_NODE, "a node was overfilled")
+        return workload
+
     async def finish(self, workloads: list[pb.Workload]) -> None:
-        held: Counter[str] = Counter()
         for workload in workloads:
-            (asked,), (given,) = workload.spec.pod_sets, workload.admission.pod_sets
-            require(len(given.nodes) == asked.count, "a pod has no node")
-            for node in given.nodes:
-                held[node] += int(asked.requests[GPU])
-        require(max(held.values()) <= GPUS_PER_NODE, "a node was overfilled")
+            for node, gpus in self._held.pop(workload.uid):
+                self._in_use[node] -= gpus
         ended = await self.client.finish_batch(
             pb.FinishWorkloadRequest(namespace=each.namespace, name=each.name, uid=each.uid)
             for each in workloads
@@ -137,7 +146,8 @@ async def saturate(driver: Driver, workloads: int) -> list[float]:
 
     async def work() -> None:
         while driver.submitted < goal:
-            await driver.run(BATCH)
+            async for admitted in driver.start(BATCH):
+                await driver.finish(admitted)
             marks.append((time.monotonic(), driver.finished))
 
     await asyncio.gather(*(work() for _ in range(CLIENTS)))
@@ -151,22 +161,34 @@ async def follow_schedule(driver: Driver, rate: float, seconds: float) -> list[f
     Returns the time from each scheduled arrival to its assignment, so a stall on either side, and
     the wait for its batch to be sent, count against every workload that they delay.
     """
-    random, delays = Random(1), []
+    random, delays, running = Random(1), [], []
+    due: dict[int, float] = {}  # By serial number, until they have nodes.
 
-    async def send(arrivals: list[float]) -> None:
-        assigned_at = await driver.run(len(arrivals))
-        delays.extend(end - start for start, end in zip(arrivals, assigned_at, strict=True))
+    async def submit(size: int) -> None:
+        async for admitted in driver.start(size):
+            now = time.monotonic()
+            delays.extend(now - due.pop(int(each.name.rpartition("-")[2])) for each in admitted)
+            running.extend(admitted)
 
-    began = upcoming = time.monotonic()
+    async def finish() -> None:
+        while upcoming < end or due or running:
+            await asyncio.sleep(FINISH_SECONDS)
+            if running:
+                group.create_task(driver.finish(running.copy()))
+                running.clear()
+
+    serials, upcoming = count(driver.submitted), time.monotonic()
+    end = upcoming + seconds
     async with asyncio.TaskGroup() as group:
-        while upcoming < began + seconds:
-            await asyncio.sleep(GATHER_SECONDS)
-            now, arrivals = time.monotonic(), []
-            while upcoming <= now and len(arrivals) < 1000:
-                arrivals.append(upcoming)
+        group.create_task(finish())
+        while upcoming < end:
+            await asyncio.sleep(SUBMIT_SECONDS)
+            now, size = time.monotonic(), 0
+            while upcoming <= now and size < MAX_BATCH:
+                due[next(serials)], size = upcoming, size + 1
                 upcoming += random.expovariate(rate)
-            if arrivals:
-                group.create_task(send(arrivals))
+            if size:
+                group.create_task(submit(size))
     return delays
 
 
@@ -178,7 +200,7 @@ async def one_by_one(driver: Driver) -> list[float]:
         began = time.monotonic()
         response = await driver.client.submit(request)
         times.append(time.monotonic() - began)
-        await driver.finish([response.workload])
+        await driver.finish([driver.occupy(response.workload)])
     return times
 
 
@@ -208,7 +230,7 @@ async def measure(server: Server, workloads: int, seconds: float) -> list[str]:
         delays = await follow_schedule(driver, LEAST_RATE / 2, seconds)
         p99 = 1000 * statistics.quantiles(delays, n=100)[-1]
         report(
-            f"{LEAST_RATE // 2:,} arrivals/s, sent every {GATHER_SECONDS * 1000:.0f} ms",
+            f"{LEAST_RATE // 2:,} arrivals/s, sent every {SUBMIT_SECONDS * 1000:.0f} ms",
             f"{1000 * statistics.median(delays):.1f} ms to the assignment at the median, "
             f"{p99:.1f} at the 99th percentile, {1000 * max(delays):.0f} at most",
         )

@@ -51,8 +51,9 @@ class Agenda:
         return next(iter(self._pauses.values()), None)
 
     def advance(self, now: int) -> None:
-        for queue in [queue for queue, until in self._pauses.items() if until <= now]:
-            self.resume(queue)
+        if self._pauses:
+            for queue in [queue for queue, until in self._pauses.items() if until <= now]:
+                self.resume(queue)
 
     def first_line(self, queue: Queue) -> Line | None:
         """Whose turn it is. In a strict queue, a parked line holds up those behind it."""

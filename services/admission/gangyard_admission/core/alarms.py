@@ -132,12 +132,13 @@ class Alarms:
         return None
 
     def pop_due(self, now: int) -> Entry | None:
-        moment = self.next_deadline()
-        if moment is None or moment > now:
-            return None
-        entry = self._entries[heappop(self._heap)[1]]
-        entry.alarm = None
-        return entry
+        while self._heap and self._heap[0][0] <= now:
+            moment, uid = heappop(self._heap)
+            if self._is_live(moment, uid):
+                entry = self._entries[uid]
+                entry.alarm = None
+                return entry
+        return None
 
     def _next_moment(self, entry: Entry, now: int) -> int | None:
         record, status = entry.record, entry.record.status

@@ -19,7 +19,7 @@ from gangyard_admission.core.quota_tree import Pool, QuotaNode, Usage
 if TYPE_CHECKING:
     from gangyard_admission.core.demand import Demand
 
-_place = attrgetter("place")
+_place, _listed_at = attrgetter("place"), attrgetter("listed_at")
 
 HEADS = ("", "")
 
@@ -43,7 +43,18 @@ class Scan:
 class Line:
     """Workloads that would get the same answer, in queue order. With `reasons`, it is parked."""
 
-    __slots__ = ("hopeless", "key", "least", "members", "queue", "reasons", "scan", "shape", "way")
+    __slots__ = (
+        "hopeless",
+        "key",
+        "least",
+        "listed_at",
+        "members",
+        "queue",
+        "reasons",
+        "scan",
+        "shape",
+        "way",
+    )
 
     def __init__(self, queue: Queue, key: tuple[object, ...], shape: bytes) -> None:
         self.queue = queue
@@ -55,6 +66,7 @@ class Line:
         self.least: Usage | None = None  # In a SharedQueue, the least that a member starts with.
         self.hopeless = False  # In a SharedQueue: its members can never start, and are no demand.
         self.way: LocalKey | None = None  # Where it is listed in its queue's `ways`.
+        self.listed_at: Order = (0, 0, 0, "")  # Its `place` while it is listed, for bisecting.
 
     @property
     def head(self) -> Entry:
@@ -173,11 +185,12 @@ class Queue(QuotaNode):
         )
 
     def _list(self, line: Line) -> None:
-        insort(self.parked if line.reasons else self.ready, line, key=_place)
+        line.listed_at = line.place
+        insort(self.parked if line.reasons else self.ready, line, key=_listed_at)
         if self.shared or self.spec.order_by_usage:
             line.way = line.head.local_key
             way = self.ways.setdefault(line.way, Way([], []))
-            insort(way.parked if line.reasons else way.ready, line, key=_place)
+            insort(way.parked if line.reasons else way.ready, line, key=_listed_at)
         if line.key[-1] and not line.reasons:
             self.ready_kin.setdefault(line.key[:-1], {})[line] = None
 
@@ -196,4 +209,4 @@ class Queue(QuotaNode):
 
 def _take_out(line: Line, owner: Queue | Way) -> None:
     lines = owner.parked if line.reasons else owner.ready
-    del lines[bisect_left(lines, line.place, key=_place)]
+    del lines[bisect_left(lines, line.listed_at, key=_listed_at)]

@@ -94,7 +94,8 @@ class Scheduler:
         if self._link.has_work or registry.claims_affected or registry.blocked_by_pods:
             return None
         lines, idle = registry.agenda.heads()
-        while registry.wake_times.has_due(busy := _busy(registry, lines)):
+        times = registry.wake_times
+        while not times.expects_nothing and times.has_due(busy := _busy(registry, lines)):
             if self._batch:
                 return None
             registry.parking.wake_due(busy)
@@ -111,7 +112,7 @@ class Scheduler:
                 self._growth_is_first = True
                 return None
             lines = [line for line in lines if line is first or not line.queue.shared]
-        registry.wake_times.cycle_opened()
+        times.cycle_opened()
         self._batch.retire(idle)
         if not lines:
             return None

@@ -44,8 +44,7 @@ class WakeTimes:
         return next(iter(self._deadlines.values()), None)
 
     def advance(self, now: int) -> None:
-        while (deadline := self.next_deadline()) is not None and deadline <= now:
-            queue = next(iter(self._deadlines))
+        while self._deadlines and self._deadlines[queue := next(iter(self._deadlines))] <= now:
             del self._deadlines[queue]
             self._overdue[queue] = None
 
@@ -58,7 +57,9 @@ class WakeTimes:
 
     def has_due(self, busy: Container[Family]) -> bool:
         """`busy` are the families that have heads for the next cycle."""
-        return bool(self._fresh) or any(self._due(busy))
+        if self._fresh or self._overdue:
+            return True
+        return bool(self._eager or self._patient) and any(self._due(busy))
 
     def take_due_for_strict(self) -> list[Family]:
         fresh, self._fresh = self._fresh, {}

@@ -17,9 +17,9 @@ class Loop:
 
 @pytest.fixture
 async def old_cycle(monkeypatch):
-    """A weak reference to old garbage, and the size of the heap that the collector sees."""
-    heap = {"blocks": 1000}
-    monkeypatch.setattr(sys, "getallocatedblocks", lambda: heap["blocks"])
+    """A weak reference to old garbage, and the sizes of the heap that the collector will see."""
+    sizes = []
+    monkeypatch.setattr(sys, "getallocatedblocks", lambda: sizes.pop(0) if sizes else 0)
     monkeypatch.setattr(garbage, "_CHECK_SECONDS", 0)
     thresholds = gc.get_threshold()
     garbage.spare_old_objects()
@@ -27,26 +27,33 @@ async def old_cycle(monkeypatch):
     gc.collect(1)
     reference = weakref.ref(cycle)
     del cycle
-    yield reference, heap
+    yield reference, sizes
     gc.set_threshold(*thresholds)
 
 
-async def survives(reference, heap, *sizes):
+async def survives(reference, sizes, *given):
+    sizes += given
     collector = asyncio.create_task(garbage.collect_old_garbage())
-    for heap["blocks"] in sizes:
-        for _ in range(3):
-            await asyncio.sleep(0)
+    while sizes:
+        await asyncio.sleep(0)
     collector.cancel()
     return reference() is not None
 
 
 @pytest.mark.parametrize(
-    ("sizes", "kept"), [((1000, 1500), True), ((1000, 1501), False), ((1000, 400, 700), False)]
+    ("sizes", "kept"),
+    [
+        ([1000, *[1500] * 9], True),
+        ([1000, *[1501] * 5], False),
+        ([1000, 400, *[700] * 5], False),
+        ([1000, *[9000] * 4, 1000, *[9000] * 4], True),
+    ],
+    ids=["little", "more", "after shrinking", "passing"],
 )
-async def test_growth_from_the_smallest_heap_sets_off_a_collection(old_cycle, sizes, kept):
+async def test_lasting_growth_sets_off_a_collection(old_cycle, sizes, kept):
     assert await survives(*old_cycle, *sizes) is kept
 
 
 async def test_so_does_time(old_cycle, monkeypatch):
     monkeypatch.setattr(garbage, "_LONGEST_WAIT_SECONDS", 0)
-    assert not await survives(*old_cycle, 1000)
+    assert not await survives(*old_cycle, 1000, 1000)

@@ -1,10 +1,9 @@
 """The threads that read metrics, where they meet each other and the end of the event loop."""
 
 import asyncio
-import gc
 from concurrent.futures import ThreadPoolExecutor
 
-from gangyard.runtime.metrics import _no_garbage_collection, _Sources
+from gangyard.runtime.metrics import _Sources
 
 
 def test_an_export_that_outlasts_the_loop_gets_nothing():
@@ -24,11 +23,3 @@ def test_an_export_that_outlasts_the_loop_gets_nothing():
         sources, reading = asyncio.run(main())
         assert reading.result() == []
     assert sources.read() == []
-
-
-def test_garbage_is_collected_again_when_the_last_reader_has_ended():
-    with _no_garbage_collection:
-        with _no_garbage_collection:
-            pass
-        assert not gc.isenabled()
-    assert gc.isenabled()

@@ -1,16 +1,15 @@
 """Serves the process's metrics and health over HTTP, and sends the metrics over OTLP."""
 
 import asyncio
-import gc
+import gzip
 import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import asynccontextmanager, suppress
-from itertools import accumulate
-from typing import Any
 from wsgiref.simple_server import WSGIServer
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import structlog
 from opentelemetry import metrics
@@ -21,11 +20,13 @@ from prometheus_client import (
     CollectorRegistry,
     Metric,
     ProcessCollector,
-    make_wsgi_app,
+    generate_latest,
     start_http_server,
 )
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, gzip_accepted
 from prometheus_client.registry import Collector
 
+from gangyard.runtime.exposition import text_of
 from gangyard.runtime.health import with_health
 from gangyard.runtime.series import Kind, Readings, Series, Source
 from gangyard.runtime.sockets import Address, joined, on_first_free
@@ -70,28 +71,6 @@ class _Sources:
         return [await source() for source in self._sources]
 
 
-class _CollectionPause:
-    """A scrape's many short-lived objects would set off full collections, which stop the loop."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._holders += 1
-            gc.disable()
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                gc.enable()
-
-
-_no_garbage_collection = _CollectionPause()
-
-
 class _Producer(export.MetricProducer):
     """The readings, for OTLP."""
 
@@ -100,10 +79,9 @@ class _Producer(export.MetricProducer):
         self._started = time.time_ns()
 
     def produce(self, timeout_millis: float = 10_000) -> list[export.ScopeMetrics]:
-        with _no_garbage_collection:
-            found = self._sources.read(min(timeout_millis / 1000, _READ_SECONDS))
-            now = time.time_ns()
-            made = [self._metric(each, series, now) for each in found for series in each.cells]
+        found = self._sources.read(min(timeout_millis / 1000, _READ_SECONDS))
+        now = time.time_ns()
+        made = [self._metric(each, series, now) for each in found for series in each.cells]
         return [export.ScopeMetrics(InstrumentationScope("gangyard.services"), made, "")]
 
     def _metric(self, readings: Readings, series: Series, now: int) -> export.Metric:
@@ -133,34 +111,32 @@ class _Producer(export.MetricProducer):
         return export.Metric(series.name, series.description, "", data)
 
 
-class _Scraped(Collector):
-    """The readings, and what the SDK's instruments have recorded, for Prometheus."""
+class _Recorded(Collector):
+    """What the SDK's instruments have recorded."""
 
-    def __init__(self, sources: _Sources, instruments: Collector) -> None:
-        self._sources, self._instruments = sources, instruments
-        # The SDK's reader would mix up the data of two scrapes at once.
-        self._lock = threading.Lock()
+    def __init__(self, instruments: Collector) -> None:
+        self._instruments = instruments
 
     def collect(self) -> Iterator[Metric]:
-        with self._lock, _no_garbage_collection:
-            for readings in self._sources.read():
-                yield from (_family(readings, series) for series in readings.cells)
-            yield from map(_with_exact_name, self._instruments.collect())
+        return map(_with_exact_name, self._instruments.collect())
 
 
-def _family(readings: Readings, series: Series) -> Metric:
-    name = series.name
-    family = Metric(name.removesuffix("_total"), series.description, series.kind.lower())
-    bounds = [*(str(bound).removesuffix(".0") for bound in series.bounds), "+Inf"]
-    for labels, (*counts, value) in readings.points(series):
-        if series.kind is Kind.HISTOGRAM:
-            for bound, count in zip(bounds, accumulate(counts), strict=True):
-                family.add_sample(f"{name}_bucket", labels | {"le": bound}, count)
-            family.add_sample(f"{name}_count", labels, sum(counts))
-            family.add_sample(f"{name}_sum", labels, value)
-        else:
-            family.add_sample(name, labels, value)
-    return family
+def _scrapes(sources: _Sources, others: Collector) -> WSGIApplication:
+    # The SDK's reader would mix up the data of two scrapes at once.
+    lock = threading.Lock()
+
+    def application(request: WSGIEnvironment, respond: StartResponse) -> list[bytes]:
+        with lock:
+            pieces = [piece for readings in sources.read() for piece in text_of(readings)]
+            text = b"".join([*pieces, generate_latest(others)])
+        headers = [("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)]
+        if gzip_accepted(request.get("HTTP_ACCEPT_ENCODING", "")):
+            text = gzip.compress(text, compresslevel=1)
+            headers.append(("Content-Encoding", "gzip"))
+        respond("200 OK", headers)
+        return [text]
+
+    return application
 
 
 def _with_exact_name(family: Metric) -> Metric:
@@ -182,14 +158,14 @@ async def serving_metrics(
     `sources` may grow meanwhile. `is_ready` is called from another thread.
     """
     recorded, served, own = CollectorRegistry(), CollectorRegistry(), _Sources(sources)
-    served.register(_Scraped(own, recorded))
+    served.register(_Recorded(recorded))
     ProcessCollector(registry=served)
     host, server = on_first_free(
         choices,
         "serve metrics",
         lambda host, port: (host, start_http_server(port, host, served)[0]),
     )
-    server.set_app(with_health(make_wsgi_app(served), is_ready))
+    server.set_app(with_health(_scrapes(own, served), is_ready))
     reader = PrometheusMetricReader(
         disable_target_info=True, scope_info_enabled=False, registry=recorded
     )
@@ -216,10 +192,5 @@ def _otlp_readers(sources: _Sources) -> Iterator[export.MetricReader]:
         # Imported late: it would slow the start of every process that doesn't send.
         from opentelemetry.exporter.otlp.proto.grpc.metric_exporter import OTLPMetricExporter
 
-        class Exporter(OTLPMetricExporter):
-            def export(self, *args: Any, **options: Any) -> Any:
-                with _no_garbage_collection:
-                    return super().export(*args, **options)
-
-        exporter = Exporter(max_export_batch_size=_POINTS_PER_EXPORT)
+        exporter = OTLPMetricExporter(max_export_batch_size=_POINTS_PER_EXPORT)
         yield export.PeriodicExportingMetricReader(exporter, metric_producers=[_Producer(sources)])

@@ -52,11 +52,14 @@ class Readings:
         for series, cells in other.cells.items():
             self.cells[series].update(cells)
 
+    def shared_values(self, series: Series) -> Labels:
+        """They follow the labels of each of its cells."""
+        return tuple(self._shared[name] for name in series.labels if name in self._shared)
+
     def points(self, series: Series) -> Iterator[tuple[dict[str, str], Cell]]:
-        shared = {name: value for name, value in self._shared.items() if name in series.labels}
-        names = series.labels[: len(series.labels) - len(shared)]
+        shared = self.shared_values(series)
         for labels, cell in self.cells[series].items():
-            yield dict(zip(names, labels, strict=True), **shared), cell
+            yield dict(zip(series.labels, labels + shared, strict=True)), cell
 
 
 # Called on the event loop for each scrape. Another thread reads the result, so it must be a copy.

@@ -39,6 +39,22 @@ def test_only_enough_for_it_wakes_a_workload(tried, quota, nodes):
     assert (tried.count("big"), "big" in world.running) == (2, True)
 
 
+@pytest.mark.parametrize(("quota", "tries"), [(4, 1), (8, 2)])
+def test_borrowers_wake_only_those_without_room_that_could_reclaim(tried, quota, tries):
+    world = World(nodes=2)
+    world.apply(Cohort("all", (group(f=32),)))
+    world.queue("q", quota, parent="all", preemption=PreemptionPolicy(reclaim=VictimRule.ANY))
+    world.queue("owner", 14, parent="all")
+    world.queue("borrower", 0, parent="all")
+    for name in "ab":
+        world.submit(name, "owner", pods(1, 5))
+    for name in ("stays", "ends"):
+        world.submit(name, "borrower", pods(1, 1))
+    world.submit("whole node", "q", pods(1, 8))
+    world.finish("ends")
+    assert tried.count("whole node") == tries
+
+
 def test_identical_workloads_are_tried_as_one(tried):
     world = World(nodes=1)
     world.queue("q", 8)

@@ -39,6 +39,7 @@ class _Ticket:
     room: set[tuple[str, int]]
     pods: list[Resources]
     revision: int
+    demand: Demand
 
 
 class _Thresholds(Generic[Key]):
@@ -150,7 +151,8 @@ class Parking:
         scarce = {miss.scarce_resource for miss in misses}
         room = {(name, min(pod.get(name, 0) for pod in pods)) for name in scarce}
         revision = min((miss.revision for miss in misses), default=0)
-        ticket = self._tickets[line] = _Ticket(next(self._serials), quota, room, pods, revision)
+        ticket = _Ticket(next(self._serials), quota, room, pods, revision, demand)
+        self._tickets[line] = ticket
         self._by_quota[queue].add(quota, ticket.serial, line)
         if room:
             self._by_room[queue].add(room, ticket.serial, line)
@@ -312,7 +314,10 @@ class Parking:
                 self.wake(
                     line
                     for line in without_room
-                    if prospects.may_reclaim(queue, line.head.priority)
+                    if prospects.may_reclaim(queue, priority := line.head.priority)
+                    and not prospects.must_borrow_to_reclaim(
+                        queue, priority, self._tickets[line].demand
+                    )
                 )
 
     def _wake_bystanders(self, queues: list[Queue]) -> None:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from gangyard.model.queues import VictimRule
+from gangyard.model.resources import Resources
 from gangyard.model.settings import Settings
 from gangyard_admission.core import books
 from gangyard_admission.core.demand import Demand
@@ -22,14 +23,11 @@ class Prospects:
         self._evictable: dict[tuple[Queue, int], tuple[Usage | None, Usage | None]] = {}
 
     def quota(self, queue: Queue, pool: Pool, priority: int) -> int:
-        available, policy = books.available(queue, pool), queue.spec.preemption
+        available = books.available(queue, pool)
         own, foreign = (
             usage.get(pool, 0) if usage else 0 for usage in self._victims(queue, priority)
         )
-        if foreign and not (
-            self._settings.share_rules or policy.while_borrowing or queue.family.root.height > 1
-        ):
-            # It may reclaim only up to its nominal quota.
+        if foreign and self._reclaims_only_nominal(queue):
             foreign = min(foreign, max(0, queue.total[pool] - queue.used[pool] - available))
         return available + own + foreign
 
@@ -50,6 +48,22 @@ class Prospects:
     def may_reclaim(self, queue: Queue, priority: int) -> bool:
         return self._victims(queue, priority)[1] is not None
 
+    def must_borrow_to_reclaim(self, queue: Queue, priority: int, demand: Demand) -> bool:
+        """Whether it would borrow on any flavors, in a queue that then may not reclaim."""
+        if not self._reclaims_only_nominal(queue):
+            return False
+        own, counts = self._victims(queue, priority)[0] or {}, least_counts(demand)
+
+        def borrows(flavor: str, amounts: Resources) -> bool:
+            pools = (((flavor, resource), n) for resource, n in amounts.items() if n)
+            return queue.would_borrow({pool: n - own.get(pool, 0) for pool, n in pools})
+
+        return any(
+            all(borrows(flavor.name, amounts) for flavor, unfit in slot.options if not unfit)
+            for slot in demand.slots
+            for amounts in [slot.amounts(counts)]
+        )
+
     def may_take_share(self, leaf: SharedLeaf, usage: Usage, priority: int) -> bool:
         """Whether a SharedQueue's workload may have victims in others."""
         tree = leaf.tree
@@ -64,6 +78,10 @@ class Prospects:
 
     def may_preempt(self, queue: Queue, priority: int) -> bool:
         return self._victims(queue, priority)[0] is not None
+
+    def _reclaims_only_nominal(self, queue: Queue) -> bool:
+        borrowing = self._settings.share_rules or queue.spec.preemption.while_borrowing
+        return not (borrowing or queue.family.root.height > 1)
 
     def _victims(self, queue: Queue, priority: int) -> tuple[Usage | None, Usage | None]:
         """What its possible victims hold, in its own queue and in others; None for no victims."""

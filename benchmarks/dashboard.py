@@ -4,7 +4,6 @@ It needs the tests' browser: `make .tools/installed`.
 """
 
 import argparse
-import os
 import random
 import statistics
 import sys
@@ -18,38 +17,19 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from support.gauges import cpu_seconds
+from support.large_cluster import fill
+
 from gangyard.client import Client
 from tests.support.browser import Browser
-from tests.support.dashboards import dashboard_url, files, gang, network, node, team
+from tests.support.dashboards import dashboard_url, gang
 from tests.support.processes import ANY_PORT, up
 from tests.support.waiting import wait_until
 
-NODES, QUEUES, RUNNING, WAITING = 12_500, 2_000, 10_000, 100_000
 ROUTES = ("topology", "occupancy", "overview")
 WINDOW_SECONDS = 20
 POLL_SECONDS = 1.5
 numbers = count()
-
-
-def fill(client: Client) -> None:
-    """Each queue runs five gangs within its quota, and has fifty that no cohort has room for."""
-    rng = random.Random(0)
-    objects = network()
-    for index in range(NODES):
-        health = {"ready": rng.random() > 0.003, "cordoned": rng.random() < 0.003}
-        objects.append(node(f"n{index}", f"block-{index // 512}", f"rack-{index // 16}", **health))
-    for index in range(QUEUES):
-        objects += team(f"team-{index}", f"org-{index // 50}", 49)
-    objects += team("probe", "probe", 1)
-    client.apply(files(objects))
-    shapes = [(1, 2), (1, 4), (1, 8), (1, 8), (3, 8)]
-    gangs = [
-        gang(f"team-{n % QUEUES}/run-{n}", *shapes[n // QUEUES], max_run_seconds=86_400 + n)
-        for n in range(RUNNING)
-    ]
-    gangs += (gang(f"team-{n % QUEUES}/wait-{n}", 32, max_run_seconds=3600) for n in range(WAITING))
-    for start in range(0, len(gangs), 1000):
-        client.submit_batch(gangs[start : start + 1000])
 
 
 def download(url: str, route: str) -> int:
@@ -58,11 +38,6 @@ def download(url: str, route: str) -> int:
     )
     with build_opener(ProxyHandler({})).open(request) as response:
         return len(response.read())
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def churn(client: Client) -> float:

@@ -7,14 +7,9 @@ import tempfile
 import time
 from pathlib import Path
 
-import grpc
 import yaml
-from grpc_health.v1.health_pb2 import HealthCheckRequest
-from grpc_health.v1.health_pb2_grpc import HealthStub
-
-GANGYARD = (sys.executable, "-m", "gangyard_cli")
-# That of the liveness probe.
-MAX_STALL_SECONDS = 3.0
+from support.gauges import MOST_STALL_SECONDS, health_checks
+from support.server import GANGYARD, running_server
 
 
 def node() -> dict:
@@ -39,17 +34,6 @@ def node() -> dict:
     }
 
 
-def longest_stall(address: str, applying: subprocess.Popen) -> float:
-    longest = 0.0
-    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-        while applying.poll() is None:
-            began = time.monotonic()
-            HealthStub(channel).Check(HealthCheckRequest())
-            longest = max(longest, time.monotonic() - began)
-            time.sleep(0.1)
-    return longest
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=12_500)
@@ -58,21 +42,17 @@ def main() -> None:
         file = Path(folder, "nodes.yaml")
         items = "".join(item.replace("NAME", f"node-{n}") for n in range(count))
         size = file.write_text(f"apiVersion: v1\nitems:\n{items}kind: List\n")
-        up = [*GANGYARD, "up", "--listen", "127.0.0.1:0", "--data-dir", f"{folder}/data"]
-        with subprocess.Popen(up, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                address, began = server.stdout.readline().split()[-1], time.monotonic()
-                apply = [*GANGYARD, "apply", "--server", address, "-f", file]
-                with subprocess.Popen(apply, stdout=subprocess.DEVNULL) as applying:
-                    stall, seconds = longest_stall(address, applying), time.monotonic() - began
-            finally:
-                server.terminate()
+        with running_server(Path(folder)) as server, health_checks(server.address) as checks:
+            began = time.monotonic()
+            apply = [*GANGYARD, "apply", "--server", server.address, "-f", file]
+            subprocess.run(apply, stdout=subprocess.DEVNULL, check=True)
+            seconds = time.monotonic() - began
     print(
         f"{count:,} nodes, {size / 2**20:.0f} MiB: {seconds:.0f} s; "
-        f"the slowest health check took {stall:.2f} s"
+        f"the slowest health check took {max(checks):.2f} s"
     )
-    if applying.returncode or stall > MAX_STALL_SECONDS:
-        sys.exit("The nodes were not applied, or a health check stalled.")
+    if max(checks) > MOST_STALL_SECONDS:
+        sys.exit("A health check stalled.")
 
 
 if __name__ == "__main__":

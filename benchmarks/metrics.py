@@ -6,22 +6,14 @@ Fails if counting takes a tenth of a workload's share of 2,000 a second, or the 
 import asyncio
 import sys
 import time
-from urllib.request import ProxyHandler, build_opener
 
 from msgspec.structs import replace
+from support.cores import PODS_PER_NODE, Size
+from support.gauges import scrape
 
-from gangyard.model.queues import (
-    ClusterQueue,
-    Flavor,
-    FlavorQuotas,
-    LocalQueue,
-    Quota,
-    ResourceGroup,
-)
-from gangyard.model.resources import GPU, PODS
 from gangyard.model.settings import Settings
-from gangyard.model.topology import Node, TopologyUpdate
-from gangyard.model.workloads import Outcome, PodSet, Result, State, Workload, WorkloadSpec
+from gangyard.model.workloads import Outcome, Result, State, Workload
+from gangyard.runtime.garbage import spare_old_objects
 from gangyard.runtime.metrics import serving_metrics
 from gangyard.runtime.telemetry import configure_logs
 from gangyard_admission.core.admission import AdmissionCore
@@ -32,28 +24,20 @@ from gangyard_placement.shell.service import PlacementService
 
 QUEUES, NODES, RUNNING, WAITING = 2000, 12_500, 10_000, 100_000
 MOST_MICROSECONDS, MOST_STALL_SECONDS = 50, 0.25
-POD = {GPU: 8, "cpu": 1000, "memory": 2**30}
 
 
 class FixedNodes:
     async def watch(self):
-        nodes = tuple(Node(f"n{index}", POD | {PODS: 110}) for index in range(NODES))
-        yield TopologyUpdate(1, 1, True, nodes)
+        yield Size(NODES).topology()
         await asyncio.Event().wait()
 
 
 def filled_core() -> AdmissionCore:
-    core = AdmissionCore(Settings())
-    core.apply(Flavor("gpu"))
-    quotas = {name: Quota(amount * RUNNING // QUEUES) for name, amount in POD.items()}
-    groups = (ResourceGroup(tuple(POD), (FlavorQuotas("gpu", quotas),)),)
-    for index in range(QUEUES):
-        core.apply(ClusterQueue(f"q{index}", groups, f"c{index % 100}", ()))
-        core.apply(LocalQueue("default", f"q{index}", f"q{index}"))
-    pod_sets = (PodSet("main", 1, POD),)
-    for index in range(RUNNING + WAITING):
-        spec = WorkloadSpec(f"q{index % QUEUES}", pod_sets)
-        core.add(Workload(f"u{index}", "default", f"w{index}", spec, 1, index))
+    core, size = AdmissionCore(Settings()), Size(RUNNING // PODS_PER_NODE, QUEUES)
+    for policy in size.policy():
+        core.apply(policy)
+    for serial in range(RUNNING + WAITING):
+        core.add(size.workload(serial, f"q{serial % QUEUES}"))
     return core
 
 
@@ -71,15 +55,9 @@ def count_lives(published: Published, admitted: list[Workload]) -> float:
     return 1e6 * (time.thread_time() - began) / len(admitted)
 
 
-def fetch(address: str) -> int:
-    with build_opener(ProxyHandler({})).open(f"http://{address}/metrics") as reply:
-        text = reply.read()
-    assert text.count(b"\nkueue_admitted_active_workloads{") == QUEUES
-    return text.count(b"\n")
-
-
 async def main() -> bool:
     configure_logs("warning")
+    spare_old_objects()
     placement, published, loaded = PlacementService(FixedNodes()), Published(""), asyncio.Event()
     engine, admitted = Engine(filled_core(), placement, has_pods=False), []
     metrics = AdmissionMetrics(engine, published, loaded)
@@ -94,13 +72,13 @@ async def main() -> bool:
     async with serving_metrics([("127.0.0.1", 0)], [metrics.read]) as address:
         for _ in range(3):
             began, in_all = time.monotonic(), time.process_time()
-            scrape, stall = asyncio.create_task(asyncio.to_thread(fetch, address)), 0.0
-            while not scrape.done():
+            lines, stall = asyncio.create_task(asyncio.to_thread(scrape, address, QUEUES + 1)), 0.0
+            while not lines.done():
                 before = time.process_time()  # Not the clock, which other programs would add to.
                 await asyncio.sleep(0.002)
                 stall = max(stall, time.process_time() - before)
             print(
-                f"scrape: {scrape.result()} lines in {time.monotonic() - began:.1f} s; "
+                f"scrape: {lines.result()} lines in {time.monotonic() - began:.1f} s; "
                 f"{time.process_time() - in_all:.1f} s of CPU; "
                 f"longest stall {1000 * stall:.0f} ms"
             )

@@ -1,0 +1,51 @@
+"""100,000 GPUs with all of their quota in use and deep queues, for a running `gangyard up`."""
+
+import random
+from collections.abc import Iterator
+from itertools import islice
+
+from gangyard.client import Client
+from tests.support.dashboards import RACK, files, gang, network, node, team
+
+QUEUES = 2000
+NODES_PER_QUEUE, QUEUES_PER_COHORT, QUOTA = 6.25, 50, 49
+# Pods and GPUs. Every other queue lends 8 GPUs, which its neighbour borrows.
+RUNNING = [(1, 1), (1, 4), (1, 4), (1, 8), (3, 8)], [(1, 1), (1, 8), (1, 8), (2, 8), (3, 8)]
+# All are more than a queue can reclaim, and no two of a queue's are alike.
+WAITING = [
+    *((pods, 2) for pods in range(5, 15)),
+    *((pods, 4) for pods in range(3, 23)),
+    *((pods, 8) for pods in range(2, 22)),
+]
+
+
+def manifests(queues: int) -> list[dict]:
+    """The namespace `probe` has one GPU of its own."""
+    rng, objects = random.Random(0), network()
+    for index in range(round(queues * NODES_PER_QUEUE)):
+        health = {"ready": rng.random() > 0.003, "cordoned": rng.random() < 0.003}
+        objects.append(node(f"n{index}", f"block-{index // 512}", f"rack-{index // 16}", **health))
+    for index in range(queues):
+        objects += team(f"team-{index}", f"org-{index // QUEUES_PER_COHORT}", QUOTA)
+    return objects + team("probe", "probe", 1)
+
+
+def submissions(queues: int) -> Iterator:
+    for n in range(queues * len(RUNNING[0])):
+        shape = RUNNING[n % 2][n // queues]
+        yield gang(f"team-{n % queues}/run-{n}", *shape, max_run_seconds=86_400 + n)
+    rng = random.Random(0)
+    shapes = [rng.sample(WAITING, len(WAITING)) for _ in range(queues)]
+    for n in range(queues * len(WAITING)):
+        pods, gpus = shapes[n % queues][n // queues]
+        tier = RACK if pods <= 8 and rng.random() < 0.3 else None
+        options = {"max_run_seconds": 3600 * rng.randint(1, 24), "priority": -rng.randrange(3)}
+        yield gang(f"team-{n % queues}/wait-{n}", pods, gpus, tier, **options)
+
+
+def fill(client: Client, queues: int = QUEUES) -> None:
+    """Each queue runs five gangs, and has fifty that wait. `queues` must be even."""
+    client.apply(files(manifests(queues)))
+    gangs = submissions(queues)
+    while batch := list(islice(gangs, 1000)):
+        client.submit_batch(batch)

@@ -7,7 +7,7 @@ also fits the cluster as it is now, so a victim's quota is not handed out until 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from gangyard_admission.core.branches import Branch
@@ -97,22 +97,28 @@ class Trial:
         _count_claim(entry, 1)
         del self.lifted[entry]
 
-    def _shift(self, entries: Iterable[Entry], sign: int) -> None:
-        """Each queue's sum goes up the tree once."""
-        sums: dict[Queue, Usage] = defaultdict(lambda: defaultdict(int))
+    def _shift(self, entries: Collection[Entry], sign: int) -> None:
         for entry in entries:
             _count_claim(entry, sign)
-            if type(entry.usage) is Capped:
-                self._charge(queue_of(entry), entry.usage, sign)
-                continue
-            total = sums[queue_of(entry)]
-            for pool, amount in entry.usage.items():
-                total[pool] += amount
-        for queue, total in sums.items():
-            self._charge(queue, total, sign)
+        for queue, usage in _summed(entries):
+            self._charge(queue, usage, sign)
 
     def _charge(self, queue: Queue, usage: Usage, sign: int) -> None:
         queue.charge(usage, sign)
+
+
+def _summed(entries: Iterable[Entry]) -> list[tuple[Queue, Usage]]:
+    """So that each queue's sum goes up the tree once. A capped usage has a way of its own."""
+    capped: list[tuple[Queue, Usage]] = []
+    sums: dict[Queue, Usage] = defaultdict(lambda: defaultdict(int))
+    for entry in entries:
+        if type(entry.usage) is Capped:
+            capped.append((queue_of(entry), entry.usage))
+            continue
+        total = sums[queue_of(entry)]
+        for pool, amount in entry.usage.items():
+            total[pool] += amount
+    return [*capped, *sums.items()]
 
 
 def _count_claim(entry: Entry, sign: int) -> None:
@@ -143,14 +149,15 @@ def assuming(queue: Queue, usage: Usage, sign: int = 1) -> Iterator[None]:
 
 @contextmanager
 def _before_claims_start(queue: Queue, still_running: Iterable[Entry]) -> Iterator[None]:
-    changes = [(e, -1) for e in queue.family.claims] + [(e, 1) for e in still_running]
-    for entry, sign in changes:
-        queue_of(entry).charge(entry.usage, sign)
+    changes = [(*each, -1) for each in _summed(queue.family.claims)]
+    changes += [(*each, 1) for each in _summed(still_running)]
+    for charged, usage, sign in changes:
+        charged.charge(usage, sign)
     try:
         yield
     finally:
-        for entry, sign in changes:
-            queue_of(entry).charge(entry.usage, -sign)
+        for charged, usage, sign in changes:
+            charged.charge(usage, -sign)
 
 
 def available(queue: Queue, pool: Pool) -> int:

@@ -170,6 +170,33 @@ def test_managers_share_a_workloads_status(cluster):
     }
 
 
+def test_a_condition_keeps_its_manager_under_kueues_schema_and_back(cluster):
+    """Ours gives a condition one manager, and Kueue's gives one to each of its fields."""
+    crd = f"{CRD_PATH}/workloads.kueue.x-k8s.io"
+    status = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties"
+    workload, probe = (create(cluster, kueue("Workload", n, podSets=[POD_SET])) for n in "wp")
+
+    def set_ownership(kind):
+        path = f"{status}/conditions/items/x-kubernetes-map-type"
+        cluster.patch(crd, [{"op": "replace", "path": path, "value": kind}], JSON_PATCH)
+
+        def is_in_force():
+            apply_status(cluster, probe, "probe", conditions=[])
+            written = apply_status(cluster, probe, "probe", conditions=[condition("Probed")])
+            return ("f:reason" in str(written["metadata"]["managedFields"])) == (kind == "granular")
+
+        wait_until(is_in_force)
+
+    reserved, released = condition("QuotaReserved"), condition("QuotaReserved", "False")
+    apply_status(cluster, workload, "owner", conditions=[condition("PodsReady")])
+    for kind in ("granular", "atomic"):
+        held = [reserved, condition(RECORD)]
+        apply_status(cluster, workload, "kueue-admission", admission=ADMISSION, conditions=held)
+        set_ownership(kind)
+        after = apply_status(cluster, workload, "kueue-admission", conditions=[released])
+        assert after["status"] == {"conditions": [condition("PodsReady"), released]}
+
+
 def test_cluster_queue_columns(cluster):
     queue = create(cluster, kueue("ClusterQueue", "shown", cohortName="research"))
     counts = {"pendingWorkloads": 4, "admittedWorkloads": 2}

@@ -76,18 +76,16 @@ _REQUIREMENT = record(
 )
 LABEL_SELECTOR = atomic(record(matchLabels=LABELS, matchExpressions=array(_REQUIREMENT)))
 
-CONDITIONS = keyed(
-    "type",
-    record(
-        *("type", "status", "reason", "message", "lastTransitionTime"),
-        type=TEXT,
-        status=choice("True", "False", "Unknown"),
-        reason=TEXT | {"minLength": 1},
-        message=MESSAGE,
-        lastTransitionTime=TIME,
-        observedGeneration=INT64,
-    ),
+_CONDITION = record(
+    *("type", "status", "reason", "message", "lastTransitionTime"),
+    type=TEXT,
+    status=choice("True", "False", "Unknown"),
+    reason=TEXT | {"minLength": 1},
+    message=MESSAGE,
+    lastTransitionTime=TIME,
+    observedGeneration=INT64,
 )
+CONDITIONS = keyed("type", atomic(_CONDITION))
 
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 TAINTS = array(

@@ -126,7 +126,8 @@ class Collection(Informer[Object]):
             "PATCH",
             path_of(self.kind, key_of(head), "status"),
             head | {"status": status},
-            params={"fieldManager": manager, "force": "true"},
+            # To warn of duplicate keys, the API server would parse the body as YAML once more.
+            params={"fieldManager": manager, "force": "true", "fieldValidation": "Ignore"},
             content_type=APPLY_PATCH,
             lazy=lazy,
         )

@@ -59,6 +59,8 @@ async def answer_conversion(review: Json) -> Json:
         converted = [convert(body, request["desiredAPIVersion"]) for body in request["objects"]]
     except InvalidInputError as error:
         return _reply(review, result={"status": "Failure", "message": str(error)})
+    for body in converted:  # The API server keeps its own, and would decode these for nothing.
+        body.get("metadata", {}).pop("managedFields", None)
     return _reply(review, result={"status": "Success"}, convertedObjects=converted)
 
 

@@ -1,5 +1,7 @@
 """A Workload object as the API server has it, cut down to what we read."""
 
+from functools import lru_cache
+
 import msgspec
 
 from gangyard.kube.conditions import Conditions
@@ -13,12 +15,20 @@ from gangyard_admission.shell.kubernetes.collection import Key, Metadata
 WORKLOAD = KINDS["Workload"]
 
 
-class StoredWorkload(msgspec.Struct, gc=False):
-    """The spec stays encoded: it is the bulk, and it is read only when it changes."""
+class StoredWorkload(msgspec.Struct, gc=False, eq=False):
+    """Spec and status stay encoded, at a quarter of the size: few are read at any one time."""
 
     metadata: Metadata
     spec: msgspec.Raw = msgspec.Raw(b"{}")
-    status: Json = {}
+    encoded_status: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"{}"), name="status")
+
+    def __post_init__(self) -> None:
+        # Lets go of the page or event that they were a part of.
+        self.spec, self.encoded_status = self.spec.copy(), self.encoded_status.copy()
+
+    @property
+    def status(self) -> Json:
+        return _decoded_status(self)
 
     @property
     def key(self) -> Key:
@@ -72,3 +82,8 @@ class StoredWorkload(msgspec.Struct, gc=False):
             },
             "spec": msgspec.json.decode(self.spec),
         }
+
+
+@lru_cache(maxsize=256)
+def _decoded_status(stored: StoredWorkload) -> Json:
+    return msgspec.json.decode(stored.encoded_status, type=Json)

@@ -126,7 +126,6 @@ class Tracker:
             if known := self._by_uid.pop(old.metadata.uid, None):
                 self._forget(known)
             return
-        new.spec = new.spec.copy()  # Lets go of the page or event that it was a part of.
         conditions = new.conditions()
         if tracked := self._by_uid.get(new.metadata.uid):
             tracked.stored = new
@@ -282,6 +281,8 @@ class Tracker:
             else:
                 self._review_spec(tracked)
                 self._review_status(tracked, conditions)
+        if tracked.durable.status.outcome:
+            tracked.spec_source = tracked.stored  # Lets go of an earlier version.
         self._notify(tracked)
 
     def _finish(self, tracked: Tracked, outcome: Outcome) -> None:

@@ -14,6 +14,7 @@ from gangyard.errors import UnavailableError
 from gangyard.kube.client import ApiError, Kube
 from gangyard.kube.containment import contained
 from gangyard.kube.nesting import decode_at_any_depth
+from gangyard.runtime.pacing import Pace, paced
 
 log = structlog.get_logger()
 
@@ -213,6 +214,8 @@ class Informer(Generic[Object]):
         steps = self._path.split("/")
         params = {
             "watch": "true",
+            # From the API server's cache. To be sure of the latest, it would have to ask etcd.
+            "resourceVersion": "0",
             "fieldSelector": f"metadata.name={steps[-1]}.{steps[2]}",
             "timeoutSeconds": str(_ABSENT_SECONDS),
         }
@@ -253,7 +256,7 @@ class Informer(Generic[Object]):
         while True:
             reply = await self._kube.call("GET", self._path, params=params)
             page = self._read(_decode_page, reply)
-            for item in page.items:
+            async for item in paced(page.items):
                 metadata = _decode_head(item).metadata
                 present.add((metadata.namespace, metadata.name))
                 self._store(metadata, item)
@@ -274,6 +277,7 @@ class Informer(Generic[Object]):
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
+        pace = Pace()
         async for line in self._kube.stream(self._path, params, seconds + _OVERDUE_SECONDS):
             try:
                 event = self._read(_decode_event, line)
@@ -291,6 +295,7 @@ class Informer(Generic[Object]):
                     self._forget([key])
             elif event.type != "BOOKMARK":
                 self._store(head.metadata, event.object)
+            await pace.give_way()  # Lines that are buffered already come without a pause.
 
     def _store(self, metadata: _Metadata, raw: bytes | msgspec.Raw) -> None:
         key, version = (metadata.namespace, metadata.name), int(metadata.resource_version)

@@ -256,6 +256,7 @@ async def test_a_crd_without_our_version_is_watched_and_not_polled(cluster, prox
         ours = version | {"name": "v9", "storage": False}
         await asyncio.sleep(5 * informer._RETRY_SECONDS)  # Nothing may happen.
         assert len(crd_watches()) == 2
+        assert {call.params["resourceVersion"] for call in crd_watches()} == {"0"}
         cluster.patch(crd, {"spec": {"versions": [version, ours]}})
         await eventually(lambda: follower.served)
 

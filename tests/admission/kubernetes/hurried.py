@@ -14,7 +14,8 @@ from gangyard_admission.shell.kubernetes.workloads import revisions, waiting
 from gangyard_cli.main import main
 
 for module, name, value in (
-    (status, "_PERIOD_SECONDS", 0.2),
+    (status, "_SHORTEST_REST_SECONDS", 0.2),
+    (status, "_WRITES_PER_SECOND", 500),
     (waiting, "_DELAY_SECONDS", 0.05),
     (revisions, "_ROUND_SECONDS", 1.0),
     (revisions, "_WRITES_PER_ROUND", 2),

@@ -13,6 +13,7 @@ from gangyard.model.settings import Settings
 from gangyard.model.workloads import State, Workload, WorkloadSpec, WorkloadStatus
 from gangyard_admission.shell.kubernetes import notices
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
+from gangyard_admission.shell.kubernetes.workloads.traffic import Traffic
 from tests.support.waiting import eventually
 
 JOB = Subject("batch/v1", "Job", "n", "a", "job-uid")
@@ -39,8 +40,7 @@ async def test_one_event_is_renewed_with_fresh_numbers_until_the_job_starts(monk
 
     core = Fake(reasons=lambda uid: [Blocked(Obstacle.QUOTA, f"{len(kube.bodies)} are free.")])
     core.settings = Settings()
-    reasons = Fake(give_way=lambda: asyncio.sleep(0))
-    teller = notices.Notices(Fake(core=core), tracker, reasons, Fake(of=audience), Events(kube))
+    teller = notices.Notices(Fake(core=core), tracker, Traffic(), Fake(of=audience), Events(kube))
     shown = {"QuotaReserved": {"status": "False", "reason": "WaitingForQuota", "message": "Old."}}
     stored, spec = Fake(conditions=lambda: shown), WorkloadSpec("q", ())
     tracked = Tracked(stored, Workload("u", "n", "w", spec), JOB, False, spec, stored, 0)

@@ -112,7 +112,7 @@ class KubernetesBackend:
         self._tracker = tracker = Tracker(kube, engine, published, catalog, events)
         self._recorder = Recorder(engine, tracker, events)
         self._reasons = WaitingReasons(engine, tracker, self._recorder, events)
-        self._revisions = EstimateRevisions(engine, tracker, self._recorder, self._reasons)
+        self._revisions = EstimateRevisions(engine, tracker, self._recorder)
         self._queue_status = QueueStatus(engine, catalog)
         self._histories = NamespaceHistories(kube, engine)
         self._shared_status = SharedQueueStatus(engine, catalog)
@@ -145,7 +145,7 @@ class KubernetesBackend:
         self._crowding = Crowding(tracker, settings.max_waiting_per_namespace)
         jobs += self._gangs.owners
         audiences = Audiences(kube, self._gangs, jobs)
-        self._notices = Notices(engine, tracker, self._reasons, audiences, events)
+        self._notices = Notices(engine, tracker, self._recorder.traffic, audiences, events)
         self._survey = PodSurvey(kube, self._gangs, self._job_controllers, events)
         self._checkpoints = Checkpoints(kube, engine, tracker, catalog, ancestry, events, jobs)
         uncharged = UnchargedPods(

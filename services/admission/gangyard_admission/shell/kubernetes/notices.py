@@ -27,7 +27,7 @@ from gangyard_admission.shell.kubernetes.workloads import status
 from gangyard_admission.shell.kubernetes.workloads.estimates import START_ESTIMATE
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
-from gangyard_admission.shell.kubernetes.workloads.waiting import WaitingReasons
+from gangyard_admission.shell.kubernetes.workloads.traffic import Traffic
 
 log = structlog.get_logger()
 
@@ -74,11 +74,11 @@ class Notices:
         self,
         engine: Engine,
         tracker: Tracker,
-        reasons: WaitingReasons,
+        traffic: Traffic,
         audiences: Audiences,
         events: Events,
     ) -> None:
-        self._engine, self._reasons = engine, reasons
+        self._engine, self._traffic = engine, traffic
         self._audiences, self._events = audiences, events
         self._standings: dict[Tracked, _Standing] = {}
         self._news, self._retries, self._renewals = _Line(), _Line(), _Line()
@@ -152,7 +152,7 @@ class Notices:
         texts |= {each: about + message for each in owners if self._is_news(each, standing)}
         for subject, text in texts.items():
             await limit.acquire(lazy=False)
-            await self._reasons.give_way()
+            await self._traffic.give_way()
             if self._standings.get(tracked) != standing:
                 return
             await self._events.post(subject, standing.reason, text, standing.reason != _CANCELLED)

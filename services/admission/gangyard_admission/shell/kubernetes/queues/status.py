@@ -16,13 +16,15 @@ from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
 from gangyard_admission.shell.kubernetes.queues.history import history_status
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
 
-_PERIOD_SECONDS = 1.0
+# Each write costs the API server as much as an admission, so a large round earns a longer rest.
+_WRITES_PER_SECOND = 10
+_SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS = 1.0, 5.0
 _WRITERS = 4
 _MAX_SHARE = 2**63 - 1
 
 
 class QueueStatus:
-    """Works each changed status out once a second, and writes it if the object differs."""
+    """Works each changed status out in rounds, and writes it if the object differs."""
 
     def __init__(self, engine: Engine, catalog: Catalog) -> None:
         self._engine = engine
@@ -47,7 +49,7 @@ class QueueStatus:
                 async with self._engine.turn() as core:
                     self._stirred.clear()
                     self._work_out(core)
-                await asyncio.sleep(_PERIOD_SECONDS)
+                await asyncio.sleep(rest_after(sum(map(self._differs, self._unwritten))))
 
     def _mark(self, ref: ObjectRef) -> None:
         self._changed.add(ref)
@@ -83,13 +85,21 @@ class QueueStatus:
         self._unwritten[ref] = status
         self._writes.add(ref)
 
-    async def _write(self, ref: ObjectRef) -> None:
+    def _differs(self, ref: ObjectRef) -> bool:
         status, body = self._unwritten.get(ref), self._catalog.body(ref)
-        if status and body and would_change(body.get("status"), status):
-            collection = self._catalog.collections[ref.kind]
-            await collection.patch(key_of(body), {"status": status}, "status", lazy=True)
+        return bool(status and body and would_change(body.get("status"), status))
+
+    async def _write(self, ref: ObjectRef) -> None:
+        status = self._unwritten.get(ref)
+        if self._differs(ref):
+            collection, key = self._catalog.collections[ref.kind], (ref.namespace, ref.name)
+            await collection.patch(key, {"status": status}, "status", lazy=True)
         if self._unwritten.get(ref) is status:
             self._unwritten.pop(ref, None)
+
+
+def rest_after(writes: int) -> float:
+    return min(max(writes / _WRITES_PER_SECOND, _SHORTEST_REST_SECONDS), _LONGEST_REST_SECONDS)
 
 
 def _share(share: int | None) -> Json | None:

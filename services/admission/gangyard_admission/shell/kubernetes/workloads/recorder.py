@@ -24,6 +24,7 @@ from gangyard_admission.shell.kubernetes.workloads.statistics import statistics_
 from gangyard_admission.shell.kubernetes.workloads.status import leftovers, status_of, waiting_kind
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
+from gangyard_admission.shell.kubernetes.workloads.traffic import Traffic
 
 # Owners release a workload by applying as this manager, which removes `admission`.
 FIELD_MANAGER = "kueue-admission"
@@ -39,7 +40,7 @@ class Recorder:
     """
 
     def __init__(self, engine: Engine, tracker: Tracker, events: Events) -> None:
-        self.commits = 0
+        self.traffic = Traffic()
         self._engine, self._core = engine, engine.core
         self._tracker = tracker
         self._workloads = tracker.collection
@@ -155,8 +156,8 @@ class Recorder:
                 tracked.serial += 1  # The grant stays unwritten.
             reasons = () if shows_grant(workload.status) else self._core.reasons(workload.uid)
             tracked.sent[serial] = workload
-            reply = await self._apply(tracked, workload, serial, reasons, False)
-            self.commits += 1
+            with self.traffic.decision():
+                reply = await self._apply(tracked, workload, serial, reasons, False)
             self._tracker.landed(tracked, serial, reply)
             self._work.add(tracked)
 

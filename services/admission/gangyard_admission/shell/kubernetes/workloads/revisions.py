@@ -20,7 +20,6 @@ from gangyard_admission.shell.kubernetes.workloads.recorder import Recorder
 from gangyard_admission.shell.kubernetes.workloads.status import waiting_kind
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
-from gangyard_admission.shell.kubernetes.workloads.waiting import WaitingReasons
 
 log = structlog.get_logger()
 
@@ -30,13 +29,10 @@ _WAITING = (State.WAITING, State.PREEMPTING)
 
 
 class EstimateRevisions:
-    def __init__(
-        self, engine: Engine, tracker: Tracker, recorder: Recorder, reasons: WaitingReasons
-    ) -> None:
+    def __init__(self, engine: Engine, tracker: Tracker, recorder: Recorder) -> None:
         self._core, self._estimator = engine.core, engine.estimator
         self._tracker = tracker
         self._recorder = recorder
-        self._reasons = reasons
         self._stirred = asyncio.Event()
         # The workloads that show a time, which will pass whether or not anything happens.
         self._timed: set[str] = set()
@@ -64,7 +60,7 @@ class EstimateRevisions:
             due = []
             await in_slices(self._find(due))
             for _, uid in sorted(due)[:_WRITES_PER_ROUND]:
-                await self._reasons.give_way()
+                await self._recorder.traffic.give_way()
                 await self._write(uid)
                 await asyncio.sleep(_ROUND_SECONDS / _WRITES_PER_ROUND)
 

@@ -30,9 +30,6 @@ _DELAY_SECONDS = 0.5
 # One queue's share of a round, and the rest after it.
 _SLICE = 100
 _REST_SECONDS = 0.02
-# While decisions flow, a reason is written for so many of them, or after so long.
-_COMMITS_PER_REASON = 5
-_LONGEST_GAP_SECONDS = 0.25
 # The start estimate goes in the same write, if it can be had in this time.
 _ESTIMATE_PATIENCE_SECONDS = 2.0
 
@@ -54,7 +51,6 @@ class WaitingReasons:
         self._events = events
         self._changed: set[Key] = set()
         self._stirred = asyncio.Event()
-        self._commits_seen = 0
         self._passing_since: dict[str, float] = {}
         self._revisited: set[Key] = set()
         tracker.listeners.append(self._on_change)
@@ -98,7 +94,7 @@ class WaitingReasons:
         if not (tracked and self._news(key, tracked)):
             return
         await self._engine.estimator.refresh_for(uid, _ESTIMATE_PATIENCE_SECONDS)
-        await self.give_way()
+        await self._recorder.traffic.give_way()
         if not (reasons := self._news(key, tracked)):
             return
         try:
@@ -115,14 +111,6 @@ class WaitingReasons:
     def _message(self, tracked: Tracked, reasons: Sequence[Reason]) -> str:
         veil = veil_in(self._engine.core.settings, tracked.durable.namespace)
         return status.waiting_message(reasons, veil)
-
-    async def give_way(self) -> None:
-        deadline = time.monotonic() + _LONGEST_GAP_SECONDS
-        while 0 < self._recorder.commits - self._commits_seen < _COMMITS_PER_REASON:
-            if time.monotonic() > deadline:
-                break
-            await asyncio.sleep(_REST_SECONDS)
-        self._commits_seen = self._recorder.commits
 
     def _has_settled(self, key: Key, uid: str) -> bool:
         """If not, it is looked at again, since nothing else may change in its queue."""

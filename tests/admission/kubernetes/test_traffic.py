@@ -1,0 +1,76 @@
+"""What spares the API server, and the event loop, when Workloads come and go in thousands."""
+
+import asyncio
+import json
+from contextlib import suppress
+from types import SimpleNamespace as Fake
+
+import pytest
+
+from gangyard.kube.informer import Informer
+from gangyard.runtime import pacing
+from gangyard_admission.shell.kubernetes.queues.status import rest_after
+from gangyard_admission.shell.kubernetes.workloads import traffic
+from gangyard_admission.shell.webhook.reviews import answer_conversion
+from tests.support.cluster_objects import kueue
+from tests.support.waiting import eventually
+
+
+async def test_a_reason_waits_for_a_lull_in_the_decisions(monkeypatch):
+    monkeypatch.setattr(traffic, "_LONGEST_WAIT_SECONDS", 3600)
+    monkeypatch.setattr(traffic, "_LULL_SECONDS", 0.001)
+    writes = traffic.Traffic()
+    await writes.give_way()
+    with suppress(ConnectionError), writes.decision():
+        reason = asyncio.create_task(writes.give_way())
+        with writes.decision():
+            pass
+        done, _ = await asyncio.wait([reason], timeout=0.02)
+        assert not done
+        raise ConnectionError
+    await asyncio.wait_for(reason, 10)
+
+
+async def test_a_reason_is_written_though_decisions_never_end(monkeypatch):
+    monkeypatch.setattr(traffic, "_LONGEST_WAIT_SECONDS", 0.01)
+    writes = traffic.Traffic()
+    with writes.decision():
+        await asyncio.wait_for(writes.give_way(), 10)
+
+
+@pytest.mark.parametrize(("writes", "seconds"), [(0, 1), (10, 1), (30, 3), (4000, 5)])
+def test_a_large_round_of_queue_status_earns_a_longer_rest(writes, seconds):
+    assert rest_after(writes) == seconds
+
+
+async def test_a_conversion_sends_back_all_metadata_but_the_managers():
+    body = kueue("Workload", "w", podSets=[])
+    kept = body["metadata"] | {"labels": {"a": "b"}, "annotations": {"c": "d"}, "uid": "u"}
+    body["metadata"] = kept | {"managedFields": [{"manager": "m"}]}
+    request = {"uid": "r", "desiredAPIVersion": "kueue.x-k8s.io/v1beta1", "objects": [body]}
+    reply = await answer_conversion({"apiVersion": "v1", "kind": "Review", "request": request})
+    assert [each["metadata"] for each in reply["response"]["convertedObjects"]] == [kept]
+
+
+async def test_other_tasks_run_during_a_long_list_and_a_backlog_of_events(monkeypatch):
+    monkeypatch.setattr(pacing, "STRETCH_SECONDS", 0)
+    objects = [{"metadata": {"name": str(n), "resourceVersion": str(n)}} for n in range(1, 5)]
+    heard = []
+
+    async def call(*_, **__):
+        return json.dumps({"metadata": {"resourceVersion": "2"}, "items": objects[:2]}).encode()
+
+    async def stream(*_):
+        for each in objects[2:]:
+            yield json.dumps({"type": "ADDED", "object": each}).encode()
+        await asyncio.Event().wait()
+
+    def on_change(_, new):
+        heard.append(new["metadata"]["name"])
+        asyncio.get_running_loop().call_soon(heard.append, "other")
+
+    kube = Fake(call=call, stream=stream, is_read_only=False, forbidden=set(), outdated={})
+    following = asyncio.create_task(Informer(kube, "/things", dict, on_change).run())
+    await eventually(lambda: len(heard) == 8)
+    following.cancel()
+    assert heard == ["1", "other", "2", "other", "3", "other", "4", "other"]

@@ -238,6 +238,7 @@ async def connect(
     credentials = Credentials(*await load(), load)
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
         read_bufsize=_MAX_EVENT_BYTES,
         headers={"User-Agent": USER_AGENT},
     ) as session:

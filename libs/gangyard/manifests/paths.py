@@ -1,6 +1,7 @@
 """Places inside a JSON object."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 Path = tuple[str | int, ...]
@@ -13,6 +14,7 @@ def parse_path(field: str) -> Path:
     )
 
 
+@lru_cache(maxsize=1024)
 def spell_path(path: Path) -> str:
     steps = (f".{s}" if isinstance(s, str) and "." not in s else f"[{s}]" for s in path)
     return "".join(steps).removeprefix(".")
@@ -34,5 +36,8 @@ def written(body: Any, path: Path, value: Any) -> Any:
     step, inner = path[0], written(read(body, path[:1]), path[1:], value)
     if isinstance(step, int):
         return [*body[:step], inner, *body[step + 1 :]]
-    others = {key: each for key, each in (body or {}).items() if key != step}
-    return others if inner is None else others | {step: inner}
+    copy = {**(body or {})}
+    copy.pop(step, None)
+    if inner is not None:
+        copy[step] = inner
+    return copy

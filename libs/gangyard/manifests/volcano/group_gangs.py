@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from gangyard.manifests.affinity import TASK_ANNOTATIONS, read_affinity, write_affinity
@@ -69,13 +70,18 @@ def role_of(terms: Terms, template: Json, shape: str, field: str = "", task: str
         if all(values) and matches(policy.selector, labels):
             subgroup = Subgroup(policy, values)
             break
-    identity = repr((shape, task, subgroup and (subgroup.policy.field, subgroup.values)))
-    stem = re.sub("[^a-z0-9]+", "-", task.lower())[:_LONGEST_TASK_NAME].strip("-") or "pods"
-    name = f"{stem}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+    name = _role_name(shape, task, subgroup and (subgroup.policy.field, subgroup.values))
     priority = annotations.get(_TASK_PRIORITY, "")
-    if not re.fullmatch("-?[0-9]{1,10}", priority):
+    if not (priority and re.fullmatch("-?[0-9]{1,10}", priority)):
         priority = (template.get("spec") or {}).get("priority")
     return Role(name, task, subgroup, template, field, int(priority) if priority else 0)
+
+
+@lru_cache(maxsize=4096)  # It is asked for each pod of a gang whenever one of them changes.
+def _role_name(shape: str, task: str, subgroup: tuple[str, tuple[str, ...]] | None) -> str:
+    identity = repr((shape, task, subgroup))
+    stem = re.sub("[^a-z0-9]+", "-", task.lower())[:_LONGEST_TASK_NAME].strip("-") or "pods"
+    return f"{stem}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
 
 
 def shortfall(terms: Terms, roles: Sequence[Role]) -> Shortfall | None:

@@ -31,6 +31,7 @@ from gangyard_admission.shell.kubernetes.collection import (
     controller_of,
     key_of,
 )
+from gangyard_admission.shell.kubernetes.counters import CounterRests
 from gangyard_admission.shell.kubernetes.pod_groups import planning, status
 from gangyard_admission.shell.kubernetes.pod_groups.automatic import is_free, usual_queue
 from gangyard_admission.shell.kubernetes.pod_groups.interface import Groups
@@ -75,6 +76,7 @@ class DeclaredGroups(Groups):
         self._owners = Owners(kube, ancestry, with_annotations=False)
         self._by_controller: dict[str, Key] = {}
         self._notes: dict[Key, Standing | Pledge] = {}
+        self._rests = CounterRests(status.COUNTERS, partial(gangs.touch, kind))
         tracker.listeners.append(self._on_workload)
 
     def gang_of(self, pod: Pod) -> str | None:
@@ -223,7 +225,7 @@ class DeclaredGroups(Groups):
             and not standing.enqueued
         ):
             self._events.warn(Subject.of(group), standing.reason, standing.message)
-        if not status.differs(before, after):
+        if not status.differs(before, after) or self._rests.put_off(key_of(group), before, after):
             return
         # Operators wait for the first phase. Later ones give way to the scheduler's own writes.
         lazy = before.get("phase", "Pending") != "Pending"

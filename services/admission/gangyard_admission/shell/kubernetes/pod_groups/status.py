@@ -9,7 +9,7 @@ from gangyard_admission.shell.kubernetes.pods.pod import Pod
 
 NOT_ENOUGH_RESOURCES, EVICTED = "NotEnoughResources", "Evicted"
 
-_COUNTERS = ("running", "succeeded", "failed")
+COUNTERS = ("running", "succeeded", "failed")
 
 
 class Standing(NamedTuple):
@@ -86,7 +86,7 @@ def _last_eviction(before: Json) -> Standing | None:
 
 
 def _counts(pods: Sequence[Pod]) -> Json:
-    return {name: sum(pod.status.phase == name.title() for pod in pods) for name in _COUNTERS}
+    return {name: sum(pod.status.phase == name.title() for pod in pods) for name in COUNTERS}
 
 
 def _condition(before: Json, kind: str, reason: str, message: str, now: int) -> Json:

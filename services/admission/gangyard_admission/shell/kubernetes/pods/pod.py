@@ -61,7 +61,7 @@ class Pod(msgspec.Struct, dict=True, eq=False):
     def subject(self) -> Subject:
         return Subject("v1", "Pod", *self.key, self.metadata.uid)
 
-    @property
+    @cached_property
     def controller(self) -> Json | None:
         return controller_of({"ownerReferences": self.metadata.owner_references})
 

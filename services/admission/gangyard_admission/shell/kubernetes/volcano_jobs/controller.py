@@ -18,6 +18,7 @@ from gangyard.runtime.clock import now_ms
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.ancestry import Ancestry
 from gangyard_admission.shell.kubernetes.collection import JsonCollection, Key, key_of, path_of
+from gangyard_admission.shell.kubernetes.counters import CounterRests
 from gangyard_admission.shell.kubernetes.from_volcano.adopter import (
     Adopter,
     before_the_first_pass,
@@ -47,7 +48,7 @@ from gangyard_admission.shell.kubernetes.volcano_jobs.state import (
     has_record,
     read_state,
 )
-from gangyard_admission.shell.kubernetes.volcano_jobs.status import job_status
+from gangyard_admission.shell.kubernetes.volcano_jobs.status import COUNTERS, job_status
 from gangyard_admission.shell.kubernetes.volcano_jobs.workloads import Workloads, standing_for
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
 from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
@@ -81,6 +82,7 @@ class VolcanoJobs:
         self._workloads = Workloads(kube, engine, tracker, catalog, events)
         adopter = Adopter(kube, engine, tracker, catalog)
         self._adoption = JobAdoption(adopter, self._workloads, self._pods)
+        self._rests = CounterRests(COUNTERS, self._work.add)
         self._is_settling = False
         self._kube, self._tracker, self._catalog, self._events = kube, tracker, catalog, events
         self._settings = engine.core.settings
@@ -243,10 +245,12 @@ class VolcanoJobs:
         if before.get("state", {}).get("phase") in FINISHED and not has_record(before):
             return body
         created_at = milliseconds(body["metadata"]["creationTimestamp"])
-        body = body | {"status": job_status(state, facts, before, created_at)}
-        if body["status"] != before:
-            path = path_of(VOLCANO_JOB, key_of(body), "status")
-            self.jobs.observe(await self._kube.call("PUT", path, body))
+        after = job_status(state, facts, before, created_at)
+        if after == before or self._rests.put_off(key_of(body), before, after):
+            return body
+        body = body | {"status": after}
+        path = path_of(VOLCANO_JOB, key_of(body), "status")
+        self.jobs.observe(await self._kube.call("PUT", path, body))
         return body
 
     def _wake_later(

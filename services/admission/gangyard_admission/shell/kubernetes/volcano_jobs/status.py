@@ -15,6 +15,9 @@ from gangyard_admission.shell.kubernetes.volcano_jobs.state import (
     record_text,
 )
 
+# No decision reads them. The record, and so the life cycle, is in the other fields.
+COUNTERS = ("pending", "running", "unknown", "terminating", "taskStatusCount")
+
 
 def job_status(state: State, facts: Facts, before: Json, created_at: int) -> Json:
     """Pods that have ended count for as long as the job remembers them, also once they are gone."""

@@ -7,7 +7,7 @@ gc.set_threshold(100_000)  # As the command does before it imports these.
 
 from gangyard.kube import events
 from gangyard_admission.shell import foresight
-from gangyard_admission.shell.kubernetes import notices
+from gangyard_admission.shell.kubernetes import counters, notices
 from gangyard_admission.shell.kubernetes.jobs import controller
 from gangyard_admission.shell.kubernetes.queues import status
 from gangyard_admission.shell.kubernetes.workloads import revisions, waiting
@@ -21,6 +21,7 @@ for module, name, value in (
     (revisions, "_WRITES_PER_ROUND", 2),
     (controller, "_POD_POLL_SECONDS", 0.1),
     (controller, "_OVERDUE_POLL_SECONDS", 0.2),
+    (counters, "_REST_SECONDS", 0.1),
     (events, "_PER_SECOND", 100),
     (waiting, "_SETTLED_SECONDS", 1.0),
     (notices, "_DELAY_SECONDS", 0.3),

@@ -1,5 +1,6 @@
 """Placement's deterministic core: calls and events in, answers and binds out."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
@@ -221,31 +222,41 @@ class PlacementCore:
         return self._ledger.interiors.prepare(pod_sets, self._cluster.table)
 
     def sync(self, call: Sync) -> CapacityChange:
+        deque(self.sync_in_steps(call), maxlen=0)
+        return self.take_news()
+
+    def sync_in_steps(self, call: Sync) -> Iterator[None]:
+        """Nothing else may happen between two steps. `take_news` then gives the answer."""
         self._cluster.weigh(call.packing_weights)
         self._cluster.set_formations(call.formations)
         former, damaged = dict(self._holds), list(self._repairs.queue)
         for ended in former.values():
             self._reservations.end(ended)
+            yield
         reservations = {reservation.gang.id: reservation for reservation in call.reservations}
         # A sync doesn't say who replaces whom, and any uncommitted gang may be a preemptor.
         everyone = frozenset(reservations)
         for name, reservation in reservations.items():
-            self._reservations.restore(
-                reservation, former.get(name), () if reservation.committed else everyone
-            )
+            replaces = () if reservation.committed else everyone
+            self._reservations.restore(reservation, former.get(name), replaces)
+            yield
         for hold in self._reservations.known([*damaged, *reservations]):
             # A slot may have gone and come back since the record that the sync shows.
             if hold.missing or hold.unconfirmed:
                 self._news.repairing(hold)
                 self._repairs.enqueue(hold)
         self._roster.seat_bound()
+        yield
         held = {node for hold in self._holds.values() for node in hold.nodes()}
         overbooked = filter(self._inspector.overbooking, held) if self._binds_pods else ()
         self._inspector.doubtful = set(overbooked)
         self._consequences.find_astray(self._holds.values())
+        yield
         self._consequences.settle(held)
         # The caller may have lost any answer before this one, and the gains that it told of.
         self._news.reshaped()
+
+    def take_news(self) -> CapacityChange:
         return self._news.take()
 
     def update_topology(self, update: TopologyUpdate) -> None:

@@ -20,6 +20,7 @@ from gangyard.model.placement import (
     Fence,
     FencedCall,
     Fits,
+    Gang,
     Placed,
     PlacementAnswer,
     Reserve,
@@ -49,6 +50,7 @@ from gangyard_placement.shell.pending import PendingPods
 from gangyard_placement.shell.pods import FINISHED, SUCCEEDED, KubePod, kubelet_refusal, read_pod
 from gangyard_placement.shell.removal import remove_pod
 from gangyard_placement.shell.servicer import Servicer
+from gangyard_placement.shell.sync_gate import SyncGate
 from gangyard_placement.shell.volumes import Volumes
 
 log = structlog.get_logger()
@@ -78,7 +80,9 @@ class PlacementService:
         self.core = core or PlacementCore(binds_pods=kube is not None)
         self._topology = topology
         self._kube = kube
-        self._pods = Informer(kube, api_path("v1", "pods"), KubePod, self._on_pod) if kube else None
+        self._gate = SyncGate()
+        on_pod, on_storage = self._gate.guarded(self._on_pod), self._gate.guarded(self._on_storage)
+        self._pods = Informer(kube, api_path("v1", "pods"), KubePod, on_pod) if kube else None
         self._fences = FenceKeeper(new_epoch())
         self._changes: Feed[CapacityChange] = Feed(_CHANGES_KEPT)
         self._has_topology = asyncio.Event()
@@ -86,7 +90,7 @@ class PlacementService:
         self._binds = dict.fromkeys(metrics.BIND_RESULTS, 0)
         self._in_sync = asyncio.Event()
         self._pending = PendingPods(kube, self.core.why_pending, self._binds) if kube else None
-        self._volumes = Volumes(kube, self.core.census, self._on_storage) if kube else None
+        self._volumes = Volumes(kube, self.core.census, on_storage) if kube else None
         self._offers = self._pods and self._volumes and Offers(self.core, self._pods, self._volumes)
         # Set after each event. A burst of them is then published as one change.
         self._stirred = asyncio.Event()
@@ -106,6 +110,7 @@ class PlacementService:
             self.ready.set()
             while True:
                 await self._stirred.wait()
+                await self._gate.passage()
                 self._stirred.clear()
                 self._publish()
                 binds, removals = self.core.take_binds(), self.core.take_removals()
@@ -119,27 +124,27 @@ class PlacementService:
             await asyncio.wait(self._writes)
 
     async def sync(self, admission_epoch: int, call: Sync) -> tuple[int, CapacityChange]:
-        await self.ready.wait()
+        await self._available()
         if call.has_pods is not None and call.has_pods != (self._kube is not None):
             raise PreconditionError(_NO_CLUSTER if call.has_pods else _NO_PODS)
         if self._kube and self._pods and not self._kube.is_read_only:
             await catch_up(self._kube, self._pods, call)
+            await self._gate.passage()
         epoch = self._fences.sync(admission_epoch, call.number)
         log.info("synced", admission_epoch=admission_epoch, reservations=len(call.reservations))
         self._in_sync.set()
         self._stirred.set()
-        return epoch, self.core.sync(call)
+        await self._gate.run(self.core.sync_in_steps(call))
+        return epoch, self.core.take_news()
 
     async def change(self, fence: Fence, call: FencedCall) -> PlacementAnswer:
-        await self.ready.wait()
-        if isinstance(call, Reserve):
-            await in_stretches(self.core.prepare(call.gangs))
+        await self._available(call.gangs if isinstance(call, Reserve) else ())
         self._fences.admit(fence)
         self._stirred.set()
         return self._reserve(call) if isinstance(call, Reserve) else self.core.handle(call)
 
     async def offer_pods(self, offers: Sequence[PodOffer]) -> list[str]:
-        await self.ready.wait()
+        await self._available()
         if not (self._offers and self._pending):
             return []
         for pod in filter(None, map(self._offers.accept, offers)):
@@ -149,12 +154,11 @@ class PlacementService:
         return [offer.uid for offer in offers if self._offers.is_taken(offer)]
 
     async def what_if(self, call: WhatIf) -> Fits | NoRoom:
-        await self.ready.wait()
-        await in_stretches(self.core.prepare([call.gang]))
+        await self._available([call.gang])
         return self.core.what_if(call)
 
     async def watch_capacity(self) -> AsyncIterator[CapacityChange]:
-        await self.ready.wait()
+        await self._available()
         # What is pending goes out first, or this watcher would hear of its damage twice.
         self._publish()
         start = self._changes.revision
@@ -163,23 +167,24 @@ class PlacementService:
             yield change
 
     async def unreserved_use(self, resource: str) -> dict[str, int]:
-        await self.ready.wait()
+        await self._available()
         return self.core.unreserved_use(resource)
 
     async def list_reservations(self) -> dict[str, int]:
-        await self.ready.wait()
+        await self._available()
         return self.core.fingerprints()
 
     async def export_state(self) -> AsyncIterator[bytes]:
-        await self.ready.wait()
+        await self._available()
         for chunk in chunks(survey_lines(self.core.survey())):
             yield chunk
             await asyncio.sleep(0)
 
     async def measure(self, groups: Sequence[NodeGroup]) -> list[GroupCapacity]:
-        await self.ready.wait()
+        await self._available()
         found = []
         for group in groups:
+            await self._gate.passage()
             found.append(self.core.measure(group))
             await asyncio.sleep(0)
         return found
@@ -190,6 +195,13 @@ class PlacementService:
         for result, count in self._binds.items():
             readings.add(metrics.BINDS, (result,), count)
         return readings
+
+    async def _available(self, gangs: Sequence[Gang] = ()) -> None:
+        """Until the core may be used, and is prepared to search for these gangs."""
+        await self.ready.wait()
+        if gangs:
+            await in_stretches(self.core.prepare(gangs))
+        await self._gate.passage()
 
     def _reserve(self, call: Reserve) -> list[Placed | NoRoom]:
         with ExitStack() as stack:
@@ -215,6 +227,7 @@ class PlacementService:
         while True:
             try:
                 async for update in self._topology.watch():
+                    await self._gate.passage()
                     self.core.update_topology(update)
                     self._has_topology.set()
                     self._follows_topology = True
@@ -230,10 +243,11 @@ class PlacementService:
     async def _follow_cluster(self, kube: Kube, group: asyncio.TaskGroup) -> None:
         assert self._volumes is not None
         assert self._pods is not None
+        on_claim = self._gate.guarded(self._on_claim)
         informers: list[Informer[Any]] = [
             # A watch that left out finished pods would not show why they finished.
             self._pods,
-            Informer(kube, RESOURCE_CLAIMS, ResourceClaim, self._on_claim, optional=True),
+            Informer(kube, RESOURCE_CLAIMS, ResourceClaim, on_claim, optional=True),
             *self._volumes.informers,
         ]
         for informer in informers:
@@ -247,6 +261,7 @@ class PlacementService:
     async def _keep_time(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
+            await self._gate.passage()
             self.core.tick()
             self._stirred.set()
 
@@ -300,12 +315,14 @@ class PlacementService:
             if node and not bind.pinned:
                 refusal = await self._volumes.prepare(bind.uid, bind.resident, node, is_open)
             refusal = refusal or await bind_pod(self._kube, bind, is_open)
+            await self._gate.passage()
             if refusal and is_open(bind.uid):
                 self.core.bind_refused(bind.uid, refusal)
             self._binds[metrics.REFUSED if refusal else metrics.BOUND] += 1
         except Exception as error:
             if not isinstance(error, UnavailableError | PreconditionError):
                 log.exception("can't bind a pod", pod=f"{bind.namespace}/{bind.name}")
+            await self._gate.passage()
             if is_open(bind.uid):
                 self.core.bind_abandoned(bind.uid, str(error))
             self._binds[metrics.ABANDONED] += 1

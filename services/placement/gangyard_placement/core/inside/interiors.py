@@ -46,7 +46,8 @@ class Interiors:
         self._table: NodeTable | None = None
         self._codes = self._idle_codes = np.zeros(0, np.int64)
         self._code_of: dict[str, tuple[int, int]] = {}
-        self._stale: set[str] = set()
+        self._stale: set[str] = set()  # Nodes whose codes are out of date.
+        self._recoded: set[str] = set()  # Nodes whose new codes are not in the arrays yet.
 
     def update(self, nodes: Mapping[str, Node], changed: Iterable[str]) -> Reported:
         reported = Reported(set(), set())
@@ -151,6 +152,10 @@ class Interiors:
         if not self._nodes:
             return
         for need in dict.fromkeys(filter(None, map(self.need_of, pod_sets))):
+            for _ in range(len(self._stale)):
+                if self._stale:
+                    self._recode(self._stale.pop())
+                    yield
             self.view(table)
             codes = np.concatenate([self._codes, self._idle_codes])
             yield from self._catalogue.count_in_steps(need, codes)
@@ -160,20 +165,24 @@ class Interiors:
         if len(self._catalogue.states) > _FEWEST_STATES + _STATES_PER_NODE * len(self._nodes):
             self._catalogue, self._table = Catalogue(), None
             self._stale.update(self._nodes)
-        code, moved = self._catalogue.code, self._stale
-        for name in self._stale:
-            if interior := self._nodes.get(name):
-                self._code_of[name] = code(interior.state()), code(interior.idle)
-            else:
-                self._code_of.pop(name, None)
+        while self._stale:
+            self._recode(self._stale.pop())
         if table is not self._table:
-            self._table, moved = table, set(self._code_of)
+            self._table, self._recoded = table, set(self._code_of)
             self._codes, self._idle_codes = np.zeros((2, len(table.names)), np.int64)
-        for name in moved:
+        for name in self._recoded:
             if (row := table.row_of.get(name)) is not None:
                 self._codes[row], self._idle_codes[row] = self._code_of.get(name, (0, 0))
-        self._stale = set()
+        self._recoded = set()
         return View(table, self._nodes, self._catalogue, self._idle_codes if idle else self._codes)
+
+    def _recode(self, name: str) -> None:
+        if interior := self._nodes.get(name):
+            code = self._catalogue.code
+            self._code_of[name] = code(interior.state()), code(interior.idle)
+        else:
+            self._code_of.pop(name, None)
+        self._recoded.add(name)
 
 
 def _gained(before: State, after: State) -> bool:

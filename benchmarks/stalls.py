@@ -1,0 +1,182 @@
+"""The slowest health check of an embedded `gangyard up`, during each kind of long work.
+
+It has 12,500 nodes, 2,000 queues, and 10,000 running and 100,000 waiting workloads. The leases,
+the webhook and watches share the event loop that answers the check.
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from random import Random
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from support.gauges import health_checks
+from support.large_cluster import NODES_PER_QUEUE, QUEUES, QUEUES_PER_COHORT, QUOTA, fill
+from support.server import running_server
+
+from gangyard.admission.v1.admission_pb2 import OBSTACLE_VICTIMS
+from gangyard.client import Client, WorkloadState, pod_set, submission
+from gangyard.common.v1.devices_pb2 import Anatomy, Container
+from gangyard.model.resources import GPU
+from tests.support.dashboards import files, gang, kueue, team
+
+# A third of what the liveness probe allows, and a sixth of what a Lease does.
+TARGET_SECONDS = 1.0
+BATCHES, BATCH = 10, 1000
+# After a change of policy, all that wait are tried again. That is watched for so long.
+RETRYING_SECONDS = 5
+WAITING, ADMITTED = WorkloadState.WORKLOAD_STATE_WAITING, WorkloadState.WORKLOAD_STATE_ADMITTED
+
+# Each prepares, and returns the work that is measured.
+Work = Callable[[], None]
+
+
+def expect(answer, state: int) -> None:
+    if answer.workload.state != state:
+        sys.exit(f"{answer.workload.name} is not {WorkloadState.Name(state)}: {answer}")
+
+
+def flood(client: Client, queues: int) -> Work:
+    """10,000 submissions at once"""
+    batches = [
+        [gang(f"team-{n % queues}/flood-{batch}-{n}", 7, 7, priority=-9) for n in range(BATCH)]
+        for batch in range(BATCHES)
+    ]
+
+    def work() -> None:
+        with ThreadPoolExecutor(BATCHES) as pool:
+            for answers in pool.map(client.submit_batch, batches):
+                for answer in answers:
+                    expect(answer, WAITING)
+
+    return work
+
+
+def policy_change(client: Client, queues: int) -> Work:
+    """Every queue's quota changes"""
+    cohorts = (f"org-{n // QUEUES_PER_COHORT}" for n in range(queues))
+    changed = files([team(f"team-{n}", cohort, QUOTA - 1)[0] for n, cohort in enumerate(cohorts)])
+
+    def work() -> None:
+        client.apply(changed)
+        time.sleep(RETRYING_SECONDS)
+
+    return work
+
+
+def sync(client: Client, queues: int) -> Work:
+    """All reservations are synced"""
+
+    def relabel(label: str) -> None:
+        pod = {"spec": {"containers": [{"name": "main", "resources": {"limits": {GPU: 1}}}]}}
+        spec = {"queueName": "default", "podSets": [{"name": "main", "count": 1, "template": pod}]}
+        held = kueue("Workload", "held", spec, namespace="probe", labels={"version": label})
+        client.apply(files([held]))
+
+    relabel("1")
+    client.wait_until_admitted("held", namespace="probe")
+    # Only a sync tells placement of a running workload's new labels.
+    return lambda: relabel("2")
+
+
+def cpu_queue(client: Client, name: str) -> None:
+    queue, local = team(name, name, 0)
+    [group] = queue["spec"]["resourceGroups"]
+    group["coveredResources"] = covered = ["cpu", "memory"]
+    group["flavors"][0]["resources"] = [{"name": each, "nominalQuota": "1T"} for each in covered]
+    client.apply(files([queue, local]))
+
+
+def huge_gang(client: Client, queues: int) -> Work:
+    """A gang of 25,000 pods is placed"""
+    cpu_queue(client, "wide")
+    pods = pod_set(25_000 * queues // QUEUES, cpu=1, preferred_tier=1)
+    return lambda: expect(client.submit(submission("huge", pods, namespace="wide")), ADMITTED)
+
+
+def victim_search(client: Client, queues: int) -> Work:
+    """A gang preempts among 5,000 jobs"""
+    jobs, nodes = 5000 * queues // QUEUES, round(queues * NODES_PER_QUEUE)
+    client.finish("huge", namespace="wide")
+    for start in range(0, jobs, BATCH):
+        names = (f"small-{n}" for n in range(start, min(jobs, start + BATCH)))
+        client.submit_batch(submission(n, pod_set(2, cpu=50), namespace="wide") for n in names)
+    # It needs a thousand more whole nodes than they leave.
+    pods = pod_set(nodes - 2 * jobs + jobs // 5, cpu=96)
+    urgent = submission("urgent", pods, namespace="wide", priority=1)
+
+    def work() -> None:
+        reasons = client.submit(urgent).workload.reasons
+        if not any(reason.obstacle == OBSTACLE_VICTIMS for reason in reasons):
+            sys.exit(f"The gang did not preempt: {reasons}")
+
+    return work
+
+
+def numa_shape(client: Client, queues: int) -> Work:
+    """A pod of a new NUMA shape, on nodes that all differ"""
+    client.cancel("urgent", namespace="wide")
+    dice = Random(0)
+
+    def report(name: str) -> dict:
+        def zone(index: int) -> dict:
+            cpus = {"name": "cpu", "capacity": "48", "allocatable": "48", "available": "48"}
+            memory = {"name": "memory", "capacity": "512Gi", "allocatable": "512Gi"}
+            memory["available"] = str(dice.randrange(2**39))
+            return {"name": f"node-{index}", "type": "Node", "resources": [cpus, memory]}
+
+        return {
+            "apiVersion": "topology.node.k8s.io/v1alpha2",
+            "kind": "NodeResourceTopology",
+            "metadata": {"name": name},
+            "attributes": [{"name": "topologyManagerPolicy", "value": "single-numa-node"}],
+            "zones": [zone(0), zone(1)],
+        }
+
+    machines = client.objects("Node")
+    for each in machines:
+        each["status"]["allocatable"]["memory"] = "1Ti"
+    client.apply(files(machines + [report(each["metadata"]["name"]) for each in machines]))
+    halves = Anatomy(
+        containers=[Container(requests={"cpu": "4", "memory": "32Gi"})] * 2, guaranteed=True
+    )
+    pod = submission("aligned", pod_set(cpu=8, memory="64Gi", anatomy=halves), namespace="wide")
+
+    def work() -> None:
+        expect(answer := client.submit(pod), ADMITTED)
+        if not answer.workload.admission.pod_sets[0].seats:
+            sys.exit("The pod was given no NUMA zone.")
+
+    return work
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--queues", type=int, default=QUEUES, help="all else is in proportion")
+    queues, slowest = parser.parse_args().queues, 0.0
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        running_server(Path(folder), "--log-level", "warning") as server,
+        Client(server.address, timeout=300) as client,
+    ):
+        fill(client, queues)
+        print("| Work | It takes | The slowest health check |\n|---|--:|--:|")
+        for prepare in flood, sync, huge_gang, victim_search, numa_shape, policy_change:
+            work = prepare(client, queues)
+            with health_checks(server.address, pause=0.01) as checks:
+                began = time.monotonic()
+                work()
+                took = time.monotonic() - began
+            print(f"| {prepare.__doc__} | {took:.2f} s | {1000 * max(checks):.0f} ms |", flush=True)
+            slowest = max(slowest, *checks)
+    if slowest >= TARGET_SECONDS:
+        sys.exit(f"Stalled: the target is under {TARGET_SECONDS:.0f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -15,45 +15,41 @@ class Loop:
         self.itself = self
 
 
-@pytest.fixture
-async def old_cycle(monkeypatch):
-    """A weak reference to old garbage, and the sizes of the heap that the collector will see."""
-    sizes = []
-    monkeypatch.setattr(sys, "getallocatedblocks", lambda: sizes.pop(0) if sizes else 0)
+@pytest.fixture(autouse=True)
+def serving(monkeypatch):
     monkeypatch.setattr(garbage, "_CHECK_SECONDS", 0)
     thresholds = gc.get_threshold()
     garbage.spare_old_objects()
-    cycle = Loop()
-    gc.collect(1)
-    reference = weakref.ref(cycle)
-    del cycle
-    yield reference, sizes
+    yield
     gc.set_threshold(*thresholds)
 
 
-async def survives(reference, sizes, *given):
-    sizes += given
+async def survives(age, sizes, monkeypatch):
+    """Whether a cycle that dies after `age` is left once the heap has had these sizes."""
+    cycle = Loop()
+    age()
+    reference, heap = weakref.ref(cycle), iter(sizes)
+    del cycle
+    monkeypatch.setattr(sys, "getallocatedblocks", lambda: next(heap, sizes[-1]))
     collector = asyncio.create_task(garbage.collect_old_garbage())
-    while sizes:
+    for _ in range(len(sizes) + 1):
         await asyncio.sleep(0)
     collector.cancel()
     return reference() is not None
+
+
+async def test_one_that_died_since_the_last_look_needs_no_growth(monkeypatch):
+    assert not await survives(lambda: gc.collect(1), [1000, 1000], monkeypatch)
 
 
 @pytest.mark.parametrize(
     ("sizes", "kept"),
     [
         ([1000, *[1500] * 9], True),
-        ([1000, *[1501] * 5], False),
+        ([1000, *[9000] * 4, 1000, *[9000] * 4, 1000], True),
         ([1000, 400, *[700] * 5], False),
-        ([1000, *[9000] * 4, 1000, *[9000] * 4], True),
     ],
-    ids=["little", "more", "after shrinking", "passing"],
+    ids=["little", "passing", "lasting, after shrinking"],
 )
-async def test_lasting_growth_sets_off_a_collection(old_cycle, sizes, kept):
-    assert await survives(*old_cycle, *sizes) is kept
-
-
-async def test_so_does_time(old_cycle, monkeypatch):
-    monkeypatch.setattr(garbage, "_LONGEST_WAIT_SECONDS", 0)
-    assert not await survives(*old_cycle, 1000, 1000)
+async def test_an_older_one_goes_with_lasting_growth(sizes, kept, monkeypatch):
+    assert await survives(gc.freeze, sizes, monkeypatch) is kept

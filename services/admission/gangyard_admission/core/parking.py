@@ -32,12 +32,11 @@ _MAX_BYSTANDERS = 64
 
 @dataclass(slots=True)
 class _Ticket:
-    """`quota` and `room` are amounts of which it needs one; `pods`, what each of its pods takes."""
+    """`quota` and `room` are amounts of which it needs one. Tuples, as 100,000 may be kept."""
 
     serial: int
-    quota: set[tuple[Pool, int]]
-    room: set[tuple[str, int]]
-    pods: list[Resources]
+    quota: tuple[tuple[Pool, int], ...]
+    room: tuple[tuple[str, int], ...]
     revision: int
     demand: Demand
 
@@ -151,7 +150,7 @@ class Parking:
         scarce = {miss.scarce_resource for miss in misses}
         room = {(name, min(pod.get(name, 0) for pod in pods)) for name in scarce}
         revision = min((miss.revision for miss in misses), default=0)
-        ticket = _Ticket(next(self._serials), quota, room, pods, revision, demand)
+        ticket = _Ticket(next(self._serials), tuple(quota), tuple(room), revision, demand)
         self._tickets[line] = ticket
         self._by_quota[queue].add(quota, ticket.serial, line)
         if room:
@@ -279,8 +278,8 @@ class Parking:
             for line in self._by_room[queue].met(partial(reach, queue), _top_priority(queue)):
                 ticket, priority = self._tickets[line], line.head.priority
                 if revision > ticket.revision and any(
-                    all(amount <= reach(queue, name, priority) for name, amount in pod.items())
-                    for pod in ticket.pods
+                    all(n <= reach(queue, name, priority) for name, n in pod_set.requests.items())
+                    for pod_set in ticket.demand.pod_sets
                 ):
                     yield line
 

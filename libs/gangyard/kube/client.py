@@ -51,6 +51,12 @@ class ApiError(Exception):
         self.status = status
 
 
+def is_overtaken(error: Exception) -> bool:
+    """Whether another writer has changed or deleted the object first, which is routine."""
+    statuses = HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT
+    return isinstance(error, ApiError) and error.status in statuses
+
+
 class _Status(msgspec.Struct):
     message: str
 

@@ -46,6 +46,7 @@ HELD_LABEL = HELD_FINALIZER = "kueue.x-k8s.io/managed"
 TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
 ELASTIC_GATE = "kueue.x-k8s.io/elastic-job"
 KUEUE_WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
+KUEUE_FIRST_SLICE_ANNOTATION = "kueue.x-k8s.io/workload-slice-name"  # An elastic job's Workload.
 KUEUE_POD_SET_LABEL = "kueue.x-k8s.io/podset"
 
 # On the Workload of pods that exist before it does: "<kind>/<name>" of their gang.

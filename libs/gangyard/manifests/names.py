@@ -1,6 +1,7 @@
 """Kubernetes' rules for names and labels."""
 
 import re
+import secrets
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -52,3 +53,8 @@ def check_labels(labels: Mapping[str, str], field: str, findings: Findings) -> N
         if not (KEY.pattern.fullmatch(key) and LABEL_VALUE.pattern.fullmatch(value)):
             KEY.check(key, f"{field}[{key}]", findings)
             LABEL_VALUE.check(value, f"{field}[{key}]", findings)
+
+
+def random_suffix() -> str:
+    """What Kubernetes appends to a `generateName`. Its alphabet spells no words."""
+    return "".join(secrets.choice("bcdfghjklmnpqrstvwxz2456789") for _ in range(5))

@@ -16,7 +16,7 @@ from gangyard.manifests.shapes import Shape
 from gangyard.model.queues import AdmissionCheck, Flavor, Namespace
 from gangyard.model.selectors import NAMESPACE_NAME_LABEL
 
-_PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
+PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 
 
 class _FlavorSpec(Shape):
@@ -98,7 +98,7 @@ def read_check(shape: CheckShape, findings: Findings) -> AdmissionCheck:
         name=shape.metadata.name,
         controller=controller,
         active=holds(shape.status.conditions, "Active"),
-        provisions=controller == _PROVISIONING_CONTROLLER,
+        provisions=controller == PROVISIONING_CONTROLLER,
     )
 
 

@@ -1,6 +1,5 @@
 """Applies manifests: first every check that can refuse them, then every change."""
 
-import secrets
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -20,6 +19,7 @@ from gangyard.manifests import (
     translate,
 )
 from gangyard.manifests.metadata import ENDLESS_ANNOTATION, NOT_ENDLESS
+from gangyard.manifests.names import random_suffix
 from gangyard.manifests.queue_uses import QueueUse, queue_uses
 from gangyard.manifests.work import second_name
 from gangyard.model.queues import AdmissionCheck, Policy
@@ -30,9 +30,6 @@ from gangyard_admission.shell.embedded.objects import Objects
 from gangyard_admission.shell.embedded.upgrades import requests_of, with_timing_of
 from gangyard_admission.shell.embedded.workloads import Workloads, origin, origin_of
 from gangyard_admission.shell.requests import MAX_OBJECT_BYTES
-
-# Kubernetes' own alphabet for generated names, which spells no words.
-_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 
 class Manifest(NamedTuple):
@@ -283,7 +280,7 @@ class Applier:
     def _create_under_new_name(self, manifest: Manifest) -> str:
         ref, submissions = manifest.entry.ref, self._submissions(manifest)
         while True:
-            name = ref.name + "".join(secrets.choice(_NAME_LETTERS) for _ in range(5))
+            name = ref.name + random_suffix()
             names = [name + each.name.removeprefix(ref.name) for each in submissions]
             if not any(self._workloads.get(ref.namespace, each) for each in names):
                 break

@@ -13,8 +13,9 @@ from gangyard_admission.shell.kubernetes.collection import JsonCollection, contr
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
 
+REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets", True)
 _LINKS = (
-    Kind("ReplicaSet", "apps/v1", "replicasets", True),
+    REPLICA_SET,
     *(KINDS[kind] for kind in ("Deployment", "StatefulSet", "CronJob")),
 )
 _LEAVES = ("Pod", "PodGroup")  # Every kind of job makes these.

@@ -1,7 +1,6 @@
 """Applies users' manifests to the cluster."""
 
 import asyncio
-import secrets
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
@@ -25,6 +24,7 @@ from gangyard.manifests import (
 from gangyard.manifests.bundle import Bundle
 from gangyard.manifests.kinds import DEFAULT_NAMESPACE, TOPOLOGY_KINDS, Kind, group_of
 from gangyard.manifests.metadata import QUEUE_LABEL
+from gangyard.manifests.names import random_suffix
 from gangyard.manifests.paths import written
 from gangyard.manifests.queue_uses import queue_uses
 from gangyard.model.workloads import Owner
@@ -44,7 +44,6 @@ from gangyard_admission.shell.kubernetes.submissions import for_client
 
 _WRITTEN_BY_USERS = ("name", "generateName", "namespace", "labels", "annotations")
 _DRY_RUN = {"dryRun": "All"}
-_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _MAX_PREFIX = 58
 
 # Embedded mode takes these from files. A cluster's own agents write them.
@@ -270,8 +269,7 @@ def _body(entry: Entry) -> Json:
     metadata = body["metadata"]
     if entry.generate_name:
         # As the API server would, but a name must be known in advance to be withheld.
-        suffix = "".join(secrets.choice(_NAME_LETTERS) for _ in range(5))
-        metadata["name"] = entry.ref.name[:_MAX_PREFIX] + suffix
+        metadata["name"] = entry.ref.name[:_MAX_PREFIX] + random_suffix()
     if entry.ref.kind == "Workload":
         return for_client(body)
     submissions = entry.work.submissions if entry.work else ()

@@ -7,12 +7,11 @@ from typing import Any
 from gangyard.kube.client import Kube
 from gangyard.kube.events import Subject
 from gangyard.kube.objects import find
-from gangyard.manifests import Json, Kind
+from gangyard.manifests import Json
+from gangyard_admission.shell.kubernetes.ancestry import REPLICA_SET
 from gangyard_admission.shell.kubernetes.collection import Collection, controller_of, path_of
 from gangyard_admission.shell.kubernetes.pods.gangs import GangKey, Gangs
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
-
-REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets", True)
 
 _PODS_TOLD = 8
 _MAX_REMEMBERED = 10_000

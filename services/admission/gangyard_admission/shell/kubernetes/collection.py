@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from gangyard.errors import PreconditionError
-from gangyard.kube.client import APPLY_PATCH, MERGE_PATCH, ApiError, Kube, api_path
+from gangyard.kube.client import APPLY_PATCH, MERGE_PATCH, ApiError, Kube, api_path, is_overtaken
 from gangyard.kube.informer import Informer
 from gangyard.kube.objects import find
 from gangyard.manifests import Json, Kind
@@ -70,7 +70,7 @@ async def delete_object(
     try:
         await kube.call("DELETE", path_of(kind, key), options)
     except ApiError as error:
-        if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+        if not is_overtaken(error):
             raise
         return False
     return True

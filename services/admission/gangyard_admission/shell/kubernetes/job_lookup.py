@@ -19,8 +19,7 @@ from gangyard.manifests.paths import read
 from gangyard.manifests.volcano.group_gangs import NOT_ENOUGH_OF_TASK, NOT_ENOUGH_PODS
 from gangyard.manifests.volcano.pod_groups import GROUP_SHAPES
 from gangyard.model.workloads import State
-from gangyard_admission.shell.kubernetes.ancestry import Ancestry
-from gangyard_admission.shell.kubernetes.audiences import REPLICA_SET
+from gangyard_admission.shell.kubernetes.ancestry import REPLICA_SET, Ancestry
 from gangyard_admission.shell.kubernetes.collection import Collection, controller_of, path_of
 from gangyard_admission.shell.kubernetes.pod_groups.status import NOT_ENOUGH_RESOURCES
 from gangyard_admission.shell.kubernetes.pods.gangs import GangKey, Gangs

@@ -3,11 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from http import HTTPStatus
 from typing import TypeVar
 
 from gangyard.errors import GangyardError, InvalidInputError, PreconditionError
-from gangyard.kube.client import ApiError
+from gangyard.kube.client import ApiError, is_overtaken
 from gangyard.kube.containment import contained
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 
@@ -39,8 +38,7 @@ def faults_reported(
         refused.add(key)
         warn("Misconfigured", str(error))
     except (ApiError, PreconditionError) as error:
-        status = error.status if isinstance(error, ApiError) else None
-        if status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+        if not is_overtaken(error):
             warn("FailedUpdate", str(error))
         raise
 

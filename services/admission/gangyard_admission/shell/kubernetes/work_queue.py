@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
-from http import HTTPStatus
 from typing import Generic, TypeVar
 
 import structlog
 
 from gangyard.errors import GangyardError
-from gangyard.kube.client import ApiError
+from gangyard.kube.client import ApiError, is_overtaken
 
 log = structlog.get_logger()
 
@@ -16,8 +15,6 @@ Key = TypeVar("Key", bound=Hashable)
 
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 5.0
-# Another writer came first, which is routine.
-_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
 class WorkQueue(Generic[Key]):
@@ -72,7 +69,7 @@ class WorkQueue(Generic[Key]):
     def _failed(self, key: Key, error: Exception) -> None:
         if not isinstance(error, ApiError | GangyardError):
             log.exception("can't handle an object", key=str(key))
-        elif not (isinstance(error, ApiError) and error.status in _OVERTAKEN):
+        elif not is_overtaken(error):
             log.warning("will try again", key=str(key), error=str(error))
         pause = self._pauses.get(key, _FIRST_PAUSE_SECONDS)
         self._pauses[key] = min(2 * pause, _LONGEST_PAUSE_SECONDS)

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from gangyard.kube.labels import (
+    KUEUE_FIRST_SLICE_ANNOTATION,
+    KUEUE_POD_SET_LABEL,
+    KUEUE_WORKLOAD_ANNOTATION,
+)
+from gangyard.manifests.kueue_groups import GROUP_NAME
+from gangyard.manifests.roles import ROLE_ANNOTATION
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
 from gangyard_admission.shell.shadow.sightings import Member
-
-_WORKLOAD = "kueue.x-k8s.io/workload"  # Only with Kueue's TopologyAwareScheduling gate.
-_GROUP = "kueue.x-k8s.io/pod-group-name"
-_SLICES = "kueue.x-k8s.io/workload-slice-name"  # Of an elastic job: its first Workload's name.
-_POD_SET, _ROLE = "kueue.x-k8s.io/podset", "kueue.x-k8s.io/role-hash"
 
 # A namespace, and a Workload's name or an owner's UID.
 _Tie = tuple[str, str]
@@ -55,14 +57,16 @@ def _untie(index: dict[_Tie, dict[str, Item]], ties: set[_Tie], uid: str) -> Non
 
 def _ties_of_pod(pod: Pod) -> set[_Tie]:
     metadata = pod.metadata
-    marks = [metadata.annotations.get(key) for key in (_WORKLOAD, _GROUP, _SLICES)]
-    marks += metadata.labels.get(_GROUP), metadata.uid, (pod.controller or {}).get("uid")
+    # Kueue writes the first only with its TopologyAwareScheduling gate.
+    keys = KUEUE_WORKLOAD_ANNOTATION, GROUP_NAME, KUEUE_FIRST_SLICE_ANNOTATION
+    marks = [metadata.annotations.get(key) for key in keys]
+    marks += metadata.labels.get(GROUP_NAME), metadata.uid, (pod.controller or {}).get("uid")
     return {(metadata.namespace, mark) for mark in marks if mark}
 
 
 def _ties_of_workload(stored: StoredWorkload) -> set[_Tie]:
     metadata = stored.metadata
-    marks = [metadata.name, metadata.annotations.get(_SLICES)]
+    marks = [metadata.name, metadata.annotations.get(KUEUE_FIRST_SLICE_ANNOTATION)]
     marks += (owner["uid"] for owner in metadata.owner_references)
     return {(metadata.namespace, mark) for mark in marks if mark}
 
@@ -70,4 +74,6 @@ def _ties_of_workload(stored: StoredWorkload) -> set[_Tie]:
 def _pod_set_of(pod: Pod, pod_sets: Sequence[str]) -> str:
     if len(pod_sets) == 1:
         return pod_sets[0]
-    return pod.metadata.labels.get(_POD_SET) or pod.metadata.annotations.get(_ROLE, "")
+    return pod.metadata.labels.get(KUEUE_POD_SET_LABEL) or pod.metadata.annotations.get(
+        ROLE_ANNOTATION, ""
+    )

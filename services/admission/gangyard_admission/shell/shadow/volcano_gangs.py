@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gangyard.manifests import Defaults, Json
+from gangyard.manifests.volcano.job.spec import TASK_NAME
 from gangyard.manifests.volcano.pod_groups import VOLCANO_GROUP, automatic_name
 from gangyard.model.settings import Settings
 from gangyard.model.workloads import WorkloadSpec, WorkloadStatus
@@ -14,8 +15,6 @@ from gangyard_admission.shell.kubernetes.pod_groups.live import read_live_group
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.workloads.reading import read_spec
 from gangyard_admission.shell.shadow.sightings import Member
-
-_TASK = "volcano.sh/task-spec"
 
 
 class Demand(NamedTuple):
@@ -32,7 +31,7 @@ class Demand(NamedTuple):
         return [Member(pod, name) for pod, name in pairs if name in names]
 
     def _set_of(self, pod: Pod) -> str:
-        return self.pod_sets.get(pod.metadata.uid) or pod.metadata.annotations.get(_TASK, "")
+        return self.pod_sets.get(pod.metadata.uid) or pod.metadata.annotations.get(TASK_NAME, "")
 
 
 def demand_of_job(job: Json, defaults: Defaults, settings: Settings) -> Demand:

@@ -17,7 +17,7 @@ from gangyard.kube.crds.definitions import CRDS
 from gangyard.kube.nesting import decode_at_any_depth
 from gangyard.manifests import Json
 from gangyard.runtime.identity import Identity
-from gangyard.runtime.sockets import Address
+from gangyard.runtime.sockets import Address, joined
 from gangyard_admission.shell.webhook.certificate import make_tls
 from gangyard_admission.shell.webhook.listener import WebhookOptions, open_listener
 from gangyard_admission.shell.webhook.reviews import answer_conversion
@@ -101,10 +101,9 @@ class WebhookPort:
         """None if no leader answered. Reviews have no side effects, so one may be sent again."""
         if not (self.options.tls and (leader := self._leader())):
             return None
-        host = f"[{leader[0]}]" if ":" in leader[0] else leader[0]
         with suppress(aiohttp.ClientError):
             async with self._session.post(
-                f"https://{host}:{leader[1]}{path}",
+                f"https://{joined(*leader)}{path}",
                 data=body,
                 headers={"Content-Type": JSON, _PASSED_ON: "true"},
                 ssl=_trusting(self.options.tls.current().ca),

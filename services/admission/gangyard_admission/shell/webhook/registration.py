@@ -15,6 +15,7 @@ from gangyard.kube.crds import (
     require_crds,
 )
 from gangyard.kube.crds.definitions import OWNER, OWNER_LABEL
+from gangyard.kube.crds.peers import ADMISSION_API
 from gangyard.kube.objects import Json, find, revise
 from gangyard.kube.stamps import REVISION_ANNOTATION, is_newer, revision_of, stamped
 from gangyard.model.settings import Settings
@@ -34,7 +35,6 @@ from gangyard_admission.shell.webhook.probes import until_called
 log = structlog.get_logger()
 
 _NAME = "gangyard"
-_API_VERSION = "admissionregistration.k8s.io/v1"
 MUTATING, VALIDATING = "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"
 # A dry run calls no webhook, so any address will do.
 _NOWHERE = WebhookAddress("https://gangyard.invalid", b"")
@@ -197,7 +197,7 @@ async def _required(kube: Kube, kind: str) -> list[Json]:
 
 async def _store(kube: Kube, kind: str, webhooks: list[Json], dry_run: bool = False) -> None:
     metadata = {"name": _NAME, "labels": {OWNER_LABEL: OWNER}}
-    new = {"apiVersion": _API_VERSION, "kind": kind, "metadata": metadata}
+    new = {"apiVersion": ADMISSION_API, "kind": kind, "metadata": metadata}
     await revise(
         kube,
         configuration_path(kind),
@@ -207,4 +207,4 @@ async def _store(kube: Kube, kind: str, webhooks: list[Json], dry_run: bool = Fa
 
 
 def configuration_path(kind: str) -> str:
-    return api_path(_API_VERSION, f"{kind.lower()}s", name=_NAME)
+    return api_path(ADMISSION_API, f"{kind.lower()}s", name=_NAME)

@@ -9,6 +9,7 @@ from gangyard.kube.client import Kube
 from gangyard.kube.labels import (
     ELASTIC_GATE,
     HELD_LABEL,
+    KUEUE_FIRST_SLICE_ANNOTATION,
     KUEUE_POD_SET_LABEL,
     KUEUE_WORKLOAD_ANNOTATION,
     TOPOLOGY_GATE,
@@ -23,7 +24,6 @@ from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
 
 _GATES = (TOPOLOGY_GATE, ELASTIC_GATE)
-_FIRST_SLICE = "kueue.x-k8s.io/workload-slice-name"
 _WORKERS = 4
 
 # A namespace, and the Workload that pods name: for an elastic job, its first slice.
@@ -119,4 +119,4 @@ class Ungater:
 
 
 def _name(metadata: Metadata, workload: str) -> _Name:
-    return metadata.namespace, metadata.annotations.get(_FIRST_SLICE, workload)
+    return metadata.namespace, metadata.annotations.get(KUEUE_FIRST_SLICE_ANNOTATION, workload)

@@ -2,14 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from http import HTTPStatus
 from typing import TypeVar
 
 import msgspec
 import structlog
 
 from gangyard.errors import PreconditionError, UnavailableError
-from gangyard.kube.client import MERGE_PATCH, ApiError, Kube
+from gangyard.kube.client import MERGE_PATCH, ApiError, Kube, is_overtaken
 from gangyard.kube.labels import POD_SET_ANNOTATION
 from gangyard.manifests import KINDS, Json
 from gangyard.model.workloads import Owner, Workload, WorkloadSpec, WorkloadStatus
@@ -29,7 +28,6 @@ log = structlog.get_logger()
 Item = TypeVar("Item")
 
 _PAUSES_SECONDS = (0.02, 0.1, 0.3, 1.0)
-_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
 class Adopter:
@@ -111,8 +109,7 @@ async def _insist(key: Item, settle: Callable[[Item], Awaitable[None]]) -> None:
             log.warning("will try again", key=str(key), error=str(error))
             await asyncio.sleep(_PAUSES_SECONDS[-1])
         except (ApiError, PreconditionError) as error:
-            overtaken = isinstance(error, ApiError) and error.status in _OVERTAKEN
-            if not (overtaken and (pause := next(pauses, 0))):
+            if not (is_overtaken(error) and (pause := next(pauses, 0))):
                 log.warning("scheduling starts without this work", key=str(key), error=str(error))
                 return
             await asyncio.sleep(pause)

@@ -25,7 +25,7 @@ from gangyard.model.settings import Settings
 from gangyard.model.workloads import WorkloadSpec, sizeless
 from gangyard_admission.shell.kubernetes.provisioning.requests import PARAMETER_PREFIX
 from gangyard_admission.shell.kubernetes.workloads.reading import read_spec
-from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
+from gangyard_admission.shell.kubernetes.workloads.stored import MAX_RUN_FIELD, StoredWorkload
 
 _DEFAULT_CLASS = "default"
 _PRIORITY = ("priority", "priorityClassRef")
@@ -37,7 +37,6 @@ _COPIED_ANNOTATIONS = (
     *(VOLCANO_QUEUE_ANNOTATION, PREEMPTABLE_ANNOTATION),
     *TIME_ANNOTATIONS,
 )
-_MAX_RUN = "maximumExecutionTimeSeconds"
 
 
 def wanted_workload(
@@ -99,8 +98,8 @@ class Comparison:
         wanted, present = self._wanted["spec"], self._present["spec"]
         outdated = self.asks_for_other or (self._retouched and not holds_quota)
         spec = {field: wanted.get(field) for field in _DEMAND} if outdated else {}
-        if not holds_quota and wanted.get(_MAX_RUN) != present.get(_MAX_RUN):
-            spec[_MAX_RUN] = wanted.get(_MAX_RUN)
+        if not holds_quota and wanted.get(MAX_RUN_FIELD) != present.get(MAX_RUN_FIELD):
+            spec[MAX_RUN_FIELD] = wanted.get(MAX_RUN_FIELD)
         if self._names_other_class():
             resolved = job_workload_body(self._job, defaults, self._settings)["spec"]
             spec |= {field: resolved.get(field) for field in _PRIORITY}

@@ -3,9 +3,9 @@
 from gangyard.errors import UnavailableError
 from gangyard.manifests import ObjectRef
 from gangyard.manifests.paths import read
+from gangyard.manifests.policies import PROVISIONING_CONTROLLER
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
 
-_PROVISIONER = "kueue.x-k8s.io/provisioning-request"
 _KINDS = ("LocalQueue", "ClusterQueue", "ResourceFlavor", "AdmissionCheck")
 
 
@@ -23,5 +23,5 @@ def leads_to_deferred(catalog: Catalog, namespace: str, queue: str) -> bool:
         flavors = [each["metadata"]["name"] for each in catalog.collections["ResourceFlavor"]]
         checks = list(catalog.collections["AdmissionCheck"])
     return any((flavor := catalog.flavor(name)) and flavor.deferred for name in flavors) or any(
-        read(check, ("spec", "controllerName")) == _PROVISIONER for check in checks
+        read(check, ("spec", "controllerName")) == PROVISIONING_CONTROLLER for check in checks
     )

@@ -30,7 +30,7 @@ from gangyard.model.settings import Settings
 from gangyard_admission.shell.kubernetes.pods.identity import POD
 from gangyard_admission.shell.kubernetes.pods.interface import Gang, Plan
 from gangyard_admission.shell.kubernetes.provisioning.requests import PARAMETER_PREFIX
-from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
+from gangyard_admission.shell.kubernetes.workloads.stored import MAX_RUN_FIELD, StoredWorkload
 
 # Comparing without the cluster's classes keeps the loss of one from troubling a running gang.
 _NO_DEFAULTS = Defaults(partial=True)
@@ -41,7 +41,6 @@ _FOLLOWED = (
 )
 _INTERRUPTIBLE = ("metadata", "annotations", INTERRUPTIBLE_ANNOTATION)
 _KEEPERS = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet")
-_MAX_RUN = "maximumExecutionTimeSeconds"
 # Their pods name the owner of the Workload, or are that owner. Kueue's users look up by the label.
 _KEEP_JOB_UID = ("Pod", "StatefulSet", "LeaderWorkerSet")
 
@@ -142,8 +141,8 @@ def workload_patch(
         spec["queueName"] = new.get("queueName")
     if _demand(new) != _demand(old):
         spec["podSets"] = new["podSets"]
-    if not gang.holds_quota and new.get(_MAX_RUN) != old.get(_MAX_RUN):
-        spec[_MAX_RUN] = new.get(_MAX_RUN)
+    if not gang.holds_quota and new.get(MAX_RUN_FIELD) != old.get(MAX_RUN_FIELD):
+        spec[MAX_RUN_FIELD] = new.get(MAX_RUN_FIELD)
     if _class_of(new) != _class_of(old):
         resolved = wanted_workload(kind, gang, plan, defaults, settings)["spec"]
         spec |= {field: resolved.get(field) for field in ("priority", "priorityClassRef")}

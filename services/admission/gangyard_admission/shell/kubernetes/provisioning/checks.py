@@ -4,19 +4,18 @@ from collections.abc import Callable
 
 from gangyard.manifests import ProvisioningConfig
 from gangyard.manifests.kinds import KUEUE_GROUP
+from gangyard.manifests.policies import PROVISIONING_CONTROLLER
 from gangyard.manifests.provisioning import PROVISIONING_CONFIG
 from gangyard_admission.shell.kubernetes.admission_checks import Activity, OwnChecks
 from gangyard_admission.shell.kubernetes.provisioning.requests import REQUEST
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
-
-_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 
 
 class ProvisioningChecks(OwnChecks):
     """`is_served` says whether the cluster has the autoscaler's CRD; None if not known yet."""
 
     def __init__(self, catalog: Catalog, is_served: Callable[[], bool | None]) -> None:
-        super().__init__(catalog, _CONTROLLER, self._activity)
+        super().__init__(catalog, PROVISIONING_CONTROLLER, self._activity)
         self._catalog = catalog
         self._is_served = is_served
         catalog.listen((PROVISIONING_CONFIG,), self.review)

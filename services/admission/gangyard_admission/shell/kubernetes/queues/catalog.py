@@ -21,6 +21,7 @@ from gangyard.manifests import (
     ObjectRef,
     translate_object,
 )
+from gangyard.manifests.claims import CLAIM_TEMPLATE
 from gangyard.manifests.metadata import DEFAULT_QUEUE
 from gangyard.manifests.provisioning import PROVISIONING_CONFIG
 from gangyard.manifests.training_runtimes import RUNTIME_KINDS
@@ -51,17 +52,17 @@ from gangyard_admission.shell.kubernetes.refusals import refusal
 
 log = structlog.get_logger()
 
-_CLAIM_TEMPLATE = "ResourceClaimTemplate"  # Not served before Kubernetes 1.34.
 DEFAULTS_KINDS = (
     *("WorkloadPriorityClass", "PriorityClass"),
-    *("LimitRange", "RuntimeClass", _CLAIM_TEMPLATE, *RUNTIME_KINDS),
+    *("LimitRange", "RuntimeClass", CLAIM_TEMPLATE, *RUNTIME_KINDS),
 )
 _POLICY_KINDS = (
     *("ResourceFlavor", "ClusterQueue", "Cohort"),
     *("LocalQueue", "AdmissionCheck", "Namespace"),
     *SHARED_QUEUE_KINDS,
 )
-_OPTIONAL_KINDS = (_CLAIM_TEMPLATE, *RUNTIME_KINDS, *SHARED_QUEUE_KINDS)
+# Claim templates are not served before Kubernetes 1.34.
+_OPTIONAL_KINDS = (CLAIM_TEMPLATE, *RUNTIME_KINDS, *SHARED_QUEUE_KINDS)
 _BUILT_IN = {ref_of_key(queue.key): queue for queue in BUILT_IN_QUEUES}
 
 

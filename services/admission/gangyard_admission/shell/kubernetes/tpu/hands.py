@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeGuard
 import structlog
 
 from gangyard.errors import UnavailableError
-from gangyard.kube.client import ApiError, Kube
+from gangyard.kube.client import ApiError, Kube, is_overtaken
 from gangyard.kube.events import Events
 from gangyard.manifests import Json
 from gangyard.model.workloads import CheckState, Workload
@@ -44,7 +44,6 @@ log = structlog.get_logger()
 
 _WORKERS = 8
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.1, 10
-_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
 class Answer(NamedTuple):
@@ -120,7 +119,7 @@ class Hands:
                 case Answer():
                     await self._answer(step)
         except (ApiError, UnavailableError) as error:
-            if not (isinstance(error, ApiError) and error.status in _OVERTAKEN):
+            if not is_overtaken(error):
                 self._metrics.problem(f"{type(step).__name__}Failed")
             raise
 

@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
-from http import HTTPStatus
 
 from msgspec.structs import replace
 
-from gangyard.kube.client import ApiError
+from gangyard.kube.client import ApiError, is_overtaken
 from gangyard.kube.conditions import milliseconds
 from gangyard.kube.labels import POD_SET_ANNOTATION, RESERVATION_ANNOTATION
 from gangyard.manifests import Json
@@ -89,7 +88,7 @@ class JobAdoption:
                 await self._mark(now, now.read(), job, state, workload)
                 break
             except ApiError as error:
-                if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                if not is_overtaken(error):
                     raise
                 if not await pods.reread(stored.key):
                     break

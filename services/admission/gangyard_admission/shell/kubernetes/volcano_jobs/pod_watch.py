@@ -3,13 +3,12 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
-from http import HTTPStatus
 from itertools import islice
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from gangyard.kube.client import ApiError, Kube
+from gangyard.kube.client import ApiError, Kube, is_overtaken
 from gangyard.manifests import KINDS, Json
 from gangyard.manifests.volcano.job.spec import JOB_NAME
 from gangyard_admission.shell.kubernetes.collection import Collection, Key, path_of
@@ -74,7 +73,7 @@ class PodWatch:
                 self.collection.observe(await self._kube.call("DELETE", path, options))
         except ApiError as error:
             # The watch brings the change.
-            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            if not is_overtaken(error):
                 raise
 
 

@@ -34,6 +34,7 @@ from gangyard_admission.shell.kubernetes.volcano_jobs.roster import reclaimable
 from gangyard_admission.shell.kubernetes.volcano_jobs.standing import Standing, standing_of
 from gangyard_admission.shell.kubernetes.volcano_jobs.state import ACTIVE, FINISHED, Phase, State
 from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
+from gangyard_admission.shell.kubernetes.workloads.stored import MAX_RUN_FIELD
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
 
@@ -49,7 +50,6 @@ _REMOVABLE_ANNOTATIONS = (
     *TIME_ANNOTATIONS,
 )
 _SIZE = ("count", "minCount")
-_MAX_RUN = "maximumExecutionTimeSeconds"
 
 
 def standing_for(job: Job, state: State, tracked: Tracked | None) -> Standing:
@@ -164,7 +164,7 @@ def _fits(job: Job, tracked: Tracked) -> bool:
 def _patch(present: Json, wanted: Json, holds: bool) -> Json:
     """A job's templates can't change, so of its pod sets only the sizes are compared."""
     old, new = present["spec"], wanted["spec"]
-    fields = ["queueName", *(() if holds else (_MAX_RUN,))]
+    fields = ["queueName", *(() if holds else (MAX_RUN_FIELD,))]
     if old.get("priorityClassRef") != new.get("priorityClassRef"):
         fields += ["priorityClassRef", "priority"]
     spec = {field: new.get(field) for field in fields if new.get(field) != (old.get(field) or None)}

@@ -13,6 +13,7 @@ from gangyard.model.workloads import Owner
 from gangyard_admission.shell.kubernetes.collection import Key, Metadata
 
 WORKLOAD = KINDS["Workload"]
+MAX_RUN_FIELD = "maximumExecutionTimeSeconds"
 
 
 class StoredWorkload(msgspec.Struct, gc=False, eq=False):

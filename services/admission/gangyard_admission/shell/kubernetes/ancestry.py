@@ -10,6 +10,7 @@ from gangyard.kube.objects import find
 from gangyard.manifests import KINDS, Json, Kind
 from gangyard.manifests.kinds import kind_of
 from gangyard_admission.shell.kubernetes.collection import JsonCollection, controller_of, path_of
+from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
 
@@ -30,6 +31,13 @@ class Ancestor(NamedTuple):
     kind: Kind
     body: Json
     workloads: Sequence[Tracked]
+
+    @property
+    def leaves_pods_to_kube_scheduler(self) -> bool:
+        """Whether it holds quota for pods that were given no nodes."""
+        statuses = (each.durable.status for each in self.workloads)
+        grants = (each.grant for each in statuses if each.grant and holds_quota(each))
+        return any(part.count and not part.nodes for grant in grants for part in grant.pod_sets)
 
 
 class _Parent(NamedTuple):

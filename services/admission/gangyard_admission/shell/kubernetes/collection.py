@@ -119,6 +119,15 @@ class Collection(Informer[Object]):
             await self._kube.call("PATCH", path, changes, content_type=MERGE_PATCH, lazy=lazy)
         )
 
+    async def patch_any_status(self, key: Key, status: Json, *, lazy: bool = False) -> None:
+        """Also under a CRD without the status subresource, as Volcano's for PodGroups is."""
+        try:
+            await self.patch(key, {"status": status}, "status", lazy=lazy)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            await self.patch(key, {"status": status}, lazy=lazy)
+
     async def apply_status(self, metadata: Json, status: Json, manager: str, lazy: bool) -> bytes:
         """Returns the reply, which the caller must `observe`."""
         head = {"apiVersion": self.kind.api_version, "kind": self.kind.kind, "metadata": metadata}

@@ -12,7 +12,6 @@ from gangyard.model.devices import VGPU_NUMBER
 from gangyard.model.settings import Settings
 from gangyard_admission.shell.kubernetes.ancestry import Ancestor, Ancestry
 from gangyard_admission.shell.kubernetes.jobs.interface import JobControl
-from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
 from gangyard_admission.shell.webhook.reviews import Approval
 
 _QUEUE: Path = ("metadata", "labels", QUEUE_LABEL)
@@ -106,10 +105,8 @@ class JobReviewer:
 
     def _as_child(self, control: JobControl, given: Json, ancestor: Ancestor) -> Approval:
         """Anyone can name an owner. So its pods come to us, and get only that owner's room."""
-        statuses = [each.durable.status for each in ancestor.workloads]
-        grants = [each.grant for each in statuses if each.grant and holds_quota(each)]
-        if any(part.count and not part.nodes for grant in grants for part in grant.pod_sets):
-            return Approval()  # The owner's pods are left to kube-scheduler.
+        if ancestor.leaves_pods_to_kube_scheduler:
+            return Approval()
         job = given
         for path in self._templates(control, job):
             if read(job, (*path, *_ROUTE)) != ROUTE_PIN:

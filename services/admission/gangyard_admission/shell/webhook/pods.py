@@ -31,7 +31,6 @@ from gangyard.model.workloads import is_adopted
 from gangyard_admission.shell.kubernetes.ancestry import Ancestor, Ancestry
 from gangyard_admission.shell.kubernetes.collection import controller_of
 from gangyard_admission.shell.kubernetes.pods.pod import as_admitted, as_created
-from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
 from gangyard_admission.shell.webhook.holding import json_changes, with_card_counts
 from gangyard_admission.shell.webhook.reviews import Approval
@@ -185,10 +184,8 @@ def review_resize(pod: Json, old: Json | None) -> Approval:
 
 def _as_child(pod: Json, ancestor: Ancestor) -> Approval:
     """Anyone can name an owner. So the pod comes to us, and gets only that owner's room."""
-    statuses = [each.durable.status for each in ancestor.workloads]
-    grants = [each.grant for each in statuses if each.grant and holds_quota(each)]
-    if any(part.count and not part.nodes for grant in grants for part in grant.pod_sets):
-        return Approval()  # The owner's pods are left to kube-scheduler.
+    if ancestor.leaves_pods_to_kube_scheduler:
+        return Approval()
     if {"name": PLACEMENT_GATE} in (read(pod, _GATES) or ()):
         return Approval()
     return Approval(json_changes(pod, _routed(pod, pinned=False)))

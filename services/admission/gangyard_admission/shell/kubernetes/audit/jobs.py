@@ -12,8 +12,7 @@ from gangyard.kube.labels import ROUTE_BIND, ROUTE_LABEL, ROUTE_PIN
 from gangyard.manifests import Json, pod_requests
 from gangyard.manifests.paths import read, written
 from gangyard.model.resources import counts_accelerators
-from gangyard.model.workloads import Outcome, Result
-from gangyard.runtime.clock import now_ms
+from gangyard.model.workloads import Result
 from gangyard_admission.shell.audit.suspects import Drift, Suspect, unhurried
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.ancestry import Ancestor, Ancestry
@@ -69,7 +68,7 @@ class JobCharges:
         title = f"{job['kind']} {'/'.join(key)} ran without a charge"
         if is_queued and ancestor is None:
             return Suspect(Drift.UNCHARGED_JOB, uid, title, partial(_look_again, controller, key))
-        if not (is_stray and ancestor) or _leaves_pods_to_kube_scheduler(ancestor):
+        if not (is_stray and ancestor) or ancestor.leaves_pods_to_kube_scheduler:
             return None
         ended = self._has_ended(ancestor)
         repair = None if ended else partial(self._suspend, controller, job, ancestor)
@@ -142,15 +141,8 @@ class JobCharges:
         await _look_again(controller, key)
         # The controller has deleted it already, and another's finalizer keeps it.
         if tracked.stored.metadata.deletion_timestamp and controller.jobs.get(*key) is None:
-            outcome = Outcome(Result.FAILED, now_ms(), "Its job is gone")
-            self._tracker.tell(tracked, partial(self._core.finish, tracked.uid, outcome))
+            self._tracker.tell_finished(tracked, Result.FAILED, "Its job is gone")
         return True
-
-
-def _leaves_pods_to_kube_scheduler(ancestor: Ancestor) -> bool:
-    statuses = (each.durable.status for each in ancestor.workloads)
-    grants = (each.grant for each in statuses if each.grant and holds_quota(each))
-    return any(part.count and not part.nodes for grant in grants for part in grant.pod_sets)
 
 
 async def _look_again(controller: JobController, key: Key) -> bool:

@@ -29,7 +29,7 @@ from gangyard_admission.shell.kubernetes.jobs.endings import ended_at
 from gangyard_admission.shell.kubernetes.jobs.interface import JobControl
 from gangyard_admission.shell.kubernetes.jobs.mark import original, read_mark
 from gangyard_admission.shell.kubernetes.jobs.runtimes import with_runtime
-from gangyard_admission.shell.kubernetes.jobs.switch import Switch, growing_sets, reservation_of
+from gangyard_admission.shell.kubernetes.jobs.switch import Switch, growing_sets
 from gangyard_admission.shell.kubernetes.jobs.unreadable import forgiving
 from gangyard_admission.shell.kubernetes.jobs.wishes import Comparison, wanted_workload
 from gangyard_admission.shell.kubernetes.queues.catalog import DEFAULTS_KINDS, Catalog
@@ -39,7 +39,7 @@ from gangyard_admission.shell.kubernetes.tending import (
     faults_reported,
 )
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
-from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
+from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota, reservation_of
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
@@ -145,7 +145,7 @@ class JobController:
             return
         for each in others:  # The slice that an elastic job waits to grow into.
             if each.durable.status.state is State.WAITING:
-                await self._delete(each)
+                await self._tracker.delete(each)
                 self._tracker.tell(each, partial(self._core.delete, each.uid))
         if tracked.durable.status.state is State.WAITING:
             job = with_runtime(job, self.control, tracked.stored, self._catalog.defaults)
@@ -171,7 +171,7 @@ class JobController:
 
         with suppress(ApiError, UnavailableError):  # `_tend` tries again.
             if not (has_its_job() or (await self.jobs.reread(key) and has_its_job())):
-                await self._delete(tracked)
+                await self._tracker.delete(tracked)
                 await self._tracker.collection.until_gone(tracked.stored.key)
 
     def workload_of(self, key: Key) -> Tracked | None:
@@ -256,7 +256,7 @@ class JobController:
             elif await self.jobs.reread(key) and self.jobs.get(*key) is not job:
                 return  # Our view of the job was older than the Workload.
             else:
-                await self._delete(each)
+                await self._tracker.delete(each)
         is_spared = job and job["metadata"]["uid"] in self._left_alone and self.may_run(job)
         if job and is_spared and await self._ancestry.of(job) is None:
             self._events.warn(Subject.of(job), "Uncharged", LEFT_ALONE)
@@ -432,7 +432,7 @@ class JobController:
     async def _withdraw(self, job: Json, tracked: Tracked, why: str) -> None:
         """Its quota stays charged until its pods have gone."""
         if await self._come_to_rest(job, why):
-            await self._delete(tracked)
+            await self._tracker.delete(tracked)
             self._events.note(Subject.of(job), "DeletedWorkload", why)
 
     async def _create(self, job: Json) -> None:
@@ -451,13 +451,8 @@ class JobController:
                 raise PreconditionError(f"another Workload has the name {key[1]}") from error
         self._events.note(Subject.of(job), "CreatedWorkload", f"Created Workload {key[1]}")
 
-    async def _delete(self, tracked: Tracked) -> None:
-        if tracked.stored.metadata.deletion_timestamp is None:
-            await self._tracker.collection.delete(tracked.stored.key, tracked.uid)
-
     def _finish(self, job: Json, tracked: Tracked, result: Result, message: str) -> None:
         if tracked.unwritten and tracked.unwritten.status.outcome:
             return
-        outcome = Outcome(result, now_ms(), message)
-        self._tracker.tell(tracked, partial(self._core.finish, tracked.uid, outcome))
+        self._tracker.tell_finished(tracked, result, message)
         self._events.note(Subject.of(job), "FinishedWorkload", f"{result}: {message}")

@@ -6,6 +6,7 @@ from http import HTTPStatus
 import msgspec
 
 from gangyard.kube.client import ApiError, Kube, api_path
+from gangyard.kube.events import Events, Subject
 from gangyard.kube.labels import RESERVATION_ANNOTATION, ROUTE_LABEL
 from gangyard.manifests import Json
 from gangyard_admission.shell.kubernetes.collection import controller_of
@@ -54,6 +55,19 @@ async def worth_waiting_for(kube: Kube, pods: Sequence[Json]) -> list[Json]:
             if len(awaited) > _NAMED_PODS:
                 break
     return awaited
+
+
+async def waits_for_overdue(
+    kube: Kube, events: Events, subject: Subject, pods: Sequence[Json]
+) -> bool:
+    """Whether any of these can still go. Either way, `subject` is warned."""
+    if awaited := await worth_waiting_for(kube, pods):
+        message = f"Past the grace period, it still waits for pods to go: {named(awaited)}"
+        events.warn(subject, "WaitingForPods", message)
+    else:
+        message = f"No longer waits for pods whose nodes are not ready or gone: {named(pods)}"
+        events.warn(subject, "AbandonedPods", message)
+    return bool(awaited)
 
 
 def named(pods: Sequence[Json]) -> str:

@@ -10,7 +10,6 @@ from gangyard.kube.labels import OUR_SCHEDULERS
 from gangyard.manifests import Json
 from gangyard.manifests.jobs.interface import JobPodSet
 from gangyard.manifests.paths import Path, read, written
-from gangyard.model.placement import ReservationId
 from gangyard.model.queues import queue_title
 from gangyard.model.workloads import Workload
 from gangyard_admission.shell.kubernetes import injection
@@ -24,13 +23,13 @@ from gangyard_admission.shell.kubernetes.collection import JsonCollection, key_o
 from gangyard_admission.shell.kubernetes.edits import Edit, edited, edits_for
 from gangyard_admission.shell.kubernetes.jobs.interface import JobControl
 from gangyard_admission.shell.kubernetes.jobs.mark import Mark, original, read_mark, with_mark
-from gangyard_admission.shell.kubernetes.jobs.pods import named, unfinished_pods, worth_waiting_for
+from gangyard_admission.shell.kubernetes.jobs.pods import (
+    unfinished_pods,
+    waits_for_overdue,
+)
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
+from gangyard_admission.shell.kubernetes.workloads.grants import reservation_of
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
-
-
-def reservation_of(workload: Workload) -> str:
-    return str(ReservationId(workload.uid, workload.status.attempt))
 
 
 def growing_sets(workload: Workload) -> set[str]:
@@ -146,10 +145,4 @@ class Switch:
         pods = await unfinished_pods(self._kube, self._control, job, workload)
         if not (pods and overdue):
             return bool(pods)
-        if awaited := await worth_waiting_for(self._kube, pods):
-            message = f"Past the grace period, it still waits for pods to go: {named(awaited)}"
-            self._events.warn(Subject.of(job), "WaitingForPods", message)
-        else:
-            message = f"No longer waits for pods whose nodes are not ready or gone: {named(pods)}"
-            self._events.warn(Subject.of(job), "AbandonedPods", message)
-        return bool(awaited)
+        return await waits_for_overdue(self._kube, self._events, Subject.of(job), pods)

@@ -2,11 +2,10 @@
 
 from contextlib import suppress
 from functools import partial
-from http import HTTPStatus
 
 from gangyard.access.veil import veil_in
 from gangyard.errors import InvalidInputError
-from gangyard.kube.client import ApiError, Kube
+from gangyard.kube.client import Kube
 from gangyard.kube.conditions import milliseconds
 from gangyard.kube.events import Events, Subject
 from gangyard.manifests import KINDS, Json, translate_object
@@ -229,13 +228,7 @@ class DeclaredGroups(Groups):
             return
         # Operators wait for the first phase. Later ones give way to the scheduler's own writes.
         lazy = before.get("phase", "Pending") != "Pending"
-        try:
-            await self._groups.patch(key_of(group), {"status": after}, "status", lazy=lazy)
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            # Volcano's CRD has no status subresource.
-            await self._groups.patch(key_of(group), {"status": after}, lazy=lazy)
+        await self._groups.patch_any_status(key_of(group), after, lazy=lazy)
 
 
 def _is_volcanos_own(group: Json) -> bool:

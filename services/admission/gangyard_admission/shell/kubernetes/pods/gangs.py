@@ -31,7 +31,7 @@ from gangyard_admission.shell.kubernetes.pods.interface import Gang, Grouping, P
 from gangyard_admission.shell.kubernetes.pods.offers import Offers
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.pods.routes import leads_to_deferred
-from gangyard_admission.shell.kubernetes.pods.starting import excess, reservation_of
+from gangyard_admission.shell.kubernetes.pods.starting import excess
 from gangyard_admission.shell.kubernetes.pods.watch import PodWatch
 from gangyard_admission.shell.kubernetes.queues.catalog import DEFAULTS_KINDS, Catalog
 from gangyard_admission.shell.kubernetes.tending import (
@@ -40,7 +40,7 @@ from gangyard_admission.shell.kubernetes.tending import (
     faults_reported,
 )
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
-from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
+from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota, reservation_of
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
@@ -124,7 +124,7 @@ class Gangs:
         gang, stored = self._gang(key, tracked), tracked.stored
         plan = self._groupings[key.kind].plan(gang)
         if plan is None or plan.withdrawn:  # Such as a StatefulSet without replicas.
-            await self._delete(tracked)
+            await self._tracker.delete(tracked)
             self._tracker.tell(tracked, partial(self._core.delete, tracked.uid))
         elif "spec" in (patch := self._workload_patch(key, gang, plan, tracked)):
             version = stored.metadata.resource_version
@@ -226,7 +226,7 @@ class Gangs:
         self._refused.discard(key)
         tracked, *doubles = self._workloads.get(key) or (None,)
         for each in filter(None, doubles):
-            await self._delete(each)
+            await self._tracker.delete(each)
         if tracked is None:
             self._deadlines.pop(key, None)
         grouping, gang = self._groupings[key.kind], self._gang(key, tracked)
@@ -266,7 +266,7 @@ class Gangs:
                 await self._dissolve(key, gang, tracked)
             return
         if tracked and _is_another_gangs(tracked, gang, plan):
-            await self._delete(tracked)
+            await self._tracker.delete(tracked)
             return
         if plan.result:
             if tracked and not ended:
@@ -294,7 +294,7 @@ class Gangs:
         if not known:
             return False
         if active and not known & _controllers(active):
-            await self._delete(tracked)  # Another job has taken the group's name.
+            await self._tracker.delete(tracked)  # Another job has taken the group's name.
             return True
         until = 0 if active else until or now + _REPLACEMENT_MS
         self._replacers[tracked] = known, until
@@ -352,7 +352,7 @@ class Gangs:
             await self._stop_stale(key, gang, tracked)
         deadline = self._deadlines.setdefault(key, now_ms() + self._settings.eviction_grace_ms)
         if await self._have_gone(key, running if gang.holds_quota else (), tracked, deadline):
-            await self._delete(tracked)
+            await self._tracker.delete(tracked)
             self._deadlines.pop(key, None)
 
     async def _create(self, key: GangKey, gang: Gang, plan: Plan) -> None:
@@ -416,14 +416,9 @@ class Gangs:
                     message += f", and has reached the limit of {MAX_POD_SETS} pod sets"
                 self._events.warn(pod.subject, "Misconfigured", message)
 
-    async def _delete(self, tracked: Tracked) -> None:
-        if tracked.stored.metadata.deletion_timestamp is None:
-            await self._tracker.collection.delete(tracked.stored.key, tracked.uid)
-
     def _finish(self, tracked: Tracked, result: Result, message: str) -> None:
         if not (tracked.unwritten and tracked.unwritten.status.outcome):
-            outcome = Outcome(result, now_ms(), message)
-            self._tracker.tell(tracked, partial(self._core.finish, tracked.uid, outcome))
+            self._tracker.tell_finished(tracked, result, message)
 
 
 def _is_cancelled(status: WorkloadStatus) -> bool:

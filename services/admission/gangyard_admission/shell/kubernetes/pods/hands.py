@@ -9,7 +9,9 @@ from gangyard.kube.events import Events
 from gangyard.kube.labels import HELD_FINALIZER
 from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard_admission.shell.kubernetes.adoption.domains import NodeSelector
-from gangyard_admission.shell.kubernetes.jobs.pods import named, worth_waiting_for
+from gangyard_admission.shell.kubernetes.jobs.pods import (
+    waits_for_overdue,
+)
 from gangyard_admission.shell.kubernetes.pods.offers import Offers
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.pods.starting import (
@@ -92,13 +94,7 @@ class Hands:
     async def waits_for(self, overdue: Sequence[Pod], tracked: Tracked) -> bool:
         """Whether any can still go. Only a live kubelet ends a termination."""
         bodies, subject = [pod.body() for pod in overdue], tracked.stored.subject
-        if awaited := await worth_waiting_for(self._kube, bodies):
-            message = f"Past the grace period, it still waits for pods to go: {named(awaited)}"
-            self._events.warn(subject, "WaitingForPods", message)
-        else:
-            message = f"No longer waits for pods whose nodes are not ready or gone: {named(bodies)}"
-            self._events.warn(subject, "AbandonedPods", message)
-        return bool(awaited)
+        return await waits_for_overdue(self._kube, self._events, subject, bodies)
 
     async def _all(self, calls: Iterable[Awaitable[None]]) -> None:
         """One pod's failure holds up no other. The first is raised once all were tried."""

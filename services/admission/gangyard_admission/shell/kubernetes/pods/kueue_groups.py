@@ -15,7 +15,7 @@ from gangyard_admission.shell.kubernetes.pods.identity import POD_GROUP
 from gangyard_admission.shell.kubernetes.pods.interface import Gang, Grouping, Plan
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
 from gangyard_admission.shell.kubernetes.pods.roles import by_set, role_among
-from gangyard_admission.shell.kubernetes.pods.starting import reservation_of
+from gangyard_admission.shell.kubernetes.workloads.grants import reservation_of
 
 
 class KueueGroups(Grouping):

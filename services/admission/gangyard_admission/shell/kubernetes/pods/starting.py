@@ -16,14 +16,14 @@ from gangyard.manifests import Json
 from gangyard.manifests.paths import Path, written
 from gangyard.manifests.roles import editable_shape
 from gangyard.manifests.volcano.pod_groups import ALLOCATION_GATE
-from gangyard.model.placement import ReservationId
 from gangyard.model.queues import Flavor
 from gangyard.model.resources import describe_resources
-from gangyard.model.workloads import PodSet, Workload
+from gangyard.model.workloads import PodSet
 from gangyard_admission.shell.kubernetes import injection
 from gangyard_admission.shell.kubernetes.edits import edited, edits_for
 from gangyard_admission.shell.kubernetes.jobs.mark import Mark, original, read_mark, with_mark
 from gangyard_admission.shell.kubernetes.pods.pod import Pod
+from gangyard_admission.shell.kubernetes.workloads.grants import reservation_of
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 
 # The others are on pods that were waiting when Gangyard took over from Kueue or Volcano.
@@ -34,10 +34,6 @@ _NODE_SELECTOR: Path = ("spec", "nodeSelector")
 
 class WrongRouteError(InvalidInputError):
     """A pod's scheduler is fixed at creation. One that is created now would get the right one."""
-
-
-def reservation_of(workload: Workload) -> str:
-    return str(ReservationId(workload.uid, workload.status.attempt))
 
 
 def excess(pod: Pod, admitted: PodSet) -> str:

@@ -23,7 +23,6 @@ from gangyard_admission.shell.kubernetes.admission_checks import (
     OwnChecks,
 )
 from gangyard_admission.shell.kubernetes.collection import JsonCollection
-from gangyard_admission.shell.kubernetes.pods.starting import reservation_of
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
 from gangyard_admission.shell.kubernetes.tpu.decisions import decide, formations, nodes_served
 from gangyard_admission.shell.kubernetes.tpu.hands import Answer, Hands
@@ -31,7 +30,7 @@ from gangyard_admission.shell.kubernetes.tpu.metrics import SliceMetrics
 from gangyard_admission.shell.kubernetes.tpu.objects import SLICE, read_slice
 from gangyard_admission.shell.kubernetes.tpu.partitions import Partitions, tiled_parts
 from gangyard_admission.shell.kubernetes.tpu.state import Partition, Request, Slice, User, World
-from gangyard_admission.shell.kubernetes.workloads.grants import shows_grant
+from gangyard_admission.shell.kubernetes.workloads.grants import reservation_of, shows_grant
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
 

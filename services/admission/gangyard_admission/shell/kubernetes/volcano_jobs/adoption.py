@@ -22,7 +22,6 @@ from gangyard_admission.shell.kubernetes.from_volcano.grants import (
     running_status,
     seat_of,
 )
-from gangyard_admission.shell.kubernetes.pods.starting import reservation_of
 from gangyard_admission.shell.kubernetes.volcano_jobs.life_cycle import Facts, counts_for, next_step
 from gangyard_admission.shell.kubernetes.volcano_jobs.pod_watch import PodWatch, in_batches
 from gangyard_admission.shell.kubernetes.volcano_jobs.pods import (
@@ -34,7 +33,7 @@ from gangyard_admission.shell.kubernetes.volcano_jobs.pods import (
 from gangyard_admission.shell.kubernetes.volcano_jobs.roster import reclaimable
 from gangyard_admission.shell.kubernetes.volcano_jobs.state import ACTIVE, Phase, State
 from gangyard_admission.shell.kubernetes.volcano_jobs.workloads import Workloads
-from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
+from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota, reservation_of
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 
 Pods = Mapping[str, tuple[StoredPod, Pod]]

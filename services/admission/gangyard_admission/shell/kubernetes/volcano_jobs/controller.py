@@ -317,7 +317,7 @@ class VolcanoJobs:
             if isinstance(error, ApiError) and error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
                 raise PreconditionError(f"can't create a pod: {error}") from error
             # Its templates can't be edited, so it would hold its quota for nothing.
-            self._workloads.finish(tracked, Result.FAILED, f"can't create a pod: {error}")
+            self._tracker.tell_finished(tracked, Result.FAILED, f"can't create a pod: {error}")
 
 
 def _expiry(job: Job, state: State) -> int | None:

@@ -10,12 +10,12 @@ from gangyard.manifests.paths import written
 from gangyard.manifests.volcano.job.spec import PARTITION_ID, TASK_INDEX, Job, Task
 from gangyard.manifests.volcano.job.templates import task_template
 from gangyard.model.devices import VGPU_NUMBER
-from gangyard.model.placement import ReservationId
 from gangyard.model.queues import Flavor
 from gangyard_admission.shell.kubernetes import injection
 from gangyard_admission.shell.kubernetes.volcano_jobs.plugins import plugged, plugged_annotations
 from gangyard_admission.shell.kubernetes.volcano_jobs.pods import JOB_VERSION, TRACKING_FINALIZER
 from gangyard_admission.shell.kubernetes.volcano_jobs.state import State
+from gangyard_admission.shell.kubernetes.workloads.grants import reservation_of
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 
 VOLCANO_JOB = KINDS["VolcanoJob"]
@@ -41,9 +41,8 @@ def granted_template(
     pinned = any(each.pinned for each in workload.spec.pod_sets if each.name == task.name)
     updates = injection.flavor_updates(grant, find_flavor)
     updates += injection.check_updates(grant, tracked.stored.checks().values())
-    reservation = str(ReservationId(workload.uid, workload.status.attempt))
     values = injection.updated_values(template, updates)
-    values |= injection.routing_values(grant, reservation, pinned)
+    values |= injection.routing_values(grant, reservation_of(workload), pinned)
     spec = template["spec"]
     if grant.nodes and pinned:
         gates = [*(spec.get("schedulingGates") or ()), {"name": PLACEMENT_GATE}]

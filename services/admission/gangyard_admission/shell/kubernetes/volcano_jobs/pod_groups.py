@@ -48,16 +48,7 @@ class PodGroups:
         before = (groups.get(*key) or {}).get("status", {})
         status = _status(state, facts, body["status"], tracked, before)
         if any((before.get(field) or None) != value for field, value in status.items()):
-            await self._write_status(key, status)
-
-    async def _write_status(self, key: Key, status: Json) -> None:
-        try:
-            await self.collection.patch(key, {"status": status}, "status")
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            # Volcano's own CRD has no status subresource.
-            await self.collection.patch(key, {"status": status})
+            await groups.patch_any_status(key, status)
 
     async def _create(self, job: Job, key: Key, spec: Json) -> None:
         labels = job.metadata.labels | {JOB_NAME: job.name}

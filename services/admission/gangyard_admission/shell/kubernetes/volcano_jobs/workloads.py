@@ -18,9 +18,8 @@ from gangyard.manifests.metadata import (
 from gangyard.manifests.unsupported import WORKLOAD_ANNOTATIONS
 from gangyard.manifests.volcano.job.spec import Job
 from gangyard.manifests.writing import without_empty
-from gangyard.model.workloads import HOLDING, Outcome, Result
+from gangyard.model.workloads import HOLDING, Result
 from gangyard.model.workloads import State as WorkloadState
-from gangyard.runtime.clock import now_ms
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.collection import key_of
 from gangyard_admission.shell.kubernetes.jobs.wishes import wanted_workload
@@ -81,13 +80,6 @@ class Workloads:
     def forget(self, tracked: Tracked) -> None:
         self._agreed.pop(tracked.uid, None)
 
-    async def delete(self, tracked: Tracked) -> None:
-        await self._tracker.collection.delete(tracked.stored.key, tracked.uid)
-
-    def finish(self, tracked: Tracked, result: Result, message: str) -> None:
-        outcome = Outcome(result, now_ms(), message)
-        self._tracker.tell(tracked, partial(self._core.finish, tracked.uid, outcome))
-
     async def follow(
         self, body: Json, job: Job, state: State, tracked: Tracked | None, quiet: bool
     ) -> None:
@@ -100,11 +92,13 @@ class Workloads:
         if state.phase in FINISHED:
             if quiet and not (tracked.unwritten or tracked.durable).status.outcome:
                 await remove_plugin_objects(self._kube, job)
-                self.finish(tracked, _RESULTS[state.phase], state.message or state.phase)
+                self._tracker.tell_finished(
+                    tracked, _RESULTS[state.phase], state.message or state.phase
+                )
                 self._events.note(subject, "FinishedWorkload", f"The job is {state.phase}")
         elif state.phase is Phase.ABORTED or not job.replicas or _is_outgrown(job, state, tracked):
             if quiet:
-                await self.delete(tracked)
+                await self._tracker.delete(tracked)
                 why = "It must queue again" if job.replicas else "It has no pods"
                 why = "It is aborted" if state.phase is Phase.ABORTED else why
                 self._events.note(subject, "DeletedWorkload", why)

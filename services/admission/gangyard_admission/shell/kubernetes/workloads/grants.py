@@ -3,8 +3,16 @@
 from msgspec.structs import replace
 
 from gangyard.manifests import Json, decode_nodes, encode_nodes
+from gangyard.model.placement import ReservationId
 from gangyard.model.resources import format_resources, parse_amount
-from gangyard.model.workloads import Grant, PodSetGrant, State, WorkloadSpec, WorkloadStatus
+from gangyard.model.workloads import (
+    Grant,
+    PodSetGrant,
+    State,
+    Workload,
+    WorkloadSpec,
+    WorkloadStatus,
+)
 
 # A preemptor's quota is only promised, and Kueue's clients would take `admission` for a start.
 _SHOWN = (State.RESERVED, State.ADMITTED, State.EVICTING)
@@ -16,6 +24,11 @@ def shows_grant(status: WorkloadStatus) -> bool:
 
 def holds_quota(status: WorkloadStatus) -> bool:
     return status.state not in (State.WAITING, State.FINISHED)
+
+
+def reservation_of(workload: Workload) -> str:
+    """Of its latest attempt, as pods and jobs name it."""
+    return str(ReservationId(workload.uid, workload.status.attempt))
 
 
 def admission_of(grant: Grant) -> Json:

@@ -18,6 +18,7 @@ from gangyard.model.workloads import (
     Outcome,
     Owner,
     Readiness,
+    Result,
     State,
     Workload,
     WorkloadSpec,
@@ -97,6 +98,15 @@ class Tracker:
             self._heard.append(tracked)
 
         self._engine.post(deliver)
+
+    def tell_finished(self, tracked: Tracked, result: Result, message: str) -> None:
+        self.tell(
+            tracked, partial(self._core.finish, tracked.uid, Outcome(result, now_ms(), message))
+        )
+
+    async def delete(self, tracked: Tracked) -> None:
+        if tracked.stored.metadata.deletion_timestamp is None:
+            await self.collection.delete(tracked.stored.key, tracked.uid)
 
     def take_heard(self) -> list[Tracked]:
         """Call after a pass."""

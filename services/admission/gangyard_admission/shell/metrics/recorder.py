@@ -55,7 +55,7 @@ class Recorder:
                     queue = new.grant.cluster_queue
                     self._of(queue).add(own.REPAIRS, (queue,))
                 case pb.WORKLOAD_EVENT_TYPE_FINISHED:
-                    self._finished(workload, old)
+                    self._finished(workload)
         if new.eviction or new.past_evictions:
             self._follow_evictions(workload, old)
 
@@ -79,7 +79,7 @@ class Recorder:
             self._time(kueue.READY_WAIT, workload, grant, readiness.since - since)
             self._time(kueue.START_WAIT, workload, grant, readiness.since - grant.admitted_at)
 
-    def _finished(self, workload: Workload, old: WorkloadStatus) -> None:
+    def _finished(self, workload: Workload) -> None:
         status = workload.status
         grant = status.grant
         queue = grant.cluster_queue if grant else ""

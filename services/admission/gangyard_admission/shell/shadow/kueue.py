@@ -115,7 +115,6 @@ class KueueSource:
             self._outdated.discard(old.metadata.uid)
             self._board.lost(old.metadata.uid)
             return
-        new.spec = new.spec.copy()  # Lets go of the page or event that it was a part of.
         first = _Known(new, _UNREAD, int(new.metadata.resource_version))
         known = self._known.setdefault(new.metadata.uid, first)
         known.stored = new

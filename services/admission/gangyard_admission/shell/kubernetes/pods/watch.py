@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
 
-import msgspec
-
 from gangyard.kube.client import ApiError, Kube
 from gangyard.kube.conditions import timestamp
 from gangyard.kube.containment import contained
@@ -58,11 +56,6 @@ class PodWatch:
     def get(self, key: Key) -> Pod | None:
         return next(filter(None, (part.get(*key) for part in self._parts.values())), None)
 
-    async def create(self, body: Json) -> None:
-        """For a pod that this watch selects."""
-        path = path_of(_POD, (body["metadata"]["namespace"], ""))
-        self._observe(await self._kube.call("POST", path, body))
-
     async def patch(self, pod: Pod, changes: Json) -> None:
         """A merge patch, which fails if the pod has changed since."""
         version = pod.metadata.resource_version
@@ -100,9 +93,6 @@ class PodWatch:
 
     def _part(self, scheduler: str) -> Collection[Pod]:
         return self._parts[scheduler if scheduler in OUR_SCHEDULERS else _OTHERS]
-
-    def _observe(self, reply: bytes) -> None:
-        self._part(msgspec.json.decode(reply, type=Pod).scheduler).observe(reply)
 
     def _on_change(self, old: Pod | None, new: Pod | None) -> None:
         if new:

@@ -1,7 +1,7 @@
 """The kinds whose Workloads a controller of ours starts and stops."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gangyard.kube.containment import contained
 from gangyard.kube.events import Subject
@@ -14,11 +14,9 @@ News = Callable[[Subject, StoredWorkload], tuple[Outcome | None, bool]]
 Recogniser = Callable[[StoredWorkload], Subject | None]
 
 
-@dataclass
-class _Owner:
+class _Owner(NamedTuple):
     kind: Kind
-    shared: bool = False
-    news: list[News] = field(default_factory=list)
+    news: News
 
 
 class Owners:
@@ -32,25 +30,18 @@ class Owners:
         """For jobs that no owner reference names. These come first, and have no `Kind`."""
         self._recognisers.append((find, news))
 
-    def register(self, kind: Kind, news: News | None = None, *, shared: bool = False) -> None:
-        """With `shared`, an owner counts that is not the controller, such as one pod of a group.
-
-        Several controllers may register one kind. Call before the Workloads are listed.
-        """
-        owner = self._owners.setdefault((kind.api_version, kind.kind), _Owner(kind))
-        owner.shared |= shared
-        owner.news += [news] if news else []
+    def register(self, kind: Kind, news: News) -> None:
+        """Call before the Workloads are listed."""
+        self._owners[kind.api_version, kind.kind] = _Owner(kind, news)
 
     def job_of(self, stored: StoredWorkload) -> tuple[Subject | None, Kind | None]:
-        """Its controller or, if it has none, the first owner that counts."""
+        """The job that a recogniser finds, or else its controller, if that is of a known kind."""
         for find, _ in self._recognisers:
             if job := find(stored):
                 return job, None
-        references = stored.metadata.owner_references
-        controllers = [each for each in references if each.get("controller")]
-        for each in controllers or references:
+        for each in stored.metadata.owner_references:
             owner = self._owners.get((each["apiVersion"], each["kind"]))
-            if owner and (controllers or owner.shared):
+            if owner and each.get("controller"):
                 identity = stored.metadata.namespace, each["name"], each["uid"]
                 return Subject(each["apiVersion"], each["kind"], *identity), owner.kind
         return None, None
@@ -70,6 +61,4 @@ class Owners:
         for find, news in self._recognisers:
             if find(stored):
                 return news(job, stored) if news else (None, False)
-        answers = [ask(job, stored) for ask in self._owners[job.api_version, job.kind].news]
-        outcome = next((outcome for outcome, _ in answers if outcome), None)
-        return outcome, any(ready for _, ready in answers)
+        return self._owners[job.api_version, job.kind].news(job, stored)

@@ -412,7 +412,7 @@ def test_pods_of_a_workload_that_the_watch_has_not_shown_are_left_alone(
 
 def overlook(services, monkeypatch, key, kind="Job"):
     """Its kind's controller does nothing for this one until the audit tells it to."""
-    controllers = services.admission.backend._job_controllers
+    controllers = services.admission.backend._controllers.of_jobs
     [controller] = (each for each in controllers if each.jobs.kind == KINDS[kind])
     tend, look_again, overlooked = controller._work._handle, controller.look_again, {key}
 

@@ -21,18 +21,14 @@ from gangyard.model.diagnoses import PodsAtStage
 from gangyard.model.queues import StopPolicy
 from gangyard.model.workloads import Check, EvictionCause, Outcome, State, Submission, Workload
 from gangyard_admission.core.admission import AdmissionCore
-from gangyard_admission.shell.audit.suspects import Search
 from gangyard_admission.shell.backend import is_still
 from gangyard_admission.shell.drafts import Draft
 from gangyard_admission.shell.engine import Engine
-from gangyard_admission.shell.kubernetes.adoption.earlier_jobs import installed_at
 from gangyard_admission.shell.kubernetes.adoption.ungater import Ungater
 from gangyard_admission.shell.kubernetes.ancestry import Ancestry
 from gangyard_admission.shell.kubernetes.applying import CLUSTERS_OWN_KINDS, Applier
 from gangyard_admission.shell.kubernetes.audiences import Audiences
-from gangyard_admission.shell.kubernetes.audit.jobs import JobCharges
-from gangyard_admission.shell.kubernetes.audit.pods import UnchargedPods
-from gangyard_admission.shell.kubernetes.audit.records import Records
+from gangyard_admission.shell.kubernetes.audit.searches import cluster_searches
 from gangyard_admission.shell.kubernetes.checkpoints import Checkpoints
 from gangyard_admission.shell.kubernetes.collection import (
     Collection,
@@ -40,18 +36,15 @@ from gangyard_admission.shell.kubernetes.collection import (
     delete_object,
     key_of,
 )
+from gangyard_admission.shell.kubernetes.controllers import Controllers
 from gangyard_admission.shell.kubernetes.creation import Creator
 from gangyard_admission.shell.kubernetes.crowding import Crowding
 from gangyard_admission.shell.kubernetes.expiry import Expiry
 from gangyard_admission.shell.kubernetes.job_lookup import JobLookup
 from gangyard_admission.shell.kubernetes.job_names import workload_owned_by
-from gangyard_admission.shell.kubernetes.jobs import job_controls
-from gangyard_admission.shell.kubernetes.jobs.controller import JobController
 from gangyard_admission.shell.kubernetes.notices import Notices
-from gangyard_admission.shell.kubernetes.pod_groups import add_pod_groups
 from gangyard_admission.shell.kubernetes.pod_survey import PodSurvey
-from gangyard_admission.shell.kubernetes.pods.gangs import Gangs
-from gangyard_admission.shell.kubernetes.pods.kinds import add_pod_kinds, pod_reviewers
+from gangyard_admission.shell.kubernetes.pods.kinds import pod_reviewers
 from gangyard_admission.shell.kubernetes.provisioning.controller import Provisioner
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
 from gangyard_admission.shell.kubernetes.queues.commands import QueueCommands
@@ -67,7 +60,6 @@ from gangyard_admission.shell.kubernetes.queues.status import QueueStatus
 from gangyard_admission.shell.kubernetes.refusals import refusal
 from gangyard_admission.shell.kubernetes.submissions import Submitter
 from gangyard_admission.shell.kubernetes.tpu.controller import SliceController
-from gangyard_admission.shell.kubernetes.volcano_jobs.controller import VolcanoJobs
 from gangyard_admission.shell.kubernetes.workloads.record import refuse_newer_records
 from gangyard_admission.shell.kubernetes.workloads.recorder import Recorder
 from gangyard_admission.shell.kubernetes.workloads.revisions import EstimateRevisions
@@ -110,57 +102,42 @@ class KubernetesBackend:
         )
         self._catalog = catalog = Catalog(kube, engine, events)
         self._tracker = tracker = Tracker(kube, engine, published, catalog, events)
+
         self._recorder = Recorder(engine, tracker, events)
         self._reasons = WaitingReasons(engine, tracker, self._recorder, events)
         self._revisions = EstimateRevisions(engine, tracker, self._recorder)
+
         self._queue_status = QueueStatus(engine, catalog)
         self._histories = NamespaceHistories(kube, engine)
         self._shared_status = SharedQueueStatus(engine, catalog)
         self._shared_reviewer = SharedQueueReviewer(kube, engine, catalog)
         self._queue_commands = QueueCommands(kube, catalog, events)
         self._finalizers = Finalizers(engine, catalog)
+
         self._provisioner = Provisioner(kube, tracker, catalog, events)
         self._ungater = Ungater(kube, tracker)
         self._slices = SliceController(kube, engine, tracker, catalog, events)
         self._ancestry = ancestry = Ancestry(kube, tracker)
-        self._gangs = Gangs(kube, engine, tracker, catalog, events)
-        add_pod_kinds(kube, self._gangs, events)
-        self._groups = add_pod_groups(self._gangs, kube, engine, tracker, catalog, ancestry, events)
-        self._volcano_jobs = VolcanoJobs(kube, engine, tracker, catalog, events, ancestry)
-        self._job_controllers = [
-            JobController(kube, control, engine, tracker, catalog, events, ancestry)
-            for control in job_controls(engine.core.settings)
-        ]
-        self._collections: dict[str, Collection[Any]] = {
-            **catalog.collections,
-            **{each.jobs.kind.id: each.jobs for each in self._job_controllers},
-            "VolcanoJob": self._volcano_jobs.jobs,
-            "Workload": tracker.collection,
-        }
-        jobs: list[Collection[Any]] = [each.jobs for each in self._job_controllers]
-        jobs.append(self._volcano_jobs.jobs)
-        self._lookup = JobLookup(kube, tracker, self._gangs, ancestry, events, jobs)
-        shelf = self.ledger_shelf
+        self._controllers = Controllers(kube, engine, tracker, catalog, events, ancestry)
+
+        controllers, shelf = self._controllers, self.ledger_shelf
+        gangs, jobs, owners = controllers.gangs, controllers.jobs, controllers.owners
+        self._lookup = JobLookup(kube, tracker, gangs, ancestry, events, jobs)
         self._expiry = Expiry(kube, settings, tracker, events, jobs, lambda: shelf.saved_until)
         self._crowding = Crowding(tracker, settings.max_waiting_per_namespace)
-        jobs += self._gangs.owners
-        audiences = Audiences(kube, self._gangs, jobs)
+        audiences = Audiences(kube, gangs, owners)
         self._notices = Notices(engine, tracker, self._recorder.traffic, audiences, events)
-        self._survey = PodSurvey(kube, self._gangs, self._job_controllers, events)
-        self._checkpoints = Checkpoints(kube, engine, tracker, catalog, ancestry, events, jobs)
-        uncharged = UnchargedPods(
-            kube, engine, tracker, self._job_controllers, self._gangs.pods, events
+        self._survey = PodSurvey(kube, gangs, controllers.of_jobs, events)
+        self._checkpoints = Checkpoints(kube, engine, tracker, catalog, ancestry, events, owners)
+        self.audit_searches = cluster_searches(
+            kube, engine, tracker, catalog, events, ancestry, controllers
         )
-        charges = JobCharges(
-            kube, self._job_controllers, engine, tracker, catalog, ancestry, events
-        )
-        records = Records(engine, tracker, jobs, self._gangs.pods, uncharged)
-        self.audit_searches: list[Search] = [
-            uncharged.search,
-            charges.search,
-            records.against_the_core,
-            records.against_the_server,
-        ]
+
+        self._collections: dict[str, Collection[Any]] = {
+            **catalog.collections,
+            **{each.kind.id: each for each in jobs},
+            "Workload": tracker.collection,
+        }
         self._creator = creator = Creator(kube)
         self._submitter = Submitter(tracker, catalog, creator)
         self._applier = Applier(kube, catalog, creator, self._collections, engine.foresight)
@@ -173,6 +150,7 @@ class KubernetesBackend:
             PODS: partial(review_unless_adopted, self._tracker),
             VOLCANO_JOBS: partial(review_volcano_job, self._catalog),
             **self._shared_reviewer.routes,
+            **pod_reviewers(self._controllers.gangs, self._catalog, self._ancestry, settings),
         }
         async with (
             run_webhook(
@@ -182,7 +160,7 @@ class KubernetesBackend:
                 self._install,
                 has_default_queue,
                 self._ancestry,
-                reviewers | pod_reviewers(self._gangs, self._catalog, self._ancestry, settings),
+                reviewers,
                 partial(self._crowding.review, partial(foresee, self._engine, self._catalog)),
             ),
             self._creator.running(),
@@ -208,11 +186,9 @@ class KubernetesBackend:
                 self._ungater.run,
                 self._slices.run,
                 self._events.run,
-                self._volcano_jobs.run,
-                self._gangs.run,
                 self._checkpoints.run,
                 self._expiry.run,
-                *(each.run for each in self._job_controllers),
+                *self._controllers.loops,
             ):
                 group.create_task(kept_running(run))
 
@@ -226,25 +202,16 @@ class KubernetesBackend:
                     restore = partial(self._engine.core.restore_history, key_of(queue), history)
                     self._engine.post(restore)
         await self._histories.restore()
-        for controller in self._job_controllers:
-            group.create_task(controller.jobs.run())
-        for controller in self._job_controllers:
-            await controller.jobs.answered.wait()
-        await self._gangs.load(group)
-        await self._volcano_jobs.load(group)
+        await self._controllers.load(group)
         await self._slices.load(group)
         group.create_task(self._tracker.collection.run())
         await self._tracker.collection.synced.wait()
         refuse_newer_records(self._tracker.collection)
-        await asyncio.gather(*(each.drop_orphans() for each in self._job_controllers))
-        since = await installed_at(self._kube)
-        await asyncio.gather(*(each.take_over(since) for each in self._job_controllers))
-        await self._gangs.take_over()
+        await self._controllers.take_over()
         files, self._files = self._files, ()
         for warning in (await self._applier.apply(files))[1]:
             log.warning(warning)
-        await self._volcano_jobs.settle()
-        await self._groups.settle()
+        await self._controllers.settle()
 
     async def drain(self) -> None:
         await self._recorder.drain()
@@ -345,8 +312,8 @@ class KubernetesBackend:
         return [body for kind in kinds for body in self._catalog.collections[kind]]
 
     def workload_of_job(self, namespace: str, name: str) -> str | None:
-        found = [each.workload_of((namespace, name)) for each in self._job_controllers]
-        found.append(self._gangs.workload_named((namespace, name)))
+        found = [each.workload_of((namespace, name)) for each in self._controllers.of_jobs]
+        found.append(self._controllers.gangs.workload_named((namespace, name)))
         of_job = next((tracked.durable.name for tracked in found if tracked), None)
         return of_job or workload_owned_by(self._published, self._tracker, namespace, name)
 

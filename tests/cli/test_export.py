@@ -23,6 +23,7 @@ from gangyard.model.topology_settings import TopologySettings, UfmSource
 from gangyard.model.workloads import Check, CheckState, Outcome, Result, State
 from gangyard.wire.state import EXPORTED_SETTINGS
 from gangyard_admission.core.dialogue import conduct
+from gangyard_admission.shell.exporting import _essentials
 from gangyard_cli.simulation.state import load_state
 from tests.admission.embedded.support import (
     ADMITTED,
@@ -325,3 +326,10 @@ def test_separate_services_export_whole_or_not_at_all(cli, tmp_path):
         program = Path(sys.executable).with_name("gangyard")
         assert words in gangyard(script, "-", program, "simulate", command=("bash", "-c")).stderr
     assert path.read_text() == whole
+
+
+def test_annotations_of_a_domain_that_only_ends_like_ours_stay_behind():
+    kept = {"volcano.sh/hierarchy": "root/a", "scheduling.volcano.sh/queue-name": "a"}
+    others = {"myvolcano.sh/token": "secret", "notgangyard.dev/token": "secret"}
+    body = {"metadata": {"name": "a", "annotations": kept | others}}
+    assert _essentials(body)["metadata"]["annotations"] == kept

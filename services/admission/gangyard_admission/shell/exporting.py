@@ -19,7 +19,7 @@ _KINDS = (
     *("WorkloadPriorityClass", "PriorityClass", "LimitRange", "RuntimeClass"),
 )
 _METADATA = ("name", "namespace", "labels", "deletionTimestamp")
-_ANNOTATION_DOMAINS = ("gangyard.dev", "volcano.sh", "kueue.x-k8s.io")
+_ANNOTATION_DOMAINS = (".gangyard.dev", ".volcano.sh", ".kueue.x-k8s.io")
 
 
 async def export_state(engine: Engine, backend: Backend) -> AsyncIterator[bytes]:
@@ -60,7 +60,7 @@ def _essentials(body: Json) -> Json:
     if annotations := {
         key: value
         for key, value in (given.get("annotations") or {}).items()
-        if key.partition("/")[0].endswith(_ANNOTATION_DOMAINS)
+        if f".{key}".partition("/")[0].endswith(_ANNOTATION_DOMAINS)
     }:
         metadata["annotations"] = annotations
     return body | {"metadata": metadata}

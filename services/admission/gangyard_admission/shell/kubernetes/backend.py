@@ -24,7 +24,6 @@ from gangyard_admission.core.admission import AdmissionCore
 from gangyard_admission.shell.backend import is_still
 from gangyard_admission.shell.drafts import Draft
 from gangyard_admission.shell.engine import Engine
-from gangyard_admission.shell.kubernetes.adoption.ungater import Ungater
 from gangyard_admission.shell.kubernetes.ancestry import Ancestry
 from gangyard_admission.shell.kubernetes.applying import CLUSTERS_OWN_KINDS, Applier
 from gangyard_admission.shell.kubernetes.audiences import Audiences
@@ -40,6 +39,7 @@ from gangyard_admission.shell.kubernetes.controllers import Controllers
 from gangyard_admission.shell.kubernetes.creation import Creator
 from gangyard_admission.shell.kubernetes.crowding import Crowding
 from gangyard_admission.shell.kubernetes.expiry import Expiry
+from gangyard_admission.shell.kubernetes.from_kueue.ungater import Ungater
 from gangyard_admission.shell.kubernetes.job_lookup import JobLookup
 from gangyard_admission.shell.kubernetes.job_names import workload_owned_by
 from gangyard_admission.shell.kubernetes.notices import Notices

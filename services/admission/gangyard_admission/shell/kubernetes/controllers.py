@@ -6,11 +6,11 @@ from typing import Any
 from gangyard.kube.client import Kube
 from gangyard.kube.events import Events
 from gangyard_admission.shell.engine import Engine
-from gangyard_admission.shell.kubernetes.adoption.earlier_jobs import installed_at
 from gangyard_admission.shell.kubernetes.ancestry import Ancestry
 from gangyard_admission.shell.kubernetes.collection import (
     Collection,
 )
+from gangyard_admission.shell.kubernetes.from_kueue.earlier_jobs import installed_at
 from gangyard_admission.shell.kubernetes.jobs import job_controls
 from gangyard_admission.shell.kubernetes.jobs.controller import JobController
 from gangyard_admission.shell.kubernetes.pod_groups import add_pod_groups

@@ -20,11 +20,11 @@ from gangyard.model.selectors import matches
 from gangyard.model.workloads import Outcome, Result, State, is_adopted
 from gangyard.runtime.clock import now_ms
 from gangyard_admission.shell.engine import Engine
-from gangyard_admission.shell.kubernetes.adoption.earlier_jobs import LEFT_ALONE
-from gangyard_admission.shell.kubernetes.adoption.templates import is_gated, outline
 from gangyard_admission.shell.kubernetes.ancestry import Ancestry
 from gangyard_admission.shell.kubernetes.collection import JsonCollection, Key, key_of
 from gangyard_admission.shell.kubernetes.edits import edited, edits_for
+from gangyard_admission.shell.kubernetes.from_kueue.earlier_jobs import LEFT_ALONE
+from gangyard_admission.shell.kubernetes.from_kueue.templates import is_gated, outline
 from gangyard_admission.shell.kubernetes.jobs.endings import ended_at
 from gangyard_admission.shell.kubernetes.jobs.interface import JobControl
 from gangyard_admission.shell.kubernetes.jobs.mark import original, read_mark

@@ -13,14 +13,14 @@ from gangyard.manifests.paths import Path, read, written
 from gangyard.model.queues import queue_title
 from gangyard.model.workloads import Workload
 from gangyard_admission.shell.kubernetes import injection
-from gangyard_admission.shell.kubernetes.adoption.templates import (
+from gangyard_admission.shell.kubernetes.collection import JsonCollection, key_of
+from gangyard_admission.shell.kubernetes.edits import Edit, edited, edits_for
+from gangyard_admission.shell.kubernetes.from_kueue.templates import (
     SET_BY_KUEUE,
     STOPPING,
     gate_values,
     outline,
 )
-from gangyard_admission.shell.kubernetes.collection import JsonCollection, key_of
-from gangyard_admission.shell.kubernetes.edits import Edit, edited, edits_for
 from gangyard_admission.shell.kubernetes.jobs.interface import JobControl
 from gangyard_admission.shell.kubernetes.jobs.mark import Mark, original, read_mark, with_mark
 from gangyard_admission.shell.kubernetes.jobs.pods import (

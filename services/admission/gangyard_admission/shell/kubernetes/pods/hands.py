@@ -8,7 +8,7 @@ from gangyard.kube.client import Kube
 from gangyard.kube.events import Events
 from gangyard.kube.labels import HELD_FINALIZER
 from gangyard.manifests.metadata import QUEUE_LABEL
-from gangyard_admission.shell.kubernetes.adoption.domains import NodeSelector
+from gangyard_admission.shell.kubernetes.from_kueue.domains import NodeSelector
 from gangyard_admission.shell.kubernetes.jobs.pods import (
     waits_for_overdue,
 )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gangyard.model.workloads import Workload
-from gangyard_admission.shell.kubernetes.adoption.domains import (
+from gangyard_admission.shell.kubernetes.from_kueue.domains import (
     NodeSelector,
     places_for,
     whereabouts,

@@ -1,0 +1,1 @@
+"""What work that Kueue admitted still needs, until its attempt ends."""

@@ -1,1 +1,0 @@
-"""What work that Kueue admitted still needs, until its attempt ends."""

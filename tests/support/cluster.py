@@ -26,8 +26,6 @@ _CONTROLLERS = (
     "job,cronjob,deployment,replicaset,statefulset,garbagecollector,namespace,"
     "resourceclaim-controller,persistentvolume-binder-controller,clusterrole-aggregation"
 )
-# These servers are small and share few cores: collect less often, and let no thread spin for work.
-_GO_SETTINGS = {"GOGC": "400", "GOMAXPROCS": "1"}
 _START_ATTEMPTS = 4
 _START_SECONDS = 120
 # Runs "$@" until our end of its stdin closes, which happens even if the tests are killed.
@@ -60,6 +58,10 @@ class Cluster:
     through `asyncio.to_thread`, or use `Kube`.
     """
 
+    # These servers are small and share few cores: collect less often, and let no thread spin.
+    go_settings = (("GOGC", "400"), ("GOMAXPROCS", "1"))
+    has_kubelet = True
+
     def __init__(self, folder, **api_server_flags):
         self.folder = folder
         self._flags = {"service_cluster_ip_range": "10.0.0.0/24"} | api_server_flags
@@ -81,7 +83,8 @@ class Cluster:
                 # Another process may take a port between our choosing it and the server binding it.
                 if not (attempts_left and isinstance(error, ProcessExitedError)):
                     raise
-        self.kubelet.start()
+        if self.has_kubelet:
+            self.kubelet.start()
         return self
 
     def __exit__(self, *_):
@@ -96,9 +99,11 @@ class Cluster:
             raise ApiError(reply.status, content["message"] if is_json else content)
         return content
 
-    def request(self, method, path, body=None, content_type=JSON, **options):
+    def request(self, method, path, body=None, content_type=JSON, accept=None, **options):
         """The raw urllib3 reply, whatever its status."""
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": content_type}
+        if accept:
+            headers["Accept"] = accept
         data = None if body is None else json.dumps(body)
         return self._pool.urlopen(method, path, data, headers, **options)
 
@@ -158,12 +163,11 @@ class Cluster:
         }
         return self.create("/api/v1/nodes", node)
 
-    def start_scheduler(self):
+    def start_scheduler(self, **flags):
         """kube-scheduler runs from now on, until the cluster stops."""
         if "kube-scheduler" not in self._processes:
-            self._spawn(
-                "kube-scheduler", kubeconfig=self.kubeconfig, leader_elect="false", secure_port=0
-            )
+            flags |= {"kubeconfig": self.kubeconfig, "leader_elect": "false", "secure_port": 0}
+            self._spawn("kube-scheduler", **flags)
 
     def restart_api_server(self):
         """Cuts every connection. Objects, address and credentials stay."""
@@ -251,7 +255,7 @@ class Cluster:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env=os.environ | _GO_SETTINGS,
+                env=os.environ | dict(self.go_settings),
                 start_new_session=True,
             )
 

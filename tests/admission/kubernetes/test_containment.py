@@ -13,8 +13,8 @@ KIND = KINDS["RayCluster"]
 
 
 def test_a_callback_that_fails_leaves_the_collection_working():
-    phases = []
-    jobs = JsonCollection(None, KIND, lambda _, new: phases.append(new["status"]["phase"]))
+    phases, kube = [], SimpleNamespace(is_read_only=False)
+    jobs = JsonCollection(kube, KIND, lambda _, new: phases.append(new["status"]["phase"]))
     for name, status in (("bad", "x"), ("good", {"phase": "Running"})):
         metadata = {"namespace": "n", "name": name, "uid": name, "resourceVersion": "1"}
         jobs.observe(msgspec.json.encode({"metadata": metadata, "status": status}))

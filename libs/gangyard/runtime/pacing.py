@@ -24,6 +24,17 @@ class Pace:
             self._began = time.monotonic()
 
 
+class Turnstile:
+    """For pieces of work that are short alone, but many of which can start in one round."""
+
+    def __init__(self) -> None:
+        self._lock, self._pace = asyncio.Lock(), Pace()
+
+    async def enter(self) -> None:
+        async with self._lock:
+            await self._pace.give_way()
+
+
 async def paced(items: Iterable[Item]) -> AsyncIterator[Item]:
     pace = Pace()
     for item in items:

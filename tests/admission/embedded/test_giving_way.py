@@ -11,6 +11,8 @@ from gangyard_admission.core.link import Link
 from gangyard_admission.core.nomination import Contender
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.scheduler import Scheduler
+from gangyard_admission.shell import requests
+from gangyard_admission.shell.servicer import changes
 from gangyard_placement.core.inside import view
 from gangyard_placement.core.reservations import Reservations
 from tests.admission.embedded.support import (
@@ -124,6 +126,17 @@ async def test_a_new_numa_shape_is_counted_node_by_node(tmp_path, steps_in_each_
     async with running(tmp_path, basics()[2:] + machines) as yard:
         async with steps_in_each_round(view, "_count") as steps:
             assert (await yard.submit("aligned", 3)).state == ADMITTED
+        assert_one_at_a_time(steps)
+
+
+async def test_large_batches_that_arrive_together_are_read_in_turn(
+    tmp_path, steps_in_each_round, monkeypatch
+):
+    monkeypatch.setattr(changes, "_LARGE_BATCH", 2)
+    batches = [[request(f"a{n}"), request(f"b{n}")] for n in range(MANY)]
+    async with running(tmp_path, basics()) as yard:
+        async with steps_in_each_round(requests, "read_batch") as steps:
+            await asyncio.gather(*map(yard.submit_all, batches))
         assert_one_at_a_time(steps)
 
 

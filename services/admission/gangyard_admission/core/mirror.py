@@ -58,8 +58,8 @@ def _park_newcomers(queue: Queue) -> None:
 class _Link(Link):
     """Placement is told of reservations by the shell, and nothing that it says evicts."""
 
-    def catch_up(self) -> Dialogue[None]:
-        self.refresh()
+    def catch_up(self) -> LongDialogue[None]:
+        yield from self.follow_policy()
         self._life.unreviewed.clear()
         self._registry.outbox.take()
         if not self.synced:

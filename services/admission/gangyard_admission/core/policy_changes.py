@@ -76,8 +76,7 @@ class PolicyChanges:
         shaken: set[Queue] = set()
         regroups = False
         if self._reshapes_trees:
-            shaken = self._relink()
-            yield PAUSE
+            shaken = yield from self._relink()
             queues = registry.directory.queues.values()
             specs: list[ClusterQueue | SharedQueue] = [queue.spec for queue in queues]
             specs += registry.directory.layout.specs.values()
@@ -105,7 +104,7 @@ class PolicyChanges:
         self._local_queues, self._namespaces = set(), set()
         return holders
 
-    def _relink(self) -> set[Queue]:
+    def _relink(self) -> Generator[None, None, set[Queue]]:
         """Returns the queues of the families that changed."""
         registry, directory = self._registry, self._registry.directory
         shaken = self._affected()
@@ -123,6 +122,7 @@ class PolicyChanges:
             registry.parking.changed.add(queue.name)
             for line in queue.ready:
                 line.scan = None
+            yield PAUSE
         for queue in before:
             if queue.name not in directory.queues:
                 registry.parking.drop_queue(queue)

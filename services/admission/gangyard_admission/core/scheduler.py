@@ -27,6 +27,8 @@ MAX_BATCH = 256
 _HEADS_PER_PASS = 1000
 # A head is held against each booking; this many cost as much as the rest of its turn.
 _BOOKINGS_PER_HEAD = 4
+# A head that has its quota and no room costs about as much as so many others.
+_HEADS_PER_ROOM_SEARCH = 10
 
 
 class Scheduler:
@@ -42,6 +44,7 @@ class Scheduler:
         self._fair = bool(registry.settings.share_rules)
         self._cycle = Cycle([], self._fair)
         self._growth_is_first = False
+        self._budget = 0
         readiness = registry.settings.readiness
         # Under these settings a grant has effects that can't be taken back.
         self._one_by_one = bool(
@@ -61,13 +64,13 @@ class Scheduler:
 
     def run(self) -> LongDialogue[None]:
         try:
-            budget = _HEADS_PER_PASS
+            self._budget = _HEADS_PER_PASS
             while True:
                 yield from self._finish_cycle()
-                judged = (yield from self._open_cycle()) if budget > 0 else None
+                judged = (yield from self._open_cycle()) if self._budget > 0 else None
                 if judged is not None:
                     bookings = len(self._registry.bookings.promises)
-                    budget -= judged * (1 + bookings // _BOOKINGS_PER_HEAD)
+                    self._budget -= judged * (1 + bookings // _BOOKINGS_PER_HEAD)
                 elif self._batch:
                     yield from self._confirm()
                 elif self._link.has_work:
@@ -76,9 +79,9 @@ class Scheduler:
                     yield from self._claims.advance()
                 elif self.timeline.has_work():
                     yield from self.timeline.review()
-                elif budget > 0 and self._growth_is_first:
+                elif self._budget > 0 and self._growth_is_first:
                     yield from self._growth.up_to_shares()
-                elif budget > 0 and may_grow(self._registry):
+                elif self._budget > 0 and may_grow(self._registry):
                     yield from grow(self._registry, self._life.slots, self._growth.in_full())
                 else:
                     return
@@ -162,6 +165,8 @@ class Scheduler:
 
     def _take(self, turn: Turn, miss: NoRoom | None = None) -> Dialogue[None]:
         cycle, contender = self._cycle, turn.contender
+        if turn.choice.victims is not None:
+            self._budget -= _HEADS_PER_ROOM_SEARCH
         yield from self._turns.take(cycle, turn, miss)
         if contender.protected:
             with cycle.without_withheld():

@@ -1,6 +1,6 @@
 """The calls that submit workloads and end them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,6 +22,9 @@ from gangyard_admission.shell import requests
 from gangyard_admission.shell.previews import preview_workloads
 from gangyard_admission.shell.servicer.calls import Calls
 
+# For smaller ones, a pause would cost more than they hold others up.
+_LARGE_BATCH = 200
+
 
 class ChangeCalls(Calls):
     async def SubmitWorkload(
@@ -41,6 +44,7 @@ class ChangeCalls(Calls):
     async def BatchSubmitWorkloads(
         self, request: pb.BatchSubmitWorkloadsRequest, context: Any
     ) -> pb.BatchSubmitWorkloadsResponse:
+        await self._await_turn(request.requests)
         submissions = requests.read_batch(request.requests, requests.read_submission)
         return await self._submit(submissions, context)
 
@@ -64,6 +68,7 @@ class ChangeCalls(Calls):
     async def BatchFinishWorkloads(
         self, request: pb.BatchFinishWorkloadsRequest, context: Any
     ) -> pb.BatchFinishWorkloadsResponse:
+        await self._await_turn(request.requests)
         return await self._finish(requests.read_batch(request.requests, self._ending))
 
     async def CancelWorkload(
@@ -84,12 +89,17 @@ class ChangeCalls(Calls):
         workload = self._encode(latest or replace(found[0], status=ended))
         return pb.CancelWorkloadResponse(workload=workload)
 
+    async def _await_turn(self, batch: Sized) -> None:
+        if len(batch) >= _LARGE_BATCH:
+            await self._large_batches.enter()
+
     async def _submit(
         self, submissions: Sequence[Submission], context: Any
     ) -> pb.BatchSubmitWorkloadsResponse:
         named = requests.distinct(submissions)
         traceparent = dict(context.invocation_metadata()).get("traceparent", "")
         answers = await self._backend.submit(list(named.values()), traceparent)
+        await self._await_turn(submissions)
         results = dict(zip(named, answers, strict=True))
         batch = pb.BatchSubmitWorkloadsResponse()
         for submission in submissions:

@@ -29,6 +29,7 @@ from gangyard_admission.shell.kubernetes.workloads import record
 from gangyard_admission.shell.usage import pages
 from gangyard_cli.certificates.rotation import Authority
 from gangyard_cli.migration import saved as takeover
+from gangyard_cli.migration.uninstall import copies
 from gangyard_topology.shell import closure_format
 from gangyard_topology.shell import store as topology_store
 from gangyard_topology.shell.sources import last_answers
@@ -77,6 +78,10 @@ def _closures(text):
     return msgspec.json.decode(written, type=closure_format._List)
 
 
+def _saved_pod(text):
+    return copies.SavedPod(**copies.pod_in({"data": {"pod": base64.b64encode(text.encode())}}))
+
+
 def _export_line(text):
     header = json.dumps({"format": "gangyard.dev/state", "version": 1})
     state = export.read_state("a fixture", [header, f"{text}\n", '{"end":2}\n'])
@@ -86,6 +91,7 @@ def _export_line(text):
 
 _STORE = len(admission_store.MIGRATIONS)
 _HISTORY = int(namespace_history.KEY.removeprefix("usage-v").removesuffix(".json"))
+_SAVED_POD = int(copies.SECRET_TYPE.removeprefix("gangyard.dev/pod-v"))
 
 FORMATS = {
     # Those of earlier versions are in the SQL scripts.
@@ -104,6 +110,7 @@ FORMATS = {
     "source-discovery": Format(Discovery, len(last_answers.MIGRATIONS)),
     "authority": Format(Authority, max(get_args(get_type_hints(Authority)["version"]))),
     "takeover": Format(takeover.Saved, takeover.FORMAT, takeover.decode),
+    "uninstall-pod": Format(copies.SavedPod, _SAVED_POD, _saved_pod),
     "export-pod": Format(
         export.UnreservedPod, export.VERSION, lambda text: _export_line(f'{{"pod":{text}}}')
     ),

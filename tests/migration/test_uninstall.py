@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from gangyard.client import Client
 from gangyard.errors import PreconditionError
 from gangyard.kube.client import ApiError, api_path, connect
 from gangyard.kube.lease import LEASES
@@ -29,6 +30,7 @@ from tests.admission.kubernetes.support import (
     template,
     uids,
 )
+from tests.formats.catalog import texts
 from tests.migration.installations import dead_url, install_kueue
 from tests.support.cluster_objects import CRD_PATH, collection_of
 from tests.support.gke import install_slice_crd
@@ -263,8 +265,8 @@ def life(cluster):
         seen.before[identity(body)] = submit(cluster, body, dry_run=True)
 
     with start(cluster, own=SETTINGS) as server:
-        closed = gangyard("close", "b", "--tree", "racks", "--server", server.address)
-        assert closed.returncode == 0, closed.stderr
+        with Client(server.address) as client:
+            assert client.close_supernode("b", tree="racks").changed
         *most, last = work(team)
         for body in most:
             submit(cluster, body)
@@ -456,6 +458,22 @@ def test_a_pod_without_a_controller_outlives_a_kill_after_any_write(cluster, lif
     assert not cluster.list("/api/v1/namespaces/kube-system/secrets")
     cluster.patch(f"{PODS}/alone", {"metadata": {"finalizers": None}})
     cluster.delete(f"{PODS}/alone")
+
+
+def test_a_pod_that_an_earlier_release_saved_comes_back_unless_its_secret_is_damaged(cluster, life):
+    secrets = "/api/v1/namespaces/kube-system/secrets"
+    cluster.create(secrets, {"metadata": {"name": "gangyard-pod-1"}, "type": "gangyard.dev/pod-v1"})
+    with pytest.raises(PreconditionError, match="kube-system/gangyard-pod-1 is damaged"):
+        carry_out(cluster, unbound.plan_unbound)
+    (text,) = texts("uninstall-pod", 1)
+    cluster.patch(f"{secrets}/gangyard-pod-1", {"stringData": {"pod": text}})
+    assert carry_out(cluster, unbound.plan_unbound)
+    pod = cluster.get(f"{PODS}/saved")
+    assert pod["metadata"]["annotations"] == {"example.com/note": "mine"}
+    assert pod["spec"]["schedulerName"] == "default-scheduler"
+    assert read(pod, GATES) == [{"name": "example.com/later"}]
+    assert not cluster.list(secrets)
+    cluster.delete(f"{PODS}/saved")
 
 
 def test_a_pod_whose_copy_would_be_refused_stays(cluster, life):

@@ -27,7 +27,7 @@ from gangyard_cli.migration.back_to_kueue.workloads import gang_of
 from gangyard_cli.migration.bodies import labels_of, uid_of
 from gangyard_cli.migration.uninstall.plan import Plan
 
-# A stored format: the key `pod` has the pod as JSON, without its status.
+# It carries the version of the stored format.
 SECRET_TYPE = "gangyard.dev/pod-v1"
 
 _POD, _WORKLOAD = KINDS["Pod"], KINDS["Workload"]
@@ -43,6 +43,13 @@ _GONE_SECONDS = 120
 _POLL_SECONDS = 0.1
 
 
+class SavedPod(msgspec.Struct):
+    """As JSON, in the Secret's key `pod`."""
+
+    metadata: Json
+    spec: Json
+
+
 def can_be_copied(pod: Json) -> bool:
     """The claim of an ephemeral volume serves only the pod that it was made for."""
     return not any("ephemeral" in each for each in pod["spec"].get("volumes", ()))
@@ -54,7 +61,14 @@ def saved(kube: Kube) -> sweep.Sweep:
 
 
 def pod_in(secret: Json) -> Json:
-    return msgspec.json.decode(base64.b64decode(secret["data"]["pod"]), type=Json)
+    try:
+        text = base64.b64decode(secret.get("data", {}).get("pod", ""))
+        return msgspec.structs.asdict(msgspec.json.decode(text, type=SavedPod))
+    except msgspec.DecodeError as error:
+        raise PreconditionError(
+            f"the Secret {title_of(secret)} is damaged (pod: {error}): repair it, or delete it and "
+            "submit its pod again"
+        ) from error
 
 
 async def put_away(plan: Plan, pod: Json) -> None:
@@ -65,7 +79,7 @@ async def put_away(plan: Plan, pod: Json) -> None:
     except ApiError as error:  # The original still has the name, and its part of a ResourceQuota.
         if error.status != HTTPStatus.CONFLICT and _OVER_QUOTA not in str(error):
             raise
-    text = msgspec.json.encode({"metadata": metadata, "spec": pod["spec"]}).decode()
+    text = msgspec.json.encode(SavedPod(metadata, pod["spec"])).decode()
     secret = {"metadata": {"name": f"gangyard-pod-{metadata['uid']}"}, "type": SECRET_TYPE}
     path = api_path("v1", "secrets", _NAMESPACE)
     if not await find(kube, f"{path}/gangyard-pod-{metadata['uid']}"):

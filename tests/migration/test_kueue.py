@@ -31,18 +31,11 @@ from tests.admission.kubernetes.support import (
 from tests.admission.kubernetes.test_checks import Autoscaler
 from tests.migration.installations import add_kueue_crds
 from tests.migration.kueue_records import HOSTNAME, K, KueueRecords, bind, said
-from tests.support.cluster import Cluster
 from tests.support.cluster_objects import create, kueue
 from tests.support.operators import is_running
 from tests.support.waiting import wait_until
 
 HOUR = 3600
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as own:
-        yield own
 
 
 @pytest.fixture(scope="module")

@@ -41,7 +41,6 @@ from tests.support.cluster_objects import (
     kueue,
 )
 from tests.support.cluster_objects import path_of as path
-from tests.support.processes import gangyard
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -144,11 +143,12 @@ class Scene:
         return asyncio.run(run())
 
     def found(self, settings=None):
-        """Each as its severity, rule and objects' names."""
-        return sorted(
-            (each.severity, each.rule, *(ref.name for ref in each.objects))
-            for each in self.survey(settings).findings
-        )
+        return in_brief(self.survey(settings).findings)
+
+
+def in_brief(findings):
+    """Each as its severity, rule and objects' names."""
+    return sorted((e.severity, e.rule, *(ref.name for ref in e.objects)) for e in findings)
 
 
 @pytest.fixture
@@ -165,7 +165,7 @@ def settings_of(tmp_path, text):
     return load_given(file, False, False)
 
 
-def test_a_clean_cluster_passes_and_its_work_is_counted(scene, capsys):
+def test_a_clean_cluster_passes_and_its_work_is_counted(scene, cli, capsys):
     scene.job("runs", running=True)
     scene.job("waits")
     held = {"labels": {QUEUE_LABEL: "main", "kueue.x-k8s.io/managed": "true"}}
@@ -180,10 +180,10 @@ def test_a_clean_cluster_passes_and_its_work_is_counted(scene, capsys):
     scene.volcano.bare_pod("bare", "n2", gpus=1)
     scene.install_kueue(STOCK_KUEUE)
 
-    done = gangyard("preflight", "--kubeconfig", scene.reader, "-o", "json")
-    report = json.loads(done.stdout)
+    done = cli("preflight", "--kubeconfig", scene.reader, "-o", "json")
+    report = json.loads(done.out)
     assert any("kueue-mutating-webhook-configuration" in each for each in report.pop("changes"))
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.code, done.err) == (0, "")
     assert report == {
         "adopted": {"running": 4, "waiting": 4, "gated": 1},
         "findings": [],
@@ -199,12 +199,12 @@ def test_a_clean_cluster_passes_and_its_work_is_counted(scene, capsys):
     ]
 
 
-def test_a_flavor_without_nodes_blocks_until_it_is_deferred(scene):
+def test_a_flavor_without_nodes_blocks_until_it_is_deferred(scene, cli):
     scene.add(flavor := kueue("ResourceFlavor", "spot", nodeLabels={"pool": "spot"}))
     scene.add(cluster_queue("spot", "spot"))
-    done = gangyard("preflight", "--kubeconfig", scene.reader)
-    assert done.returncode == 1
-    cause, objects, fix, total = done.stdout.splitlines()[-4:]
+    done = cli("preflight", "--kubeconfig", scene.reader)
+    assert done.code == 1
+    cause, objects, fix, total = done.out.splitlines()[-4:]
     assert re.fullmatch(r"blocker: .*no node has all these labels.*\[flavor-without-nodes\]", cause)
     assert (objects, total) == ("    in: ResourceFlavor spot", "1 blocker, 0 warnings")
     assert "gangyard.dev/placement: deferred" in fix
@@ -231,13 +231,14 @@ def test_work_with_one_problem_is_one_finding_whatever_its_kind_and_state(scene)
         scene.job(f"big-{count:02}", count=count)
     scene.volcano.gang("huge", ["", ""], gpus=9)
     big = [f"big-{count:02}" for count in range(5, 12)]
-    assert scene.found() == [
+    findings = scene.survey().findings
+    assert in_brief(findings) == [
         ("blocker", "unsupported-constraint", "prebuilt"),
         ("blocker", "unsupported-constraint", "waits", "bound", "vc", "job-runs"),
         ("warning", "never-starts", *big),
         ("warning", "never-starts", "huge-0"),
     ]
-    [many] = (each for each in scene.survey().findings if len(each.objects) == len(big))
+    [many] = (each for each in findings if len(each.objects) == len(big))
     assert list(many.lines())[1].endswith("Job default/big-09 and 2 more")
 
 

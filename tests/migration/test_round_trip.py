@@ -85,12 +85,12 @@ def installation(cluster, paths):
     return parts | {each["metadata"]["name"]: each["spec"] for each in crds}
 
 
-def states(server):
-    listed = gangyard("get", "workloads", "-A", "--server", server.address, "--no-headers").stdout
+def states(cli, server):
+    listed = cli("get", "workloads", "-A", "--server", server.address, "--no-headers").out
     return sorted((line.split()[0], line.split()[3]) for line in listed.splitlines())
 
 
-def test_the_same_pods_run_at_the_end_and_nothing_is_lost(cluster):
+def test_the_same_pods_run_at_the_end_and_nothing_is_lost(cluster, cli):
     team = fill(cluster)
     paths = installations.install_volcano(cluster) + installations.install_kueue(cluster)
     pods, held, stored = running(cluster), gates(cluster), objects(cluster)
@@ -106,9 +106,9 @@ def test_the_same_pods_run_at_the_end_and_nothing_is_lost(cluster):
 
     reader = add_reader(cluster, "trial")
     with shadow(reader) as server:
-        wait_until(lambda: states(server) == expected)
-        why = gangyard("explain", "job/waiting", "-n", team.name, "--server", server.address)
-        assert f"Needs 8 {GPU}" in why.stdout
+        wait_until(lambda: states(cli, server) == expected)
+        why = cli("explain", "job/waiting", "-n", team.name, "--server", server.address)
+        assert f"Needs 8 {GPU}" in why.out
     preflight = gangyard("preflight", "--kubeconfig", reader.kubeconfig, "-o", "json")
     assert preflight.returncode == 0, preflight.stdout
     assert json.loads(preflight.stdout)["changes"]
@@ -117,7 +117,7 @@ def test_the_same_pods_run_at_the_end_and_nothing_is_lost(cluster):
     done = gangyard("takeover", *admin, "--yes")
     assert done.returncode == 0, done.stderr
     with support.start(cluster, own={"auditInterval": "1s"}) as server:
-        wait_until(lambda: states(server) == expected)
+        wait_until(lambda: states(cli, server) == expected)
         assert team.create(team.job("newcomer"))["spec"]["suspend"]
         team.waits(team.workload_of("newcomer"))
         assert running(cluster) == pods

@@ -39,6 +39,7 @@ from tests.migration.installations import (
     install_volcano,
 )
 from tests.migration.volcano_records import GPU, VolcanoRecords, add_queue
+from tests.shadow.support import add_account
 from tests.support.cluster_objects import CRD_PATH, collection_of, create, job, kueue, path_of, pod
 from tests.support.processes import up
 from tests.support.waiting import eventually, wait_until
@@ -74,6 +75,8 @@ def _bare_cluster(cluster, url, monkeypatch):
     visibility = path_to("APIService", f"v1beta2.visibility.{KUEUE_GROUP}")
     for path in filter(cluster.find, [visibility, *OURS]):
         cluster.delete(path)
+    # The API server goes on calling a deleted webhook for a moment.
+    wait_until(lambda: not fate(cluster, job("new", QUEUED)).startswith("refused"))
 
 
 def run(cluster, act, *arguments, kubeconfig=None):
@@ -273,10 +276,16 @@ def test_the_command_checks_asks_and_outlasts_a_controller_that_undoes_it(
     assert not any(map(cluster.find, OURS))
 
     lease = hold_lease(cluster, seconds=600)
+
+    def is_held_up_by_the_lease():
+        """Until its pods have gone, the Deployment is named instead."""
+        with pytest.raises(PreconditionError, match=r"not stopped .*Flux") as refusal:
+            command(force=True)
+        return "holds the Lease" in str(refusal.value)
+
     with monkeypatch.context() as hurried:
         hurried.setattr(takeover, "STOP_SECONDS", 0.5)
-        with pytest.raises(PreconditionError, match=r"not stopped .*holds the Lease.*Flux"):
-            command(force=True)
+        wait_until(is_held_up_by_the_lease, 60)
     cluster.delete(lease)
     command()  # Kueue has stopped, so the blocker is no longer a reason to refuse.
     assert "will run with Kueue's configuration" in capsys.readouterr().out
@@ -429,15 +438,9 @@ def test_a_start_that_may_not_park_says_what_to_run(cluster):
     install_volcano(cluster, running=False)
     with pytest.raises(PreconditionError, match=r"webhooks of Volcano.*`gangyard takeover`"):
         run(cluster, at_start.park_leftovers, start_plan(cluster, install=False))
-    cluster.kubectl("create", "serviceaccount", "limited")
-    resources = ",".join(f"{kind.lower()}s" for kind in WEBHOOK_KINDS)
-    cluster.kubectl("create", "clusterrole", "limited", "--verb=list", f"--resource={resources}")
-    binding = ("--clusterrole=limited", "--serviceaccount=default:limited")
-    cluster.kubectl("create", "clusterrolebinding", "limited", *binding)
-    token = cluster.create("/api/v1/namespaces/default/serviceaccounts/limited/token", {})
-    config = json.loads(cluster.kubeconfig.read_text())
-    config["users"][0]["user"] = {"token": token["status"]["token"]}
-    (file := cluster.folder / "limited").write_text(json.dumps(config))
+    resources = ["nodes", *(f"{kind.lower()}s" for kind in WEBHOOK_KINDS)]
+    rules = [{"apiGroups": ["*"], "resources": resources, "verbs": ["list"]}]
+    file = add_account(cluster, "limited", rules).kubeconfig
     with pytest.raises(PreconditionError, match=r"`gangyard takeover` as the cluster"):
         run(cluster, at_start.park_leftovers, start_plan(cluster), kubeconfig=file)
     assert not any(map(cluster.find, OURS))
@@ -445,7 +448,7 @@ def test_a_start_that_may_not_park_says_what_to_run(cluster):
 
 async def test_a_peer_that_comes_back_is_logged(cluster, monkeypatch):
     monkeypatch.setattr(at_start, "CHECK_SECONDS", 0.05)
-    lease = hold_lease(cluster, "vc-controller-manager", "volcano-system")
+    lease = hold_lease(cluster, "vc-controller-manager", "volcano-system", seconds=600)
     async with connect(cluster.kubeconfig, qps=0) as kube:
         with capture_logs() as logs, at_start.watching_for_peers(kube):
             assert (await eventually(lambda: logs))[0]["peer"] == "Volcano"

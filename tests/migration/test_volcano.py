@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gangyard.kube.client import connect
+from gangyard.kube.client import MERGE_PATCH, connect
 from gangyard.kube.conditions import milliseconds
 from gangyard.kube.crds.optional import OPTIONAL_CRDS
 from gangyard.kube.informer import Informer
@@ -401,6 +401,9 @@ def test_the_way_back_and_in_again(story):
     story.process.kill()
     cluster.call("DELETE", "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations")
     cluster.call("DELETE", "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations")
+    # The API server goes on calling a deleted webhook for a moment.
+    trial = f"{world.jobs}/new?dryRun=All", {"spec": {"schedulerName": "volcano"}}, MERGE_PATCH
+    wait_until(lambda: cluster.request("PATCH", *trial).status == 200)
     before = world.places()
 
     assert go_back(cluster)

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.cli.conftest import cli  # noqa: F401
 from tests.shadow.support import AUDIT_LOG, add_reader
 from tests.support.cluster import Cluster
 

@@ -1,6 +1,5 @@
 """The report from a real API server to the command, the metrics and the dashboard."""
 
-import json
 import sys
 
 import pytest
@@ -16,7 +15,7 @@ from tests.shadow.kueue_team import Team
 from tests.shadow.support import ANY_PORTS
 from tests.support.browser import Browser
 from tests.support.dashboards import dashboard_url
-from tests.support.processes import gangyard, up
+from tests.support.processes import up
 from tests.support.waiting import wait_until
 
 _IMPATIENT = """
@@ -59,9 +58,8 @@ def server(cluster, reader):
         assert "Traceback" not in shadow.log
 
 
-def test_the_command_lists_each_kind_and_nothing_where_the_peer_was_right(server):
-    done = gangyard("differences", "--server", server.address, "-o", "json")
-    report = json.loads(done.stdout)
+def test_the_command_lists_each_kind_and_nothing_where_the_peer_was_right(server, cli):
+    report = cli("differences", "--server", server.address, "-o", "json").data
     assert (report["peer"], report["incomplete"]) == ("Kueue", False)
     (stuck, waits), (evicted,) = report["current"], report["past"]
     assert (stuck["namespace"], stuck["kind"]) == ("short", "DIFFERENCE_KIND_UNPLACEABLE")
@@ -71,7 +69,7 @@ def test_the_command_lists_each_kind_and_nothing_where_the_peer_was_right(server
     assert evicted["evictionFault"] == "EVICTION_FAULT_EXCESSIVE"
     assert (evicted["namespace"], evicted["preemptor"]["name"]) == ("wasteful", "job-high-1a2b3")
 
-    table = gangyard("differences", "--server", server.address, "-n", "short").stdout
+    table = cli("differences", "--server", server.address, "-n", "short").out
     rows = [line.split()[:4] for line in table.splitlines() if "/job-" in line]
     assert rows == [["Unplaceable", "short/job-gang-1a2b3", "short", "16"]]
     assert "Nothing is changed" in table

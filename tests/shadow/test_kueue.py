@@ -238,12 +238,12 @@ def test_a_dry_run_goes_by_kueues_configuration(server, client):
     assert preview.pod_sets[0].nodes[0] in ("early-0", "early-1")
 
 
-def test_lint_export_the_dashboard_and_metrics_show_the_live_cluster(server, client, tmp_path):
+def test_lint_export_the_dashboard_and_metrics_show_the_live_cluster(server, client, cli, tmp_path):
     at = "--server", server.address
-    assert gangyard("export", tmp_path / "state", *at).returncode == 0
-    replayed = gangyard("simulate", "--state", tmp_path / "state", "-o", "json")
-    assert replayed.returncode == 0, replayed.stderr
-    assert "quota-above-capacity" in gangyard("lint", *at).stdout
+    assert cli("export", tmp_path / "state", *at).code == 0
+    replayed = cli("simulate", "--state", tmp_path / "state", "-o", "json")
+    assert replayed.code == 0, replayed.err
+    assert "quota-above-capacity" in cli("lint", *at).out
     url = server.output.splitlines()[1].split()[-1]
     assert b'"early"' in urllib3.request("GET", f"{url}api/overview").data
     metrics = metrics_of(server)
@@ -271,6 +271,7 @@ def test_every_call_that_changes_something_is_refused(server):
         *("SetAdmissionCheck", "Apply", "DeleteObject", "HoldQueue", "ResumeQueue", "DrainQueue"),
         *("CloseSupernode", "OpenSupernode", "SetClosure", "Sync", "Reserve", "Commit", "Confirm"),
         *("Grow", "Shed", "Retire", "Release", "Shrink", "Resize", "SetFormations"),
+        "OfferPods",
     }
 
 

@@ -1,9 +1,13 @@
 """A parked workload is tried again only on an event that could help it."""
 
+from contextlib import closing
+
 import pytest
 
 from gangyard.model.queues import Cohort, Namespace, PreemptionPolicy, VictimRule
+from gangyard.model.workloads import Outcome, Result
 from gangyard_admission.core import watchdog
+from gangyard_admission.core.dialogue import PAUSE
 from gangyard_admission.core.nomination import Contender
 from gangyard_admission.core.parking import Parking
 from tests.admission.core.world import PREEMPTS, World, group, pods
@@ -79,6 +83,25 @@ def test_one_that_can_never_fit_waits_for_new_policy_or_nodes(tried):
     world.node("n1")
     world.settle()
     assert world.running == {"huge"}
+
+
+def test_a_pass_that_is_given_up_at_any_pause_loses_no_wake():
+    for pauses in range(1, 5):
+        world = World(nodes=2)
+        for queue in "ab":
+            world.queue(queue, 8)
+            world.submit(f"{queue}-runs", queue, pods(1, 8))
+            world.submit(f"{queue}-waits", queue, pods(1, 8))
+        for queue in "ab":
+            world.core.finish(f"{queue}-runs", Outcome(Result.SUCCEEDED, 0))
+        with closing(world.core.schedule()) as dialogue:
+            answer, left = None, pauses
+            while left:
+                call = dialogue.send(answer)
+                answer = None if call is PAUSE else world.placement.handle(call)
+                left -= call is PAUSE
+        world.settle()
+        assert world.running == {"a-waits", "b-waits"}
 
 
 def test_a_newcomer_does_not_overtake_whom_the_same_pass_wakes():

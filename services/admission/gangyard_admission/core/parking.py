@@ -1,6 +1,6 @@
 """Lines that can't start, filed under what could change that. Until then they cost nothing."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +15,7 @@ from gangyard.model.resources import Resources
 from gangyard.model.settings import Settings
 from gangyard_admission.core.agenda import Agenda
 from gangyard_admission.core.demand import Demand
+from gangyard_admission.core.dialogue import PAUSE, LongDialogue
 from gangyard_admission.core.lending import Bid, Heeds, Lending
 from gangyard_admission.core.prospects import Prospects, bottleneck
 from gangyard_admission.core.queues import Family, Line, Queue
@@ -250,15 +251,24 @@ class Parking:
             self._roused.setdefault(line.queue, {})[line] = None
             self._times.gained_room(line.queue, now)
 
-    def wake_due(self, busy: Container[Family]) -> None:
+    def wake_due(self, busy: Container[Family]) -> LongDialogue[None]:
+        steps = self._wake_due(busy)
+        try:
+            for _ in steps:
+                yield PAUSE
+        finally:
+            # If the pass is given up, nothing would remember who was still due.
+            deque(steps, maxlen=0)
+
+    def _wake_due(self, busy: Container[Family]) -> Iterator[None]:
         if families := self._times.take_due_for_strict():
             for family in families:
-                self._look_over([queue for queue in family.queues if queue.strict and queue.parked])
+                yield from self._look_over_all([q for q in family.queues if q.strict and q.parked])
             return
         for family in self._times.take_due(busy):
             waiting = [queue for queue in family.queues if queue.parked]
             before = sum(len(queue.parked) for queue in waiting)
-            self._look_over(waiting)
+            yield from self._look_over_all(waiting)
             helped = before > sum(len(queue.parked) for queue in waiting)
             if (
                 helped
@@ -283,41 +293,47 @@ class Parking:
                 ):
                     yield line
 
-    def _look_over(self, queues: list[Queue]) -> None:
+    def _look_over_all(self, queues: list[Queue]) -> Iterator[None]:
         prospects = Prospects(self._settings)
         for queue in queues:
-            top = _top_priority(queue)
-            self.wake(self._by_quota[queue].met(partial(prospects.quota, queue), top))
-            self.wake(self._roused.get(queue, ()))
-            self.wake(self._intricate.get(queue, ()))
-            self.wake(self._capped.get(queue, ()))
-            self.wake(self._by_standing.get(queue, ()))
-            if isinstance(queue, SharedLeaf):
-                self.wake(
-                    line
-                    for line, usage in self._by_share.get(queue, {}).items()
-                    if prospects.may_take_share(queue, usage, line.head.priority)
+            before = len(queue.ready)
+            self._look_over(queue, prospects)
+            if len(queue.ready) > before:
+                yield PAUSE
+
+    def _look_over(self, queue: Queue, prospects: Prospects) -> None:
+        top = _top_priority(queue)
+        self.wake(self._by_quota[queue].met(partial(prospects.quota, queue), top))
+        self.wake(self._roused.get(queue, ()))
+        self.wake(self._intricate.get(queue, ()))
+        self.wake(self._capped.get(queue, ()))
+        self.wake(self._by_standing.get(queue, ()))
+        if isinstance(queue, SharedLeaf):
+            self.wake(
+                line
+                for line, usage in self._by_share.get(queue, {}).items()
+                if prospects.may_take_share(queue, usage, line.head.priority)
+            )
+            self.wake(
+                line
+                for line, bid in self._refused.get(queue, {}).items()
+                if prospects.may_preempt(queue, line.head.priority)
+                or not self._lending.still_refuses(bid)
+            )
+        without_room = self._could_have_room.get(queue, ())
+        if queue in self._promised:
+            self._promised.remove(queue)
+            self.wake(without_room)
+        elif without_room and prospects.may_reclaim(queue, top):
+            # Who may be evicted for room depends on who borrows, and by how much.
+            self.wake(
+                line
+                for line in without_room
+                if prospects.may_reclaim(queue, priority := line.head.priority)
+                and not prospects.must_borrow_to_reclaim(
+                    queue, priority, self._tickets[line].demand
                 )
-                self.wake(
-                    line
-                    for line, bid in self._refused.get(queue, {}).items()
-                    if prospects.may_preempt(queue, line.head.priority)
-                    or not self._lending.still_refuses(bid)
-                )
-            without_room = self._could_have_room.get(queue, ())
-            if queue in self._promised:
-                self._promised.remove(queue)
-                self.wake(without_room)
-            elif without_room and prospects.may_reclaim(queue, top):
-                # Who may be evicted for room depends on who borrows, and by how much.
-                self.wake(
-                    line
-                    for line in without_room
-                    if prospects.may_reclaim(queue, priority := line.head.priority)
-                    and not prospects.must_borrow_to_reclaim(
-                        queue, priority, self._tickets[line].demand
-                    )
-                )
+            )
 
     def _wake_bystanders(self, queues: list[Queue]) -> None:
         """In Kueue a head that can't start still takes its queue's turn, and may withhold quota.

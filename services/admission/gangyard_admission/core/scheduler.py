@@ -101,7 +101,7 @@ class Scheduler:
         while not times.expects_nothing and times.has_due(busy := _busy(registry, lines)):
             if self._batch:
                 return None
-            registry.parking.wake_due(busy)
+            yield from registry.parking.wake_due(busy)
             registry.may_grow = True
             lines, idle = registry.agenda.heads()
         if self.timeline.has_work(lines):

@@ -566,6 +566,6 @@ async def test_an_offer_lapses_when_its_pod_changes_under_the_bind(cluster):
         assert await placement.offer_pods([offer]) == [offer.uid]
         await eventually(lambda: not placement.core.is_binding(offer.uid))
         await placement.drain()
-        assert bound(cluster) == {}
+        assert (bound(cluster), sum(placement._binds.values())) == ({}, 0)
         cluster.patch(f"{PODS}/job-0", {"metadata": body("job-0")["metadata"]})
         assert await eventually(lambda: bound(cluster)) == {"job-0": node}

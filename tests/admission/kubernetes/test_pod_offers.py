@@ -50,3 +50,21 @@ async def test_a_bind_that_does_not_show_or_a_lost_answer_leads_to_the_patch(mon
     world = World(PATCH)
     world.engine.offer_pods.side_effect = [["p0"], UnavailableError("no answer")]
     assert [await world.patched(), await world.patched()] == [["p0"], ["p0"]]
+
+
+async def test_a_gang_keeps_waiting_while_the_binds_before_its_own_go_on(monkeypatch):
+    world = World(PATCH, PATCH)
+    world.engine.offer_pods.side_effect = [["p0"], ["p1"]]
+    binds = iter(["p0", "p1"])
+
+    async def time_out_after_a_bind(waiting, _):
+        waiting.close()
+        if len(world.offers._batches) == 1 and world.offers._batches[0].awaited == {"p0"}:
+            await second  # The earlier gang's wait outlasts both binds.
+        else:
+            world.bind(next(binds))
+        raise TimeoutError
+
+    monkeypatch.setattr(asyncio, "wait_for", time_out_after_a_bind)
+    first, second = (asyncio.create_task(world.offers.make([each])) for each in world.starts)
+    assert (await first, await second) == ([], [])

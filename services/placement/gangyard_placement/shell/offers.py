@@ -51,6 +51,10 @@ class Offers:
     def has_lapsed(self, bind: Bind) -> bool:
         return bind.offer is not None and self._standing.get(bind.uid) != bind.offer
 
+    def came_to_nothing(self, bind: Bind) -> bool:
+        seen = self._pods.get(bind.namespace, bind.name)
+        return self.has_lapsed(bind) and not (seen and seen.spec.node_name)
+
     def end(self, old: KubePod, new: KubePod | None) -> bool:
         """Call for each change of a pod, before the core hears of it. Says if an offer stood."""
         uid = old.metadata.uid

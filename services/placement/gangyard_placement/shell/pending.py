@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import structlog
 
 from gangyard.errors import UnavailableError
-from gangyard.kube.client import ApiError, Kube
+from gangyard.kube.client import ApiError, Kube, is_overtaken
 from gangyard.kube.containment import contained
 from gangyard_placement.core.pods import Pod
 from gangyard_placement.shell.writes import fetch_pod, patch_pod
@@ -68,7 +68,7 @@ class PendingPods:
         try:
             await self._tell(pod, message)
         except (ApiError, UnavailableError) as error:
-            if not isinstance(error, ApiError) or error.status in (404, 409):
+            if not isinstance(error, ApiError) or is_overtaken(error):
                 return
             log.warning("can't explain a pod", pod=f"{pod.namespace}/{pod.name}", error=str(error))
         pending.told = message

@@ -91,7 +91,9 @@ class PlacementService:
         self._in_sync = asyncio.Event()
         self._pending = PendingPods(kube, self.core.why_pending, self._binds) if kube else None
         self._volumes = Volumes(kube, self.core.census, on_storage) if kube else None
-        self._offers = self._pods and self._volumes and Offers(self.core, self._pods, self._volumes)
+        self._offers: Offers | None = None
+        if self._pods and self._volumes:
+            self._offers = Offers(self.core, self._pods, self._volumes)
         # Set after each event. A burst of them is then published as one change.
         self._stirred = asyncio.Event()
         self._writes: set[asyncio.Task[None]] = set()
@@ -316,6 +318,8 @@ class PlacementService:
                 refusal = await self._volumes.prepare(bind.uid, bind.resident, node, is_open)
             refusal = refusal or await bind_pod(self._kube, bind, is_open)
             await self._gate.passage()
+            if offers.came_to_nothing(bind):
+                return
             if refusal and is_open(bind.uid):
                 self.core.bind_refused(bind.uid, refusal)
             self._binds[metrics.REFUSED if refusal else metrics.BOUND] += 1

@@ -8,7 +8,7 @@ import msgspec
 import structlog
 
 from gangyard.errors import UnavailableError
-from gangyard.kube.client import ApiError, Kube, api_path
+from gangyard.kube.client import ApiError, Kube, api_path, is_overtaken
 from gangyard.manifests.kinds import Json
 
 log = structlog.get_logger()
@@ -18,9 +18,6 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 5.0
 MOST_TRIES = 30
-# The pod is gone, replaced or changed, maybe by a try of ours whose reply was lost. Only its watch
-# can tell which.
-_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 _PASSING = (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT)
 
 
@@ -40,7 +37,8 @@ async def persist(
             return None
         except (ApiError, UnavailableError) as error:
             status, failure = error.status if isinstance(error, ApiError) else None, str(error)
-            if status not in _OVERTAKEN:
+            # A try of ours whose reply was lost may have overtaken it. Only its watch can tell.
+            if not is_overtaken(error):
                 log.warning(f"can't {action} a pod", pod=pod, error=failure)
                 if status and status not in _PASSING:
                     return failure

@@ -6,6 +6,7 @@ Nothing is remembered between steps but the pods and the Workload, so a restart 
 import asyncio
 from collections import defaultdict
 from collections.abc import Container, Sequence
+from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -239,7 +240,10 @@ class Gangs:
                 await self._hands.let_go(pod for pod in gang.pods if pod.terminating)
                 raise
             await self._step(key, gang, plan, tracked)
-        await grouping.report(gang, plan)
+        # The step may have had them bound, and the status from before would be a wasted write.
+        members = self._members.get(key, {})
+        latest = [members.get(pod.metadata.uid, pod) for pod in gang.pods]
+        await grouping.report(replace(gang, pods=latest), plan)
         if key in self._refused or (gang.pods and key not in self._workloads):
             self._work.add_later(key, RENEWAL_SECONDS)  # The Event that says why must not expire.
 

@@ -6,6 +6,7 @@ The API server spends about twice as much on a patch of a pod as on its Binding.
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from gangyard.errors import GangyardError
 from gangyard.kube.labels import POD_SET_ANNOTATION, RESERVATION_ANNOTATION, STARTED_ANNOTATION
@@ -18,15 +19,22 @@ from gangyard_admission.shell.kubernetes.pods.watch import PodWatch
 Start = tuple[Pod, Json]
 
 _MARKS = (RESERVATION_ANNOTATION, POD_SET_ANNOTATION, STARTED_ANNOTATION)
-# Few enough for the offers of all workers to be bound in time under the default rate limit.
+# A large gang must neither stall placement nor keep the others' binds waiting.
 _PODS_AT_ONCE = 64
 _PATIENCE_SECONDS = 5.0
+
+
+@dataclass(eq=False)
+class _Batch:
+    awaited: set[str]
+    has_moved: bool = False
+    done: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Offers:
     def __init__(self, engine: Engine, pods: PodWatch) -> None:
         self._engine, self._pods = engine, pods
-        self._changes: dict[str, asyncio.Future[None]] = {}
+        self._batches: list[_Batch] = []
         pods.listeners.append(self._on_pod)
 
     async def make(self, starts: Sequence[Start]) -> list[Start]:
@@ -45,23 +53,32 @@ class Offers:
 
     async def _offer(self, offers: list[PodOffer]) -> None:
         taken = set(await self._engine.offer_pods(offers))
-        loop = asyncio.get_running_loop()
-        changes = {o.uid: loop.create_future() for o in offers if o.uid in taken and self._holds(o)}
-        self._changes |= changes
+        batch = _Batch({each.uid for each in offers if each.uid in taken and self._holds(each)})
+        self._batches.append(batch)
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                await asyncio.gather(*changes.values())
+            while batch.awaited:
+                batch.has_moved = False
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(batch.done.wait(), _PATIENCE_SECONDS)
+                if not batch.has_moved:
+                    raise TimeoutError
         finally:
-            for uid in changes:
-                self._changes.pop(uid, None)
+            self._batches.remove(batch)
 
     def _holds(self, offer: PodOffer) -> bool:
         pod = self._pods.get((offer.namespace, offer.name))
         return pod is not None and int(pod.metadata.resource_version) == offer.resource_version
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if old and (change := self._changes.pop(old.metadata.uid, None)) and not change.done():
-            change.set_result(None)
+        """Binds go out in order, so one of an earlier batch is progress for the later ones too."""
+        has_moved = False
+        for batch in self._batches:
+            if old and old.metadata.uid in batch.awaited:
+                has_moved = True
+                batch.awaited.remove(old.metadata.uid)
+                if not batch.awaited:
+                    batch.done.set()
+            batch.has_moved |= has_moved
 
 
 def _as_offer(pod: Pod, patch: Json) -> PodOffer | None:

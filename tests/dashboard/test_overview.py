@@ -213,7 +213,7 @@ async def test_viewers_share_one_count_between_whose_slices_work_is_admitted(tmp
 
 
 async def test_queues_may_change_while_they_are_counted(tmp_path, monkeypatch):
-    monkeypatch.setattr(servicer, "_SLICE_SECONDS", 0)
+    monkeypatch.setattr(servicer, "_RHYTHM", servicer.Rhythm(stretch=0, pause=0))
     teams = [each for n in range(200) for each in team(f"t{n}", f"c{n}", 1)]
     async with started(tmp_path, NODES + teams) as site:
         glance, slices, quota = Engine.glance, 0, 1

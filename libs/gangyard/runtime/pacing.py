@@ -2,14 +2,27 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
-from typing import TypeVar
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import NamedTuple, TypeVar
 
 STRETCH_SECONDS = 0.02
 # A call takes many rounds of the loop, and after `sleep(0)` each would wait for another stretch.
 _PAUSE_SECONDS = 0.001
 
 Item = TypeVar("Item")
+
+
+class Rhythm(NamedTuple):
+    """Seconds of work, and of the pause that follows.
+
+    A stretch grows to the length of the wait before it, up to `longest`, so that a busy loop can't
+    starve the work.
+    """
+
+    stretch: float
+    pause: float
+    longest: float = 0
 
 
 class Pace:
@@ -36,13 +49,28 @@ class Turnstile:
 
 
 async def paced(items: Iterable[Item]) -> AsyncIterator[Item]:
+    """Others run between two items, so `items` must not be a live view."""
     pace = Pace()
     for item in items:
         yield item
         await pace.give_way()
 
 
-async def in_stretches(steps: Iterable[None]) -> None:
-    pace = Pace()
-    for _ in steps:
-        await pace.give_way()
+async def in_stretches(
+    steps: Iterable[None],
+    rhythm: Rhythm | None = None,
+    guard: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
+) -> float:
+    """Holds `guard` for each stretch, but not between them. Returns the seconds that it worked."""
+    stretch, pause, longest = rhythm or Rhythm(STRETCH_SECONDS, _PAUSE_SECONDS)
+    left, worked, paused_at = iter(steps), 0.0, time.monotonic()
+    while True:
+        async with guard():
+            began = time.monotonic()
+            until = began + max(stretch, min(began - paused_at, longest))
+            is_cut_short = any(time.monotonic() >= until for _ in left)
+            paused_at = time.monotonic()
+        worked += paused_at - began
+        if not is_cut_short:
+            return worked
+        await asyncio.sleep(pause)

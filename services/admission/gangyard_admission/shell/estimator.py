@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import structlog
@@ -10,6 +10,7 @@ import structlog
 from gangyard.errors import UnavailableError
 from gangyard.model.estimates import Basis, StartEstimate
 from gangyard.runtime.clock import now_ms
+from gangyard.runtime.pacing import Rhythm, in_stretches
 from gangyard_admission.core.admission import AdmissionCore
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.estimates.answers import estimate_of_draft
@@ -18,9 +19,8 @@ from gangyard_admission.core.estimates.snapshot import Draft
 
 log = structlog.get_logger()
 
-_SLICE_SECONDS = 0.001
-# A call takes many turns of the event loop, and each would wait for a slice without this.
-_PAUSE_SECONDS = 0.002
+# Estimates are the least urgent work, and take a third of the loop at most.
+ESTIMATING = Rhythm(stretch=0.001, pause=0.002)
 # After a forecast, it rests for so many times the time that it worked.
 _REST_FACTOR = 20
 # Even if nothing happens, workloads outlast what was expected of them.
@@ -128,7 +128,7 @@ class Estimator:
                         self._wanted.clear()
                     steps = work_out(self._core.snapshot(now_ms(), draft), forecast)
                     worked += time.monotonic() - locked_at
-                worked += await in_slices(steps)
+                worked += await in_stretches(steps, ESTIMATING)
             except Exception:
                 # Admission is worth more than its estimates.
                 log.exception("start estimates can't be worked out")
@@ -149,13 +149,3 @@ class Estimator:
                     await self._conduct(question)
                     worked += time.monotonic() - began
         return worked, len(questions) == _MAX_QUESTIONS
-
-
-async def in_slices(steps: Iterator[None]) -> float:
-    """Returns the seconds that it worked."""
-    worked, began = 0.0, time.monotonic()
-    for _ in steps:
-        if (spent := time.monotonic() - began) > _SLICE_SECONDS:
-            await asyncio.sleep(_PAUSE_SECONDS)
-            worked, began = worked + spent, time.monotonic()
-    return worked + time.monotonic() - began

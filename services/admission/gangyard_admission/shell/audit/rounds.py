@@ -12,7 +12,8 @@ import structlog
 from gangyard.errors import GangyardError
 from gangyard.kube.client import ApiError
 from gangyard.ports import PlacementPort
-from gangyard_admission.shell.audit.suspects import Drift, Search, Suspect, unhurried
+from gangyard.runtime.pacing import paced
+from gangyard_admission.shell.audit.suspects import Drift, Search, Suspect
 from gangyard_admission.shell.engine import Engine
 
 log = structlog.get_logger()
@@ -95,7 +96,7 @@ class Audit:
 
     async def _reservations(self) -> AsyncIterator[Suspect]:
         theirs = await self._placement.list_reservations()
-        async for name, has_nodes, ours in unhurried(self._engine.core.recount.reservations()):
+        async for name, has_nodes, ours in paced(self._engine.core.recount.reservations()):
             held = theirs.pop(name, None)
             if held is None and has_nodes:
                 yield self._out_of_step((name, None), f"placement lacked the reservation {name}")

@@ -1,13 +1,8 @@
 """What a part of the audit reports."""
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from enum import StrEnum
-from typing import NamedTuple, TypeVar
-
-Item = TypeVar("Item")
-
-_SLICE = 100
+from typing import NamedTuple
 
 
 class Drift(StrEnum):
@@ -36,11 +31,3 @@ class Suspect(NamedTuple):
 
 
 Search = Callable[[], AsyncIterator[Suspect]]
-
-
-async def unhurried(items: Iterable[Item]) -> AsyncIterator[Item]:
-    """Lets the event loop go on now and then, so `items` must not be a live view."""
-    for index, item in enumerate(items, 1):
-        yield item
-        if not index % _SLICE:
-            await asyncio.sleep(0)

@@ -3,16 +3,16 @@
 import asyncio
 import platform
 import sys
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from importlib.metadata import version
 
 from gangyard.errors import GangyardError
 from gangyard.model.capacity import NodeGroup
 from gangyard.model.queues import DEFAULT_QUEUE, ROOT_QUEUE, SHARED_FLAVOR, grant_name
 from gangyard.runtime.clock import now_ms
+from gangyard.runtime.pacing import Rhythm, in_stretches
 from gangyard.runtime.series import Readings
 from gangyard_admission.core.census import Tally
 from gangyard_admission.core.entry import LocalKey
@@ -25,7 +25,7 @@ from gangyard_admission.shell.metrics.recorder import Recorder
 from gangyard_admission.shell.published import Published
 from gangyard_admission.shell.usage.keeper import Keeper
 
-_LEAST_SLICE_SECONDS, _MOST_SLICE_SECONDS = 0.005, 0.05
+_RHYTHM = Rhythm(stretch=0.005, pause=0, longest=0.05)
 _PLACEMENT_SECONDS = 3
 
 
@@ -58,11 +58,11 @@ class AdmissionMetrics:
             return readings
         queues: defaultdict[str, Tally] = defaultdict(Tally)
         local_queues: defaultdict[LocalKey, Tally] = defaultdict(Tally)
-        await _in_slices(self._counted(readings))
-        await _in_slices(self._census.count(queues, local_queues))
+        await in_stretches(self._counted(readings), _RHYTHM)
+        await in_stretches(self._census.count(queues, local_queues), _RHYTHM)
         gauges = Gauges(readings, self._census, self._core.settings, now_ms())
-        await _in_slices(self._queues(gauges, queues), engine.glance)
-        await _in_slices(self._local_queues(gauges, local_queues))
+        await in_stretches(self._queues(gauges, queues), _RHYTHM, engine.glance)
+        await in_stretches(self._local_queues(gauges, local_queues), _RHYTHM)
         with suppress(GangyardError, TimeoutError):
             async with asyncio.timeout(_PLACEMENT_SECONDS):
                 await self._flavors(gauges)
@@ -123,20 +123,3 @@ class AdmissionMetrics:
         for name in groups if groups and not gauges.has_shared_queues else asked:
             gauges.flavor(name, found[name])
         gauges.cluster(groups, found)
-
-
-async def _in_slices(
-    steps: Iterator[None], guard: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
-) -> None:
-    """A slice lasts as long as the wait for it, so that a busy loop can't starve a scrape."""
-    paused_at = time.monotonic()
-    while True:
-        async with guard():
-            now = time.monotonic()
-            until = now + min(max(now - paused_at, _LEAST_SLICE_SECONDS), _MOST_SLICE_SECONDS)
-            for _ in steps:
-                if (paused_at := time.monotonic()) > until:
-                    break
-            else:
-                return
-        await asyncio.sleep(0)

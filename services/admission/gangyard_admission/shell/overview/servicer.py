@@ -1,7 +1,6 @@
 """The gRPC face of overviews, which sets the pace at which they are built."""
 
 import asyncio
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ from gangyard.admission.v1.overview_pb2_grpc import OverviewServiceServicer
 from gangyard.errors import InvalidInputError, UnavailableError
 from gangyard.model.resources import GPU, MAX_AMOUNT
 from gangyard.runtime.clock import now_ms
+from gangyard.runtime.pacing import Rhythm, in_stretches
 from gangyard.runtime.shared_answers import SharedAnswers
 from gangyard_admission.core.onlooker import Census
 from gangyard_admission.shell.engine import Engine
@@ -18,8 +18,8 @@ from gangyard_admission.shell.overview.occupancy import list_gangs
 from gangyard_admission.shell.overview.view import View
 from gangyard_admission.shell.published import Published
 
-# Scheduling waits for a slice at most, and then has as long again to itself.
-_SLICE_SECONDS = 0.003
+# Scheduling waits for a stretch at most, and then has as long again to itself.
+_RHYTHM = Rhythm(stretch=0.003, pause=0.003)
 _FRESH_SECONDS = 0.5
 # With the pauses, building then takes about a tenth of the time while somebody looks.
 _REST_FACTOR = 4
@@ -53,13 +53,13 @@ class OverviewServicer(OverviewServiceServicer):
         census = await self._censuses.get(resource, lambda _: self._census(resource))
         assert self._evictions
         view = View(self._engine, census, request)
-        await self._in_slices(view.steps(self._evictions.newest_first()))
+        await self._build(view.steps(self._evictions.newest_first()))
         view.response.view_time.FromMilliseconds(now_ms())
         return view.response
 
     async def _census(self, resource: str) -> Census:
         census = Census(resource)
-        await self._in_slices(self._census_steps(census))
+        await self._build(self._census_steps(census))
         return census
 
     def _census_steps(self, census: Census) -> Iterator[None]:
@@ -74,7 +74,7 @@ class OverviewServicer(OverviewServiceServicer):
         response, resource = pb.GetOccupancyResponse(), request.resource or GPU
         async with self._engine.glance() as core:
             holders = core.onlooker.node_holders()
-        await self._in_slices(list_gangs(response, holders, request.namespace, resource))
+        await self._build(list_gangs(response, holders, request.namespace, resource))
         if self._engine.has_pods:
             try:
                 async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -84,14 +84,9 @@ class OverviewServicer(OverviewServiceServicer):
                 response.other_pods_unknown = True
         return response
 
-    async def _in_slices(self, steps: Iterator[None]) -> None:
+    async def _build(self, steps: Iterator[None]) -> None:
         async with self._building:
-            while True:
-                async with self._engine.glance():
-                    until = time.monotonic() + _SLICE_SECONDS
-                    if not any(time.monotonic() > until for _ in steps):
-                        return
-                await asyncio.sleep(_SLICE_SECONDS)
+            await in_stretches(steps, _RHYTHM, self._engine.glance)
 
 
 def _question(request: pb.GetOverviewRequest | pb.GetOccupancyRequest) -> bytes:

@@ -13,7 +13,8 @@ from gangyard.manifests import Json, pod_requests
 from gangyard.manifests.paths import read, written
 from gangyard.model.resources import counts_accelerators
 from gangyard.model.workloads import Result
-from gangyard_admission.shell.audit.suspects import Drift, Suspect, unhurried
+from gangyard.runtime.pacing import paced
+from gangyard_admission.shell.audit.suspects import Drift, Suspect
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.ancestry import Ancestor, Ancestry
 from gangyard_admission.shell.kubernetes.audit.listing import listed
@@ -47,11 +48,11 @@ class JobCharges:
 
     async def search(self) -> AsyncIterator[Suspect]:
         for controller in self._controllers.values():
-            async for job in unhurried(list(controller.jobs)):
+            async for job in paced(list(controller.jobs)):
                 with contained(job["kind"], "/".join(key_of(job))):
                     if suspect := await self._uncharged(controller, job):
                         yield suspect
-        async for holder in unhurried(self._core.all_holders()):
+        async for holder in paced(self._core.all_holders()):
             with contained("Workload", holder.key):
                 if suspect := self._left_behind(holder.uid):
                     yield suspect

@@ -18,7 +18,8 @@ from gangyard.kube.labels import (
 from gangyard.kube.objects import find
 from gangyard.manifests import KINDS
 from gangyard.model.workloads import Grant
-from gangyard_admission.shell.audit.suspects import Drift, Suspect, unhurried
+from gangyard.runtime.pacing import paced
+from gangyard_admission.shell.audit.suspects import Drift, Suspect
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.audit.listing import listed
 from gangyard_admission.shell.kubernetes.collection import Metadata, delete_object, key_of, path_of
@@ -65,12 +66,12 @@ class UnchargedPods:
         self.busy = {name.partition("/")[0] for _, name, _ in claims}
         unpaid = [
             (pod, name)
-            async for (namespace, name, pod_set), pods in unhurried(claims.items())
+            async for (namespace, name, pod_set), pods in paced(claims.items())
             for pod in _unpaid(list(pods.values()), self._grant(namespace, name), pod_set)
         ]
         # Jobs are read last, since a job ends before its charge does.
         ended = await self._of_ended_jobs() if unpaid else set()
-        async for pod, name in unhurried(unpaid):
+        async for pod, name in paced(unpaid):
             title, repair = f"pod {pod.namespace}/{pod.name} ran without a charge", None
             if (pod.namespace, name) not in ended:
                 message = f"It runs under the reservation {name}, which holds no quota for it"
@@ -90,7 +91,7 @@ class UnchargedPods:
         """Admission watches no pod that has a route, so those are listed."""
         async for metadata in listed(self._kube, _POD, "", _ROUTED_AND_BOUND):
             yield metadata
-        async for pod in unhurried(list(self._watched)):
+        async for pod in paced(list(self._watched)):
             if pod.active and pod.node:
                 yield pod.metadata
 
@@ -101,7 +102,7 @@ class UnchargedPods:
         """
         found = set()
         for controller in self._controllers:
-            async for job in unhurried(list(controller.jobs)):
+            async for job in paced(list(controller.jobs)):
                 with contained(job["kind"], "/".join(key_of(job))):
                     if (mark := read_mark(job)) and controller.control.progress(job).result:
                         found.add((job["metadata"]["namespace"], mark.reservation))

@@ -7,7 +7,8 @@ from itertools import count
 from typing import Any
 
 from gangyard.kube.labels import RESERVATION_ANNOTATION
-from gangyard_admission.shell.audit.suspects import Drift, Suspect, unhurried
+from gangyard.runtime.pacing import paced
+from gangyard_admission.shell.audit.suspects import Drift, Suspect
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.audit.pods import UnchargedPods
 from gangyard_admission.shell.kubernetes.collection import Collection, Key
@@ -40,11 +41,11 @@ class Records:
 
     async def against_the_core(self) -> AsyncIterator[Suspect]:
         core = self._core
-        async for holder in unhurried(core.all_holders()):
+        async for holder in paced(core.all_holders()):
             if self._tracker.get(holder.uid) is None:
                 title = f"workload {holder.key} was charged without a Workload"
                 yield self._amiss(holder.uid, title, partial(core.delete, holder.uid))
-        async for tracked in unhurried(list(self._tracker)):
+        async for tracked in paced(list(self._tracker)):
             uid, durable = tracked.uid, tracked.durable.status
             if tracked.gone or tracked.unwritten or tracked.unheard or durable.outcome:
                 continue
@@ -91,7 +92,7 @@ class Records:
         self._read_in = read_in | dict.fromkeys(chosen, next(self._rounds))
         a_pod_of = {
             pod.metadata.annotations.get(RESERVATION_ANNOTATION, "").partition("/")[0]: pod
-            async for pod in unhurried(list(self._watched))
+            async for pod in paced(list(self._watched))
             if not pod.finished
         }
         holders = filter(None, map(self._tracker.get, chosen))

@@ -13,8 +13,9 @@ from gangyard.kube.client import ApiError
 from gangyard.model.reasons import Obstacle
 from gangyard.model.workloads import State
 from gangyard.runtime.clock import now_ms
+from gangyard.runtime.pacing import in_stretches
 from gangyard_admission.shell.engine import Engine
-from gangyard_admission.shell.estimator import in_slices
+from gangyard_admission.shell.estimator import ESTIMATING
 from gangyard_admission.shell.kubernetes.workloads.estimates import is_news, shown_time
 from gangyard_admission.shell.kubernetes.workloads.recorder import Recorder
 from gangyard_admission.shell.kubernetes.workloads.status import waiting_kind
@@ -58,7 +59,7 @@ class EstimateRevisions:
             self._stirred.clear()
             await self._estimator.refresh()
             due = []
-            await in_slices(self._find(due))
+            await in_stretches(self._find(due), ESTIMATING)
             for _, uid in sorted(due)[:_WRITES_PER_ROUND]:
                 await self._recorder.traffic.give_way()
                 await self._write(uid)

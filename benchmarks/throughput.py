@@ -8,11 +8,12 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Awaitable, Iterator, Sequence
 from itertools import count, cycle, islice, pairwise
 from pathlib import Path
 from random import Random
 
+from support.gauges import cpu_seconds
 from support.server import Server, running_server
 
 from gangyard.admission.v1 import admission_pb2 as pb
@@ -93,21 +94,25 @@ class Driver:
         self._held: dict[str, list[tuple[str, int]]] = {}  # Each pod's node and GPUs, by UID.
         self._in_use: Counter[str] = Counter()
 
-    async def start(self, size: int) -> AsyncIterator[list[pb.Workload]]:
-        """Submits one batch, and yields its workloads as their nodes become known."""
+    async def submit(self, size: int, waiting: list[pb.Workload]) -> list[pb.Workload]:
+        """Returns those that got nodes, and adds the others to `waiting`."""
         self.submitted += size
         responses = await self.client.submit_batch(islice(self.requests, size))
         require(all(each.created for each in responses), "a workload was not created")
-        workloads = [each.workload for each in responses]
-        self.waited += sum(each.state == pb.WORKLOAD_STATE_WAITING for each in workloads)
-        while True:
-            if admitted := [w for w in workloads if w.state == pb.WORKLOAD_STATE_ADMITTED]:
-                yield list(map(self.occupy, admitted))
-            if not (waiting := [w for w in workloads if w.state == pb.WORKLOAD_STATE_WAITING]):
-                return
-            if not admitted:
-                await asyncio.sleep(SUBMIT_SECONDS)
-            workloads = (await self.client.renew_leases(waiting)).workloads
+        admitted = self._sort([each.workload for each in responses], waiting)
+        self.waited += size - len(admitted)
+        return admitted
+
+    async def poll(self, waiting: list[pb.Workload]) -> list[pb.Workload]:
+        """Takes those that have nodes by now out of `waiting`."""
+        asked, waiting[:] = waiting[:MAX_BATCH], waiting[MAX_BATCH:]
+        return self._sort((await self.client.renew_leases(asked)).workloads, waiting)
+
+    def _sort(
+        self, workloads: Sequence[pb.Workload], waiting: list[pb.Workload]
+    ) -> list[pb.Workload]:
+        waiting += (each for each in workloads if each.state == pb.WORKLOAD_STATE_WAITING)
+        return [self.occupy(each) for each in workloads if each.state == pb.WORKLOAD_STATE_ADMITTED]
 
     def occupy(self, workload: pb.Workload) -> pb.Workload:
         (asked,), (given,) = workload.spec.pod_sets, workload.admission.pod_sets
@@ -145,10 +150,14 @@ async def saturate(driver: Driver, workloads: int) -> list[float]:
     goal, marks = driver.submitted + workloads, [(time.monotonic(), driver.finished)]
 
     async def work() -> None:
-        while driver.submitted < goal:
-            async for admitted in driver.start(BATCH):
+        waiting: list[pb.Workload] = []
+        while waiting or driver.submitted < goal:
+            asking = driver.poll(waiting) if waiting else driver.submit(BATCH, waiting)
+            if admitted := await asking:
                 await driver.finish(admitted)
-            marks.append((time.monotonic(), driver.finished))
+                marks.append((time.monotonic(), driver.finished))
+            else:
+                await asyncio.sleep(SUBMIT_SECONDS)
 
     await asyncio.gather(*(work() for _ in range(CLIENTS)))
     bounds = [marks[(len(marks) - 1) * index // STRETCHES] for index in range(STRETCHES + 1)]
@@ -161,21 +170,22 @@ async def follow_schedule(driver: Driver, rate: float, seconds: float) -> list[f
     Returns the time from each scheduled arrival to its assignment, so a stall on either side, and
     the wait for its batch to be sent, count against every workload that they delay.
     """
-    random, delays, running = Random(1), [], []
+    random, delays, running, waiting = Random(1), [], [], []
     due: dict[int, float] = {}  # By serial number, until they have nodes.
 
-    async def submit(size: int) -> None:
-        async for admitted in driver.start(size):
-            now = time.monotonic()
-            delays.extend(now - due.pop(int(each.name.rpartition("-")[2])) for each in admitted)
-            running.extend(admitted)
+    async def start(asking: Awaitable[list[pb.Workload]]) -> None:
+        admitted, now = await asking, time.monotonic()
+        delays.extend(now - due.pop(int(each.name.rpartition("-")[2])) for each in admitted)
+        running.extend(admitted)
 
     async def finish() -> None:
         while upcoming < end or due or running:
-            await asyncio.sleep(FINISH_SECONDS)
-            if running:
-                group.create_task(driver.finish(running.copy()))
+            await asyncio.sleep(SUBMIT_SECONDS if waiting else FINISH_SECONDS)
+            if ending := running.copy():
                 running.clear()
+                await driver.finish(ending)
+            if waiting:
+                await start(driver.poll(waiting))
 
     serials, upcoming = count(driver.submitted), time.monotonic()
     end = upcoming + seconds
@@ -188,7 +198,7 @@ async def follow_schedule(driver: Driver, rate: float, seconds: float) -> list[f
                 due[next(serials)], size = upcoming, size + 1
                 upcoming += random.expovariate(rate)
             if size:
-                group.create_task(submit(size))
+                group.create_task(start(driver.submit(size, waiting)))
     return delays
 
 
@@ -207,11 +217,11 @@ async def one_by_one(driver: Driver) -> list[float]:
 async def measure(server: Server, workloads: int, seconds: float) -> list[str]:
     """Returns the targets that were missed."""
     async with AsyncClient(server.address) as client:
-        driver, last = Driver(client), (0, 0, server.cpu_seconds())
+        driver, last = Driver(client), (0, 0, cpu_seconds(server.pid))
 
         def report(title: str, figures: str) -> None:
             nonlocal last
-            now = driver.finished, driver.waited, server.cpu_seconds()
+            now = driver.finished, driver.waited, cpu_seconds(server.pid)
             done, waited, cpu = (new - old for new, old in zip(now, last, strict=True))
             print(f"{title}: {figures}")
             print(

@@ -1,8 +1,7 @@
-"""A real `gangyard up` in a process of its own, and what that process has used."""
+"""A real `gangyard up` in a process of its own."""
 
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,13 +13,6 @@ GANGYARD = (sys.executable, "-m", "gangyard_cli")
 class Server(NamedTuple):
     address: str
     pid: int
-
-    def cpu_seconds(self) -> float:
-        """Of all its threads. This is the clock that Linux's clock_getcpuclockid returns."""
-        return time.clock_gettime(~self.pid << 3 | 2)
-
-    def resident_bytes(self) -> int:
-        return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.pid)]))
 
 
 @contextmanager

@@ -4,11 +4,11 @@
 
 Nodes have 8 GPUs. Missing time limits are synthetic: the next round figure at or above 1.5 times a
 job's duration. With all three strategies it fails unless Backfill is within 10% of BestEffortFIFO's
-mean wait, and of StrictFIFO's p95 and worst wait of multi-node jobs. Without a trace it makes one.
+mean wait, and of StrictFIFO's p95 and worst wait of multi-node jobs. Without a trace it takes
+cluster04 from $GANGYARD_SHARED or, if that is not set, makes a synthetic one.
 """
 
 import argparse
-import json
 import statistics
 import sys
 import tempfile
@@ -17,19 +17,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import simulate
 from msgspec import structs
+from support.traces import (
+    NODES,
+    default_trace,
+    node_list,
+    synthetic_limit_seconds,
+    write_synthetic_trace,
+)
 
 from gangyard.manifests import ManifestFile
 from gangyard.model.queues import ClusterQueue, Queueing
-from gangyard.model.resources import GPU
 from gangyard.model.settings import Settings
 from gangyard_cli.simulation.replay import Replay
 from gangyard_cli.simulation.scenario import Scenario, build_scenario
-from gangyard_cli.simulation.trace import GPUS_PER_POD, Trace, read_trace
+from gangyard_cli.simulation.trace import Trace, read_trace
 
 HOUR_MS = 3_600_000
-LIMIT_HOURS = (1, 4, 12, 24, 72, 168, 336, 720, 2160)
 TOLERANCE = 1.1
 
 
@@ -42,13 +46,9 @@ class Waits(NamedTuple):
     single_node_worst: float
 
 
-def synthetic_limit_seconds(duration_ms: int) -> int | None:
-    return next((3600 * h for h in LIMIT_HOURS if 2 * h * HOUR_MS >= 3 * duration_ms), None)
-
-
 def synthetic_trace() -> Trace:
     with tempfile.TemporaryDirectory() as folder:
-        simulate.write_synthetic_trace(path := Path(folder) / "trace.csv")
+        write_synthetic_trace(path := Path(folder) / "trace.csv")
         return read_trace(path)
 
 
@@ -61,13 +61,7 @@ def with_limits(trace: Trace) -> Trace:
 
 
 def scenario_of(trace: Trace, node_count: int, queueing: Queueing) -> Scenario:
-    status = {"allocatable": {GPU: str(GPUS_PER_POD)}}
-    nodes = [
-        {"apiVersion": "v1", "kind": "Node", "metadata": {"name": f"n{index:03}"}, "status": status}
-        for index in range(node_count)
-    ]
-    text = json.dumps({"apiVersion": "v1", "kind": "List", "items": nodes})
-    scenario = build_scenario([ManifestFile("nodes.json", text.encode())], trace)
+    scenario = build_scenario([ManifestFile("nodes.json", node_list(node_count).encode())], trace)
     scenario.policies = [
         structs.replace(each, queueing=queueing) if isinstance(each, ClusterQueue) else each
         for each in scenario.policies
@@ -90,11 +84,13 @@ def waits_of(scenario: Scenario) -> Waits:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("trace", nargs="?", type=Path)
-    parser.add_argument("nodes", nargs="?", type=int, default=simulate.NODES)
+    parser.add_argument("nodes", nargs="?", type=int, default=NODES)
     parser.add_argument("--strategy", type=Queueing, choices=list(Queueing), action="append")
     parser.add_argument("--no-limits", action="store_true", help="add no time limits")
     arguments = parser.parse_args()
-    trace = read_trace(arguments.trace) if arguments.trace else synthetic_trace()
+    with tempfile.TemporaryDirectory() as folder:
+        trace = read_trace(path := arguments.trace or default_trace(Path(folder)))
+    print(f"{path.name} on {arguments.nodes} nodes")
     trace = trace if arguments.no_limits else with_limits(trace)
     print("Hours             mean  multi-node p95  multi-node worst  single-node worst  CPU s")
     results = {}

@@ -12,8 +12,8 @@ import statistics
 import sys
 from pathlib import Path
 
-import simulate
 from backfill import HOUR_MS, scenario_of, synthetic_trace, with_limits
+from support.traces import NODES
 
 from gangyard.model.estimates import StartEstimate
 from gangyard.model.queues import Queueing
@@ -96,7 +96,7 @@ def report(scenario: Scenario) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("trace", nargs="?", type=Path)
-    parser.add_argument("nodes", nargs="?", type=int, default=simulate.NODES)
+    parser.add_argument("nodes", nargs="?", type=int, default=NODES)
     given = parser.parse_args()
     trace, nodes = read_trace(given.trace) if given.trace else synthetic_trace(), given.nodes
     if not given.trace:

@@ -17,7 +17,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from simulate import NODES, write_synthetic_trace
+from support.traces import NODES, write_synthetic_trace
 
 from gangyard.manifests import ManifestFile
 from gangyard.manifests.timing import (

@@ -1,23 +1,13 @@
-"""`simulate` on real traces, with the synthetic time limits of benchmarks/backfill.py."""
-
-import csv
+"""`simulate` on real traces, with the synthetic time limits of the benchmarks."""
 
 import pytest
 
-from benchmarks.backfill import TOLERANCE, synthetic_limit_seconds
+from benchmarks.backfill import TOLERANCE
+from benchmarks.support.traces import write_with_limits
 from tests.cli.test_simulate import read_rows, recount, runs
 from tests.support.processes import node_list
 
 pytestmark = pytest.mark.shared
-
-
-def write_with_limits(jobs, path):
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, [*jobs[0], "time_limit"])
-        writer.writeheader()
-        for job in jobs:
-            limit = synthetic_limit_seconds(round(1000 * float(job["duration"])))
-            writer.writerow(job | {"time_limit": limit})
 
 
 # The targets, in hours, are BestEffortFIFO's mean wait, and StrictFIFO's p95 and worst wait of
@@ -35,7 +25,7 @@ def test_every_job_runs_within_capacity_and_the_waits_meet_their_targets(
     cli, shared, tmp_path, name, node_count, job_count, targets
 ):
     trace, out = tmp_path / "trace.csv", tmp_path / "runs.csv"
-    write_with_limits(jobs := read_rows(shared / f"traces/{name}.csv"), trace)
+    write_with_limits(shared / f"traces/{name}.csv", trace)
     (nodes := tmp_path / "nodes.json").write_text(node_list(node_count))
     summary = cli("simulate", "-f", nodes, "--trace", trace, "--jobs-out", out, "-o", "json").data
     listed = runs(out)
@@ -48,7 +38,7 @@ def test_every_job_runs_within_capacity_and_the_waits_meet_their_targets(
     starts = {run[0]: float(run[1]) for run in listed}
     gang_waits = sorted(
         (starts[job["job_id"]] - float(job["submission_time"])) / 3600
-        for job in jobs
+        for job in read_rows(trace)
         if int(job["num_gpu"]) > 8
     )
     waits = (mean, gang_waits[int(len(gang_waits) * 0.95)], gang_waits[-1])

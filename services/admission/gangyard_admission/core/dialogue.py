@@ -1,6 +1,7 @@
 """How the core talks to placement without doing I/O: it yields a call and is sent the answer."""
 
-from collections.abc import Callable, Generator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, Final, TypeVar
 
 from gangyard.model.placement import PlacementAnswer, PlacementCall
@@ -13,6 +14,15 @@ Dialogue = Generator[PlacementCall, Any, Conclusion]
 PAUSE: Final = None
 # A dialogue that also pauses. Only `schedule` and `follow_policy` do.
 LongDialogue = Generator[PlacementCall | None, Any, Conclusion]
+
+
+def pausing(steps: Iterator[None]) -> LongDialogue[None]:
+    """For work that must not stay half done: if this is closed, the rest follows at once."""
+    try:
+        for _ in steps:
+            yield PAUSE
+    finally:
+        deque(steps, maxlen=0)
 
 
 def conduct(

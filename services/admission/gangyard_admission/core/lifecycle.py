@@ -64,7 +64,8 @@ class Lifecycle:
         if limit := queue.spec.timing.default_limit_seconds:
             grant = replace(grant, default_limit_seconds=limit)
         registry.renew_lease(entry)
-        registry.may_grow, entry.personal, entry.news_revision = True, False, 0
+        registry.may_grow = True
+        entry.personal, entry.news_revision = False, 0
         registry.set_status(
             entry,
             state=State.RESERVED if checks else State.ADMITTED,

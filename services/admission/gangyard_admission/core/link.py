@@ -21,7 +21,7 @@ from gangyard.model.workloads import EvictionCause, Grant, State, in_grace
 from gangyard_admission.core import books, grants
 from gangyard_admission.core.booked_room import clear_of_bookings
 from gangyard_admission.core.checks import all_passed
-from gangyard_admission.core.dialogue import PAUSE, Dialogue, LongDialogue
+from gangyard_admission.core.dialogue import PAUSE, Dialogue, LongDialogue, pausing
 from gangyard_admission.core.entry import Entry, Spare, gang_of
 from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.policy_changes import PolicyChanges
@@ -53,17 +53,14 @@ class Link:
         )
 
     def refresh(self) -> None:
+        """As `follow_policy`, without a pause."""
         if self._policy:
             deque(self._settle_policy(), maxlen=0)
 
     def follow_policy(self) -> LongDialogue[None]:
-        """Acts on the policy that has changed. If it is closed, it does the rest at once."""
-        steps = self._settle_policy() if self._policy else ()
-        try:
-            for _ in steps:
-                yield PAUSE
-        finally:
-            deque(steps, maxlen=0)
+        """Acts on the policy that has changed."""
+        if self._policy:
+            yield from pausing(self._settle_policy())
 
     def _settle_policy(self) -> Iterator[None]:
         shaken = yield from self._policy.settle()
@@ -126,10 +123,8 @@ class Link:
                 registry.reconsider()
         registry.parking.room_changed(change, registry.now)
         registry.bookings.room_changed(change, registry.now)
-        registry.may_grow |= bool(change.reshaped or change.loosened or change.largest_free)
-        registry.may_grow_to_share |= bool(
-            change.reshaped or change.loosened or change.largest_free
-        )
+        if change.reshaped or change.loosened or change.largest_free:
+            registry.may_grow = registry.may_grow_to_share = True
         registry.claims_affected |= bool(
             registry.claims and (change.reshaped or change.largest_free)
         )

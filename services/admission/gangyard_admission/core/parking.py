@@ -1,6 +1,6 @@
 """Lines that can't start, filed under what could change that. Until then they cost nothing."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,7 @@ from gangyard.model.resources import Resources
 from gangyard.model.settings import Settings
 from gangyard_admission.core.agenda import Agenda
 from gangyard_admission.core.demand import Demand
-from gangyard_admission.core.dialogue import PAUSE, LongDialogue
+from gangyard_admission.core.dialogue import PAUSE, LongDialogue, pausing
 from gangyard_admission.core.lending import Bid, Heeds, Lending
 from gangyard_admission.core.prospects import Prospects, bottleneck
 from gangyard_admission.core.queues import Family, Line, Queue
@@ -252,13 +252,8 @@ class Parking:
             self._times.gained_room(line.queue, now)
 
     def wake_due(self, busy: Container[Family]) -> LongDialogue[None]:
-        steps = self._wake_due(busy)
-        try:
-            for _ in steps:
-                yield PAUSE
-        finally:
-            # If the pass is given up, nothing would remember who was still due.
-            deque(steps, maxlen=0)
+        # If the pass is given up, nothing would remember who was still due.
+        return pausing(self._wake_due(busy))
 
     def _wake_due(self, busy: Container[Family]) -> Iterator[None]:
         if families := self._times.take_due_for_strict():

@@ -101,8 +101,9 @@ class Scheduler:
         while not times.expects_nothing and times.has_due(busy := _busy(registry, lines)):
             if self._batch:
                 return None
-            yield from registry.parking.wake_due(busy)
+            # Growth waits for a due wake. Set first, as the pass may be given up in a pause.
             registry.may_grow = True
+            yield from registry.parking.wake_due(busy)
             lines, idle = registry.agenda.heads()
         if self.timeline.has_work(lines):
             return None

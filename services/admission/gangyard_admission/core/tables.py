@@ -70,9 +70,13 @@ class Tables:
         self.hopeless: dict[Line, None] = {}
         # What lasting.py has found. Only estimates read it.
         self.never_starts: dict[Line, bool] = {}
+        # Work that is due. Any event that may help sets a flag, and only the step named clears it,
+        # as it begins. One set in vain costs a step; one left unset is a lost wake-up.
+        # `growth.grow`: an elastic gang may get spare pods, or shed some for a repair.
         self.may_grow = False
-        # Gangs within their queue's share may be able to grow, ahead of those beyond theirs.
+        # `SharedGrowth.up_to_shares`: so may one within its queue's share, ahead of those beyond.
         self.may_grow_to_share = False
+        # `Claims.advance`: a preemptor may evict, start or have to give up.
         self.claims_affected = False
         self.changed_queues: set[str] = set()
         self.changed_local_queues: set[LocalKey] = set()

@@ -22,7 +22,7 @@ from gangyard.model.workloads import Outcome, Result, State, Workload
 
 # The speed of a shared machine drifts, and larger heaps miss more caches.
 SLACK = 3
-PROBES = 5
+ADMISSIONS, RELEASES = 9, 3
 ENDED = Outcome(Result.SUCCEEDED, 0)
 
 
@@ -46,7 +46,7 @@ class Curve(NamedTuple):
 
 
 BOTH = "admission", "release"
-NODES, QUEUES, WAITING = (800, 3200, 12_800), (125, 500, 2000), (6250, 25_000, 100_000)
+NODES, QUEUES, WAITING = (320, 1280, 5120), (125, 500, 2000), (6250, 25_000, 100_000)
 KUEUE, VOLCANO = Size(500, waiting=4000, shapes=2), Size(500, waiting=4000, shapes=2, volcano=True)
 CURVES = {
     # A search weighs every node.
@@ -62,8 +62,8 @@ CURVES = {
     "waiting, three shapes": Curve("waiting", WAITING, Size(200, joined=True)),
     "waiting, all different": Curve("waiting", WAITING, Size(200, shapes=10**6, joined=True)),
     # Placement is asked about each shape whose pods would fit on the node that has gained room.
-    "waiting for room, all different": Curve(
-        "waiting", (200, 800, 3200), Size(50, 4, shapes=10**6, volcano=True), ("release",)
+    "waiting for room, different": Curve(
+        "waiting", (100, 400, 1600), Size(50, 4, shapes=10**6, volcano=True), ("release",)
     ),
 }
 
@@ -117,8 +117,8 @@ def measure(size: Size, rows: list[bytes]) -> Figures:
         memory,
         start,
         milliseconds(report, cores),
-        statistics.median(milliseconds(admit, cores) for _ in range(PROBES)),
-        statistics.median(milliseconds(release, cores, each) for each in running[:PROBES]),
+        statistics.median(milliseconds(admit, cores) for _ in range(ADMISSIONS)),
+        statistics.median(milliseconds(release, cores, each) for each in running[:RELEASES]),
     )
 
 

@@ -92,6 +92,8 @@ class Lending:
         # By place, those that may object: ClusterQueues', and those within their own queue's share.
         self._nominal: SortedDict[int, Line] = SortedDict()
         self._entitled: SortedDict[int, Line] = SortedDict()
+        # The use and shares by which each leaf's waiters were last sorted.
+        self._sorted_by: dict[Queue, tuple[Branch, Usage, Resources]] = {}
 
     def note(self, waiter: Waiter) -> None:
         before = self.waiters.get(waiter.line)
@@ -100,7 +102,10 @@ class Lending:
             waiter.helped = before.helped or None
         self.waiters[waiter.line] = waiter
         lines = self._lines_of.setdefault(waiter.line.queue, {})
-        self._sort_in(waiter.line, lines.setdefault(waiter.line, next(self._serials)))
+        place = lines.setdefault(waiter.line, next(self._serials))
+        if isinstance(leaf := waiter.line.queue, SharedLeaf):
+            self._sort_again(leaf)
+        self._sort_in(waiter.line, place)
 
     def drop(self, line: Line) -> bool:
         """Says whether it was a waiter."""
@@ -110,6 +115,7 @@ class Lending:
         (self._entitled if line.queue.shared else self._nominal).pop(place, None)
         if not lines:
             del self._lines_of[line.queue]
+            self._sorted_by.pop(line.queue, None)
         return True
 
     def doubt(self) -> None:
@@ -146,6 +152,14 @@ class Lending:
         gone += self._tree.family.leaving
         return isinstance((yield WhatIf(waiter.gang, reservations(gone))), Fits)
 
+    def _sort_again(self, leaf: SharedLeaf) -> None:
+        """Most moves are undone by then: each miss assumes a grant, and takes it back."""
+        branch, lines = leaf.branch, self._lines_of.get(leaf)
+        if lines and self._sorted_by.get(leaf) != (branch, branch.used, branch.share):
+            self._sorted_by[leaf] = branch, dict(branch.used), dict(branch.share)
+            for line, place in lines.items():
+                self._sort_in(line, place)
+
     def _sort_in(self, line: Line, place: int) -> None:
         # A dry run may have hidden the waiter.
         leaf, waiter = line.queue, self.waiters.get(line)
@@ -163,8 +177,7 @@ class Lending:
                 return iter(self._nominal.values())
             moved, self._tree.moved = self._tree.moved, {}
             for leaf in moved:
-                for line, place in self._lines_of.get(leaf, {}).items():
-                    self._sort_in(line, place)
+                self._sort_again(leaf)
         return (line for _, line in merge(self._nominal.items(), self._entitled.items()))
 
     def _objections(self, bid: Bid) -> Iterator[_Objection]:

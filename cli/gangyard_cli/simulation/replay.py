@@ -229,9 +229,7 @@ class Replay:
         if job.duration_ms is not None:
             heapq.heappush(self._ends, (run.end, len(self._runs)))
         self._runs.append(run)
-        # Only waitForPodsReady, and the time limit of a run that began earlier, read this.
-        if self._admission.settings.readiness or start < self._now:
-            self._admission.set_pods_ready(job.workload.uid, True)
+        self._admission.set_pods_ready(job.workload.uid, True)
         return run
 
     def _stop(self, uid: str, cause: str) -> None:

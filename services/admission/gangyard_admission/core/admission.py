@@ -198,7 +198,7 @@ class AdmissionCore:
             return
         before = entry.record.status.readiness
         if ready != (before is not None and before.ready):
-            self._registry.set_status(entry, readiness=Readiness(ready, self._registry.now))
+            self._registry.set_readiness(entry, Readiness(ready, self._registry.now))
 
     def set_reclaimable(self, uid: str, counts: dict[str, int]) -> None:
         """Per pod set, the pods that it no longer needs. These can't shrink while it has quota."""

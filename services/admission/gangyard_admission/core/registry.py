@@ -7,7 +7,9 @@ from msgspec.structs import replace
 from gangyard.model.placement import ReservationId
 from gangyard.model.queues import VictimRule
 from gangyard.model.reasons import Blocked
-from gangyard.model.workloads import State, Workload
+from gangyard.model.workloads import Readiness, State, Workload
+from gangyard_admission.core import books
+from gangyard_admission.core.alarms import awaits_pods
 from gangyard_admission.core.charging import charge, discharge
 from gangyard_admission.core.entry import (
     NO_SPARES,
@@ -47,6 +49,21 @@ class Registry(Tables):
 
     def set_status(self, entry: Entry, **fields: Any) -> None:
         self.put(entry, replace(entry.record, status=replace(entry.record.status, **fields)))
+
+    def set_readiness(self, entry: Entry, readiness: Readiness) -> None:
+        """Of an admitted workload. It stays on the books, as its charge doesn't depend on this."""
+        status = replace(entry.record.status, readiness=readiness)
+        record = self.changes[entry.record.uid] = replace(entry.record, status=status)
+        for holder in (entry, *entry.spares.values()):
+            holder.record = record
+        self.changed_local_queues.add(entry.local_key)
+        self.changed_queues.add(books.queue_of(entry).name)
+        self.alarms.set(entry, self.now)
+        # A claim may have been waiting for these pods to be ready.
+        self.claims_affected |= bool(self.claims) and entry in self.unready
+        self.unready.pop(entry, None)
+        if awaits_pods(record):
+            self.unready[entry] = None
 
     def put(self, entry: Entry, record: Workload) -> None:
         """Changes a record, which must then be made durable."""

@@ -15,6 +15,8 @@ from gangyard_admission.core.entry import Entry, Spare, Tenure
 from gangyard_admission.core.queues import HEADS, Queue
 from gangyard_admission.core.quota_tree import Capped, Pool, Usage
 
+_CLAIMS = Tenure.CLAIMS  # Looking it up is slow, and a trial does so for each victim.
+
 
 def enter(entry: Entry, queue: Queue, usage: Usage, tenure: Tenure) -> None:
     entry.queue, entry.usage, entry.tenure = queue, usage, tenure
@@ -122,7 +124,7 @@ def _summed(entries: Iterable[Entry]) -> list[tuple[Queue, Usage]]:
 
 
 def _count_claim(entry: Entry, sign: int) -> None:
-    if entry.tenure is Tenure.CLAIMS:
+    if entry.tenure is _CLAIMS:
         claims = queue_of(entry).family.claims
         if sign > 0:
             claims[entry] = None

@@ -37,6 +37,9 @@ class _FairSweep:
         self._rules = rules
         queue = need.queue
         self._path = list(queue.path())
+        # By a victim's queue: the preemptor's side of their common ancestor, and the victim's.
+        self._sides: dict[Queue, tuple[QuotaNode, QuotaNode]] = {}
+        self._our_shares: dict[object, Share] = {}
         self._within_nominal = all(
             queue.used[pool] + need.usage.get(pool, 0) <= queue.total[pool]
             for pool in need.contested
@@ -90,15 +93,25 @@ class _FairSweep:
             return PreemptionGround.IN_QUEUE
         if self._within_nominal:
             return PreemptionGround.RECLAIM
-        theirs = next(node for node in queue.path() if node.parent in self._path)
-        ours = next(node for node in self._path if node.parent is theirs.parent)
-        with books.assuming(need.queue, need.usage):
-            if rule is ShareRule.INITIAL:
-                evens_out = share_of(ours) < share_of(theirs)
-            else:
-                with books.assuming(queue, victim.usage, -1):
-                    evens_out = share_of(ours) <= share_of(theirs)
+        if queue not in self._sides:
+            theirs = next(node for node in queue.path() if node.parent in self._path)
+            self._sides[queue] = next(n for n in self._path if n.parent is theirs.parent), theirs
+        ours, theirs = self._sides[queue]
+        if rule is ShareRule.INITIAL:
+            evens_out = self._our_share(ours) < share_of(theirs)
+        else:
+            with books.assuming(queue, victim.usage, -1):
+                evens_out = self._our_share(ours) <= share_of(theirs)
         return PreemptionGround.FAIR_SHARING if evens_out else None
+
+    def _our_share(self, side: QuotaNode) -> Share:
+        """It changes only when a victim on the preemptor's own side goes."""
+        below = self._path[: self._path.index(side) + 1]
+        uses = tuple(tuple(node.used.values()) for node in below)
+        if uses not in self._our_shares:
+            with books.assuming(self._need.queue, self._need.usage):
+                self._our_shares[uses] = share_of(side)
+        return self._our_shares[uses]
 
 
 class _Piles:
@@ -120,10 +133,12 @@ class _Piles:
 
     def greediest(self) -> deque[Entry] | None:
         """Follows the highest shares down. A cohort wins a tie with a queue."""
-        with books.assuming(self._need.queue, self._need.usage):
-            for node in self._stale:
-                if node.parent:
+        for node in self._stale:
+            if node.parent and node in self._path:
+                with books.assuming(self._need.queue, self._need.usage):
                     self._rank(node, self._standings[node.parent])
+            elif node.parent:
+                self._rank(node, self._standings[node.parent])
         if (queue := self._best_below(self._path[-1])) is None:
             return None
         self._stale = queue.path()

@@ -90,6 +90,7 @@ class Contender:
         self.hurried = False
         self._registry = registry
         self._searches: dict[object, Victims | None] = {}
+        self._memo: dict[object, object] = {}
 
     def choose(self, cursor: Cursor = ()) -> Choice:
         """At full size if that can be had, and else at the largest size that can."""
@@ -147,6 +148,7 @@ class Contender:
         rights = self.rights or NO_PREEMPTION
         need = Need(self.entry, self.queue, rights, usage, contested, self._score, for_room)
         need.now, need.protected, need.hurried = self.now, self.protected, self.hurried
+        need.memo = self._memo
         return need
 
     def thrift(self, need: Need, index: int, sweep: Sweep) -> Thrift | None:

@@ -16,7 +16,10 @@ from gangyard_admission.core.dominance import dominant_share
 from gangyard_admission.core.entry import Entry, Spare, Tenure, gang_of
 from gangyard_admission.core.quota_tree import Usage
 from gangyard_admission.core.shared_tree import SharedLeaf
-from gangyard_admission.core.victims import Need, Sweep, grace_of, loss_of
+from gangyard_admission.core.victims import Need, Sweep, loss_of
+
+# Follows the excesses in a flat key, so that fewer of them sort first, as a shorter list would.
+_END = float("-inf")
 
 
 class _Sides(NamedTuple):
@@ -117,8 +120,10 @@ def shared_sweeps(need: Need, leaf: SharedLeaf, to_grow: bool = False) -> list[S
     sweeps: list[Sweep] = []
 
     def add_sweep(foreign: dict[Entry, _Sides], ground: Usage) -> None:
-        both = foreign | own
-        candidates = {entry: both[entry] for entry in sorted(both, key=loss_of)}
+        candidates = foreign
+        if own:
+            both = foreign | own
+            candidates = {entry: both[entry] for entry in sorted(both, key=loss_of)}
         sweeps.append(_SharedSweep(need, leaf, candidates, ground))
 
     rivals = _Rivals(need, leaf, to_grow)
@@ -154,7 +159,6 @@ class _Rivals:
     def __init__(self, need: Need, leaf: SharedLeaf, to_grow: bool) -> None:
         self._need, self._leaf, self._to_grow = need, leaf, to_grow
         self._holders: dict[SharedLeaf, Iterable[Entry]] = {}
-        self._last: tuple[dict[SharedLeaf, list[Entry]], dict[Entry, _Sides]] = {}, {}
 
     def on(self, ground: Usage) -> dict[Entry, _Sides]:
         """Those that a right to `ground` reaches, in order."""
@@ -169,11 +173,18 @@ class _Rivals:
             sides = sides_of(other, leaf)
             if _is_reclaimable(sides) and tree.is_within(sides.ours, ground):
                 reached[other] = [h for h in self._in(other) if not pools.isdisjoint(h.usage)]
-        if reached != self._last[0]:
+        # The searches for quota and for room mostly ask for the same order.
+        need = self._need
+        branches = (b for other in reached for b in sides_of(other, leaf).theirs)
+        fullness = [[(pool, b.used[pool], scale) for pool, scale in b.scales()] for b in branches]
+        basis = reached, fullness, set(need.usage), need.ties
+        known, order = need.memo.get(_Rivals, (None, {}))
+        if basis != known:
             ranked = [each for item in reached.items() for each in self._ranked(*item)]
             ranked.sort(key=itemgetter(0))
-            self._last = reached, {entry: sides for _, entry, sides in ranked}
-        return self._last[1]
+            order = {entry: sides for _, entry, sides in ranked}
+            need.memo[_Rivals] = basis, order
+        return dict(order)
 
     def _in(self, other: SharedLeaf) -> Iterable[Entry]:
         if other not in self._holders:
@@ -186,11 +197,11 @@ class _Rivals:
     ) -> Iterator[tuple[tuple[object, ...], Entry, _Sides]]:
         """The nearest relatives are the first, and each is ranked as it would stand by then."""
         need, sides = self._need, sides_of(other, self._leaf)
-        entries = _in_order(need, other, holders)
+        entries, distance, name = _in_order(need, other, holders), len(sides.ours), other.name
         excesses = zip(*(_excesses(b, entries) for b in reversed(sides.theirs)), strict=True)
         for place, (entry, excess) in enumerate(zip(entries, excesses, strict=True)):
-            grace = grace_of(entry, need.now)
-            yield (loss_of(entry), len(sides.ours), excess, grace, place, other.name), entry, sides
+            loss, _, _, _, grace = need.rank(entry)
+            yield (loss, distance, *excess, _END, grace, place, name), entry, sides
 
 
 def _excesses(branch: Branch, victims: list[Entry]) -> list[float]:
@@ -208,6 +219,8 @@ def _in_order(need: Need, leaf: SharedLeaf, holders: Iterable[Entry]) -> list[En
     # Work with devices that are of no use to the preemptor would only reclaim them in turn.
     pools = set().union(*(entry.usage for entry in ordered)) if leaf is not need.queue else ()
     useless = {pool for pool in pools if is_device(pool[1]) and pool not in need.usage}
+    if not (useless or leaf is need.queue or Spare in map(type, ordered)):
+        return ordered
 
     def rank(entry: Entry) -> tuple[object, ...]:
         by_share = leaf.tree.sharing.drf and isinstance(entry, Spare)

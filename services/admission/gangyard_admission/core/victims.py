@@ -6,7 +6,7 @@ The rules of an order of eviction are in reclaim.py, fair_victims.py and shared_
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from gangyard.model.queues import PreemptionPolicy, VictimRule
 from gangyard.model.workloads import PreemptionGround, Workload
@@ -19,6 +19,10 @@ NO_PREEMPTION = PreemptionPolicy()
 MAX_FUTILE_PREEMPTIONS = 3
 
 Victims = dict[Entry, PreemptionGround]
+
+# Looking up an enum's member is slow, and these are read for every holder.
+_HOLDS, _CLAIMS, _ANY = Tenure.HOLDS, Tenure.CLAIMS, VictimRule.ANY
+_LOWER_OR_NEWER, _NEVER = VictimRule.LOWER_OR_NEWER, VictimRule.NEVER
 
 
 def rights_of(record: Workload, queue: Queue) -> PreemptionPolicy | None:
@@ -35,16 +39,16 @@ def rights_of(record: Workload, queue: Queue) -> PreemptionPolicy | None:
 def outranks(preemptor: Entry, holder: Entry, rule: VictimRule, same_queue: bool) -> bool:
     lead = preemptor.priority - holder.priority
     # Whatever the policy, spare pods yield to their own queue's gangs.
-    if rule is VictimRule.ANY or (same_queue and lead >= 0 and isinstance(holder, Spare)):
+    if rule is _ANY or (same_queue and lead >= 0 and isinstance(holder, Spare)):
         return True
-    if rule is VictimRule.LOWER_OR_NEWER and not lead:
+    if rule is _LOWER_OR_NEWER and not lead:
         return holder.order[1:] > preemptor.order[1:]
-    return rule is not VictimRule.NEVER and lead > 0
+    return rule is not _NEVER and lead > 0
 
 
 def loss_of(holder: Entry) -> int:
     """A claim has no work to lose, and a spare pod stops no gang. Then Kueue's order applies."""
-    return 0 if holder.tenure is Tenure.CLAIMS else 1 if isinstance(holder, Spare) else 2
+    return 0 if holder.tenure is _CLAIMS else 1 if isinstance(holder, Spare) else 2
 
 
 def started_at(holder: Entry, now: int) -> int | None:
@@ -85,6 +89,7 @@ class Need:
     `protected` collects those that only their minimum run time has saved, with its end. `ties`
     orders the holders that the policy ranks alike, in place of newest first. A `hurried` one takes
     no victim that has a grace period. `ranks` are remembered, so a need serves one search.
+    `memo` is shared by a contender's needs, so what is kept there must be checked before its use.
     """
 
     entry: Entry
@@ -98,6 +103,7 @@ class Need:
     protected: dict[Entry, int] = field(default_factory=dict)
     ties: Mapping[Entry, int] = field(default_factory=dict)
     hurried: bool = False
+    memo: dict[object, Any] = field(default_factory=dict)
     ranks: dict[Entry, tuple[object, ...]] = field(default_factory=dict)
 
     def candidates_in(self, queue: Queue) -> list[Entry]:
@@ -115,10 +121,10 @@ class Need:
         allowed = [
             holder
             for holder in holders
-            if (rule is VictimRule.ANY or outranks(self.entry, holder, rule, own))
+            if (rule is _ANY or outranks(self.entry, holder, rule, own))
             and (anywhere or not holder.usage.keys().isdisjoint(self.contested))
             # Dropping a plan that is not yet durable would bring its victims back.
-            and (holder.tenure is Tenure.HOLDS or holder.state_is_durable)
+            and (holder.tenure is _HOLDS or holder.state_is_durable)
         ]
         if self.hurried:
             allowed = [holder for holder in allowed if not grace_of(holder, self.now)]

@@ -10,6 +10,7 @@ from gangyard.errors import UnavailableError
 from gangyard.kube.client import ApiError, Kube, is_overtaken
 from gangyard.kube.containment import contained
 from gangyard_placement.core.pods import Pod
+from gangyard_placement.shell.sync_gate import SyncGate
 from gangyard_placement.shell.writes import fetch_pod, patch_pod
 
 log = structlog.get_logger()
@@ -48,10 +49,11 @@ class PendingPods:
     def remove(self, uid: str) -> None:
         self._pods.pop(uid, None)
 
-    async def run(self) -> None:
+    async def run(self, gate: SyncGate) -> None:
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
             for uid in list(self._pods):
+                await gate.passage()
                 if pending := self._pods.get(uid):
                     earlier = sum(self._binds.values())
                     with contained("Pod", f"{pending.pod.namespace}/{pending.pod.name}"):

@@ -270,7 +270,7 @@ class PlacementService:
     async def _explain_pods(self) -> None:
         assert self._pending is not None
         await self._in_sync.wait()
-        await self._pending.run()
+        await self._pending.run(self._gate)
 
     def _on_pod(self, old: KubePod | None, new: KubePod | None) -> None:
         assert self._pending is not None

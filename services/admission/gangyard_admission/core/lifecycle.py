@@ -119,13 +119,13 @@ class Lifecycle:
         grant = entry.record.status.grant
         if not (grant and entry.state is State.RESERVED and all_passed(checks)):
             return
-        # Its tiles have been wired together where they are, so a tiled gang stays.
         narrowed = any(
             part.nodes and c.node_selectors.get(part.name)
             for part in grant.pod_sets
             for c in checks
         )
         # Nothing of an adopted one runs yet, so it can still be given nodes.
+        # A tiled gang stays, as its tiles have been wired together where they are.
         if not is_tiled(entry.record.spec) and (narrowed or grant.adoption):
             self.to_place_again[entry] = None
         else:

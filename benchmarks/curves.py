@@ -60,7 +60,10 @@ CURVES = {
     "Volcano's queues, flat": Curve("queues", QUEUES, VOLCANO, BOTH),
     "Volcano's queues, a tree": Curve("queues", QUEUES, VOLCANO._replace(joined=True), BOTH),
     "waiting, three shapes": Curve("waiting", WAITING, Size(200, joined=True)),
-    "waiting, all different": Curve("waiting", WAITING, Size(200, shapes=10**6, joined=True)),
+    # Each shape is retried of which a shortage has ended. Here that is all of them.
+    "waiting, all different": Curve(
+        "waiting", (1500, 6000, 24_000), Size(200, shapes=10**6, joined=True), ("release",)
+    ),
     # Placement is asked about each shape whose pods would fit on the node that has gained room.
     "waiting for room, different": Curve(
         "waiting", (100, 400, 1600), Size(50, 4, shapes=10**6, volcano=True), ("release",)

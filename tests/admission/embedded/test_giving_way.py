@@ -17,6 +17,7 @@ from gangyard_placement.core.inside import view
 from gangyard_placement.core.reservations import Reservations
 from tests.admission.embedded.support import (
     ADMITTED,
+    EVICTING,
     basics,
     cluster_queue,
     local_queue,
@@ -138,6 +139,15 @@ async def test_large_batches_that_arrive_together_are_read_in_turn(
         async with steps_in_each_round(requests, "read_batch") as steps:
             await asyncio.gather(*map(yard.submit_all, batches))
         assert_one_at_a_time(steps)
+
+
+async def test_a_submission_that_preempts_is_not_decided_twice(tmp_path, steps_in_each_round):
+    async with running(tmp_path, basics()) as yard:
+        await yard.submit("victim", pods=2)
+        async with steps_in_each_round(Contender, "choose") as steps:
+            await yard.submit("urgent", pods=2, priority=1, labels={"new": "shape"})
+            await yard.until("victim", EVICTING)
+        assert steps.total() == 1
 
 
 async def test_the_trials_of_explain_set_off_no_pass(tmp_path, steps_in_each_round):

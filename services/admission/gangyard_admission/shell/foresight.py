@@ -14,7 +14,7 @@ from gangyard.manifests import Entry
 from gangyard.model.previews import Preview, Verdict
 from gangyard.model.reasons import Blocked, Impasse, NoRoom, Obstacle, Reason
 from gangyard.model.reports import Explanation
-from gangyard.model.workloads import Workload, WorkloadStatus
+from gangyard.model.workloads import State, Workload, WorkloadStatus
 from gangyard_admission.core.diagnosis.verdicts import binding
 from gangyard_admission.core.lasting import lasts
 from gangyard_admission.shell.drafts import draft
@@ -94,6 +94,8 @@ class Foresight:
 
     async def of_submitted(self, workload: Workload, reasons: Sequence[Reason]) -> Prospect | None:
         """The `reasons` of its first try may settle it, however busy the scheduler is."""
+        if workload.status.state is State.PREEMPTING:
+            return None  # Its plan shows that it can start; a dry run would search for another.
         may_lag = self._watches and any(isinstance(each, Blocked) for each in reasons)
         if reasons and all(map(lasts, reasons)) and not may_lag:
             return _never(reasons)

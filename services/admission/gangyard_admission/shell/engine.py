@@ -97,7 +97,9 @@ class Engine:
         async with self._lock:
             self._stirred.set()
             await self._catch_up()
+            pace = Pace()
             yield self.core
+            await pace.give_way()  # Or long turns would follow each other round after round.
 
     @asynccontextmanager
     async def glance(self) -> AsyncIterator[AdmissionCore]:

@@ -8,6 +8,7 @@ import grpc
 import pytest
 
 from gangyard.admission.v1 import admission_pb2
+from gangyard.admission.v1.admission_pb2 import ApplyRequest
 from gangyard.common.v1 import common_pb2
 from gangyard.errors import GangyardError, PreconditionError, UnavailableError
 from gangyard.model.placement import Fence, Placed, Reserve, WhatIf
@@ -221,3 +222,18 @@ def test_the_command_shows_a_state_that_it_does_not_know():
     assert state_of(admission_pb2.Workload(state=99)) == "Unknown"
     ended = admission_pb2.Workload(state="WORKLOAD_STATE_FINISHED", outcome={"result": 99})
     assert state_of(ended) == "Unknown"
+
+
+def test_an_unknown_field_of_an_applied_file_is_found():
+    request = ApplyRequest(files=[{"name": "a.yaml"}, {"name": "b.yaml"}])
+    assert not unknown_field(request)
+    request.files[1].MergeFromString(b"\x48\x01")
+    assert unknown_field(request) == "field 9 of gangyard.common.v1.ManifestFile"
+
+
+def test_the_search_of_an_apply_request_knows_all_of_its_parts():
+    assert [field.name for field in ApplyRequest.DESCRIPTOR.fields if field.message_type] == [
+        "files"
+    ]
+    file = ApplyRequest.DESCRIPTOR.fields_by_name["files"].message_type
+    assert not any(field.message_type for field in file.fields)

@@ -1,6 +1,6 @@
 """Finds what a newer release has put in a message, which protobuf would skip without a word."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from itertools import islice
 from typing import Any, cast
 
@@ -8,6 +8,7 @@ from google.protobuf.descriptor import EnumDescriptor
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from gangyard.admission.v1.admission_pb2 import ApplyRequest
 from gangyard.errors import PreconditionError
 
 # A field with this number or a higher one only informs, so an older release may ignore it.
@@ -50,7 +51,9 @@ def _findings(message: Message) -> Iterator[str]:
 
 
 def _has_unknown_fields(message: Message) -> bool:
-    """At any depth. All of this runs in C."""
+    """At any depth. Below, all of it runs in C."""
+    if isinstance(message, ApplyRequest):  # Copies of its files would hold the loop for a second.
+        return any(len(cast(Sized, UnknownFieldSet(part))) for part in (message, *message.files))
     known = type(message)()
     known.CopyFrom(message)
     known.DiscardUnknownFields()

@@ -14,7 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from support.gauges import MOST_STALL_SECONDS, cpu_seconds, health_checks, peak_bytes, scrape
-from support.large_cluster import QUEUES, RUNNING, WAITING, fill
+from support.large_cluster import QUEUES, QUEUES_PER_COHORT, RUNNING, WAITING, fill
 
 from gangyard.admission.v1.admission_pb2 import FinishWorkloadRequest
 from gangyard.client import Client, WorkloadState
@@ -26,6 +26,7 @@ MOST_GIB, MOST_RESTART_SECONDS, MOST_IDLE_SHARE = 2, 30, 0.02
 # The longest period of the work that comes by itself.
 PERIOD_SECONDS = max(Settings().watchdog_ms, Settings().audit_ms) / 1000
 ADMITTED = WorkloadState.WORKLOAD_STATE_ADMITTED
+EVICTING = WorkloadState.WORKLOAD_STATE_EVICTING
 
 
 class Run:
@@ -94,6 +95,10 @@ def grants(workloads: list) -> dict:
     return {each.uid: each.admission for each in workloads if each.namespace != "probe"}
 
 
+def cohorts(workloads: list) -> set[int]:
+    return {int(each.namespace.removeprefix("team-")) // QUEUES_PER_COHORT for each in workloads}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--queues", type=int, default=QUEUES, help="all else is in proportion")
@@ -113,15 +118,18 @@ def main() -> None:
             run.check_counts(client)
             assert grants(client.list(states=[ADMITTED])) == grants(running)
             if not options.no_idle:
-                with run.phase("idle", server.address, pause=0.5):
+                with run.phase("idle", server.address, pause=1):
                     time.sleep(PERIOD_SECONDS)
                 share = run.used / run.seconds
             with run.phase(f"{options.queues // 2:,} finish at once", server.address):
                 run.finish_some(client, running)
-            started = grants(client.list(states=[ADMITTED])).keys() - grants(running)
-            assert len(started) >= options.queues // 4, len(started)
+            before = {each.uid for each in running}
+            started = [each for each in client.list(states=[ADMITTED]) if each.uid not in before]
+            started = [each for each in started if each.namespace != "probe"]
+            victims = client.list(states=[EVICTING])
+            assert cohorts(started) == cohorts(running), "a cohort left its freed quota unused"
     peak = max(run.peaks) / 2**30
-    print(f"started in their place: {len(started):,}")
+    print(f"started in their place: {len(started):,}; told to stop for others: {len(victims):,}")
     print(f"peak memory: {peak:.2f} GiB")
     print(f"from kill -9 to a new admission: {restart:.1f} s ({restart_cpu:.1f} s of CPU)")
     print("idle CPU:", "not measured" if share is None else f"{share:.2%}")

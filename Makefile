@@ -48,8 +48,10 @@ pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header \
 		--no-annotate --output-file constraints.txt pyproject.toml
 
+# A missed target fails it, once all have run.
 bench: .tools/installed
-	for benchmark in benchmarks/*.py; do $(BIN)/python $$benchmark || exit; done
+	@for each in benchmarks/*.py; do echo "== $$each"; $(BIN)/python $$each || missed="$$missed $$each"; \
+	done; test -z "$$missed" || { echo "Missed or failed:$$missed"; exit 1; }
 
 clean:
 	rm -rf .venv .tools dist

@@ -6,11 +6,16 @@ from contextlib import suppress
 from types import SimpleNamespace as Fake
 
 import pytest
+from msgspec.structs import replace
 
+from gangyard.kube.conditions import Conditions
 from gangyard.kube.informer import Informer
+from gangyard.model import workloads as model
 from gangyard.runtime import pacing
 from gangyard_admission.shell.kubernetes.queues.status import rest_after
 from gangyard_admission.shell.kubernetes.workloads import traffic
+from gangyard_admission.shell.kubernetes.workloads.recorder import claim_delay
+from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.webhook.reviews import answer_conversion
 from tests.support.cluster_objects import kueue
 from tests.support.waiting import eventually
@@ -36,6 +41,24 @@ async def test_a_reason_is_written_though_decisions_never_end(monkeypatch):
     writes = traffic.Traffic()
     with writes.decision():
         await asyncio.wait_for(writes.give_way(), 10)
+
+
+WAITS = model.WorkloadStatus()
+CLAIMS = model.WorkloadStatus(model.State.PREEMPTING, attempt=2, grant=model.Grant("q", (), 0))
+RUNS = replace(CLAIMS, state=model.State.ADMITTED, attempt=1)
+PLANS = replace(CLAIMS, victims=(model.Victim("v", 1, model.PreemptionGround.RECLAIM),))
+
+
+@pytest.mark.parametrize(
+    ("written", "decided", "seconds"),
+    [(WAITS, CLAIMS, 0.75), (WAITS, PLANS, 0), (WAITS, RUNS, 0), (RUNS, CLAIMS, 0)],
+)
+def test_only_a_claim_that_evicts_and_releases_nothing_is_written_late(written, decided, seconds):
+    stored, spec = Fake(conditions=lambda: Conditions(())), model.WorkloadSpec("q", ())
+    durable = model.Workload("u", "n", "w", spec, status=written)
+    tracked = Tracked(stored, durable, None, False, spec, stored, 0)
+    tracked.unwritten, tracked.unwritten_since = replace(durable, status=decided), 100
+    assert claim_delay(tracked, 100.25) == seconds
 
 
 @pytest.mark.parametrize(("writes", "seconds"), [(0, 1), (10, 1), (30, 3), (4000, 5)])

@@ -1,5 +1,6 @@
 """Writes the core's decisions into Workload objects."""
 
+import time
 from collections import OrderedDict, deque
 from collections.abc import Sequence
 from itertools import count
@@ -30,6 +31,8 @@ from gangyard_admission.shell.kubernetes.workloads.traffic import Traffic
 FIELD_MANAGER = "kueue-admission"
 
 _WRITERS = 16
+# A claim that evicts nobody mostly starts as soon as anything ends, and then one write does.
+_CLAIM_DELAY_SECONDS = 1.0
 
 
 class Recorder:
@@ -92,6 +95,8 @@ class Recorder:
             listener(tracked)
 
     def _decide(self, tracked: Tracked, workload: Workload) -> None:
+        if tracked.unwritten is None:
+            tracked.unwritten_since = time.monotonic()
         tracked.unwritten = workload
         tracked.serial += 1
         self._work.add(tracked)
@@ -150,6 +155,8 @@ class Recorder:
         elif _is_written(tracked, workload) and tracked not in self._late:
             tracked.sent[serial] = workload
             self._tracker.landed(tracked, serial)
+        elif (delay := claim_delay(tracked, time.monotonic())) > 0 and tracked not in self._late:
+            self._work.add_later(tracked, delay)
         else:
             if self._must_release_first(tracked):
                 workload = handover.between_attempts(tracked, workload)
@@ -247,6 +254,16 @@ class Recorder:
 
         self._tracker.tell(tracked, evict)
         return True
+
+
+def claim_delay(tracked: Tracked, now: float) -> float:
+    """The seconds that its write may still wait. Only a claim that sets off nothing may."""
+    status = (tracked.unwritten or tracked.durable).status
+    if status.state is not State.PREEMPTING or status.victims or tracked.waiters:
+        return 0
+    if handover.releases(tracked) or _shows_false_grant(tracked):
+        return 0
+    return tracked.unwritten_since + _CLAIM_DELAY_SECONDS - now
 
 
 def _storable(tracked: Tracked, workload: Workload) -> Workload:

@@ -23,6 +23,7 @@ class Tracked:
 
     # The core's decisions are numbered. `sent` has those whose write may have landed.
     unwritten: Workload | None = None
+    unwritten_since: float = 0.0  # By the monotonic clock.
     serial: int = 0
     durable_serial: int = 0
     sent: dict[int, Workload] = field(default_factory=dict)

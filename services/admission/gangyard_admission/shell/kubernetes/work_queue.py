@@ -1,8 +1,9 @@
 """Calls a handler for each key that needs attention, until it succeeds."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
-from typing import Generic, TypeVar
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
 
 import structlog
 
@@ -15,6 +16,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 5.0
+_RELIEF_SECONDS = 0.25
 
 
 class WorkQueue(Generic[Key]):
@@ -28,6 +30,7 @@ class WorkQueue(Generic[Key]):
         self._busy: set[Key] = set()
         self._pauses: dict[Key, float] = {}
         self._timers: dict[Key, asyncio.TimerHandle] = {}
+        self._on_duty: dict[asyncio.Task[Any] | None, asyncio.TaskGroup] = {}
 
     def add(self, key: Key) -> None:
         if timer := self._timers.pop(key, None):
@@ -42,12 +45,29 @@ class WorkQueue(Generic[Key]):
             self._timers[key] = asyncio.get_running_loop().call_later(seconds, self.add, key)
 
     async def run(self) -> None:
+        self._on_duty.clear()
         async with asyncio.TaskGroup() as group:
             for _ in range(self._workers):
-                group.create_task(self._work())
+                group.create_task(self._work(group))
 
-    async def _work(self) -> None:
-        while True:
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """For a handler that waits on others. If that lasts, a new worker takes over the line."""
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(_RELIEF_SECONDS, self._relieve, asyncio.current_task())
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def _relieve(self, worker: asyncio.Task[Any] | None) -> None:
+        if worker and not worker.cancelling() and (group := self._on_duty.pop(worker, None)):
+            group.create_task(self._work(group))
+
+    async def _work(self, group: asyncio.TaskGroup) -> None:
+        worker = asyncio.current_task()
+        self._on_duty[worker] = group
+        while worker in self._on_duty:
             key = await self._line.get()
             self._due.remove(key)
             self._busy.add(key)

@@ -68,10 +68,10 @@ class Gangs:
         self.pods = PodWatch(kube)
         self._core, self._settings = engine.core, engine.core.settings
         self._tracker, self._catalog, self._events = tracker, catalog, events
-        offers = Offers(engine, self.pods)
+        self._work = WorkQueue(self._tend, _WORKERS)
+        offers = Offers(engine, self.pods, self._work.waiting)
         self._hands = Hands(kube, self.pods, catalog, events, offers, self.may_defer)
         self._groupings: dict[str, Grouping] = {}
-        self._work = WorkQueue(self._tend, _WORKERS)
         self._gang_of: dict[str, GangKey] = {}  # By the pod's UID.
         self._members: dict[GangKey, dict[str, Pod]] = defaultdict(dict)
         self._workloads: WorkloadsByJob[GangKey] = WorkloadsByJob()
@@ -398,7 +398,8 @@ class Gangs:
             self._tracker.tell_readiness(tracked, seating.is_ready(gang, plan))
             self._name_strays(gang, plan)
             places = seating.places(gang, plan, stored) if is_adopted(status) else {}
-            await self._hands.start(seating.to_start(gang, plan), tracked, places)
+            if not await self._hands.start(seating.to_start(gang, plan), tracked, places):
+                self._work.add_later(key, _DECISION_POLL_SECONDS)
 
     def _workload_patch(self, key: GangKey, gang: Gang, plan: Plan, tracked: Tracked) -> Json:
         stored, patch = tracked.stored, {}

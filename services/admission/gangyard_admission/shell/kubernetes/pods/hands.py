@@ -7,6 +7,7 @@ from gangyard.errors import InvalidInputError
 from gangyard.kube.client import Kube
 from gangyard.kube.events import Events
 from gangyard.kube.labels import HELD_FINALIZER
+from gangyard.manifests import Json
 from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard_admission.shell.kubernetes.from_kueue.domains import NodeSelector
 from gangyard_admission.shell.kubernetes.jobs.pods import (
@@ -46,7 +47,9 @@ class Hands:
 
     async def start(
         self, pods: Iterable[tuple[Pod, str]], tracked: Tracked, places: Mapping[str, NodeSelector]
-    ) -> None:
+    ) -> bool:
+        """Says whether the grant still stands. Once that is in doubt, no further pod is started."""
+        grant_stands = _watch_grant(tracked)
         patches, misrouted = [], []
         for pod, pod_set in pods:
             try:
@@ -58,8 +61,15 @@ class Hands:
                 if isinstance(error, WrongRouteError) and self._gets_a_successor(pod):
                     misrouted.append((pod, str(error)))
         await self._all(self._pods.evict(pod, _EVICTED, why) for pod, why in misrouted)
-        patches = await self._offers.make(patches)
-        await self._all(self._pods.patch(pod, patch) for pod, patch in patches)
+        patches, taken = await self._offers.make(patches, grant_stands)
+
+        async def start_one(pod: Pod, patch: Json) -> None:
+            # The patch ends an open offer. Without it, a stop would miss a pod that is bound late.
+            if pod.metadata.uid in taken or grant_stands():
+                await self._pods.patch(pod, patch)
+
+        await self._all(start_one(pod, patch) for pod, patch in patches)
+        return grant_stands()
 
     def _gets_a_successor(self, pod: Pod) -> bool:
         """Whether a controller would replace it with one that kube-scheduler binds."""
@@ -106,3 +116,14 @@ class Hands:
         for failure in await asyncio.gather(*map(limited, calls), return_exceptions=True):
             if failure:
                 raise failure
+
+
+def _watch_grant(tracked: Tracked) -> Callable[[], bool]:
+    """What is unheard by now was told by this very step, and ends no grant."""
+    durable, told = tracked.durable, tracked.unheard
+
+    def stands() -> bool:
+        in_doubt = tracked.gone or tracked.unwritten or tracked.unheard > told
+        return tracked.durable is durable and not in_doubt
+
+    return stands

@@ -4,8 +4,8 @@ The API server spends about twice as much on a patch of a pod as on its Binding.
 """
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 
 from gangyard.errors import GangyardError
@@ -32,27 +32,37 @@ class _Batch:
 
 
 class Offers:
-    def __init__(self, engine: Engine, pods: PodWatch) -> None:
-        self._engine, self._pods = engine, pods
+    def __init__(
+        self, engine: Engine, pods: PodWatch, waiting: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self._engine, self._pods, self._waiting = engine, pods, waiting
         self._batches: list[_Batch] = []
         pods.listeners.append(self._on_pod)
 
-    async def make(self, starts: Sequence[Start]) -> list[Start]:
-        """Returns those that need their patch after all, which also ends any offer of them.
+    async def make(
+        self, starts: Sequence[Start], grant_stands: Callable[[], bool]
+    ) -> tuple[list[Start], set[str]]:
+        """Returns those that need their patch after all, and the UIDs that placement may hold.
 
         It waits for the binds to show, or the next step could take a running pod for a waiting one.
         """
         offers = [offer for start in starts if (offer := _as_offer(*start))]
-        if not offers:
-            return list(starts)
-        await self._engine.decided()  # That pass tells placement that the grant is durable.
-        with suppress(GangyardError, TimeoutError):
+        taken: set[str] = set()
+        # The first pass waits for the steps that are taken at the start, so they can't wait for it.
+        if not offers or not self._engine.synced.is_set():
+            return list(starts), taken
+        with self._waiting(), suppress(GangyardError, TimeoutError):
+            await self._engine.decided()  # That pass tells placement that the grant is durable.
             for first in range(0, len(offers), _PODS_AT_ONCE):
-                await self._offer(offers[first : first + _PODS_AT_ONCE])
-        return [(pod, patch) for pod, patch in starts if self._pods.get(pod.key) is pod]
+                if not grant_stands():
+                    break
+                await self._offer(offers[first : first + _PODS_AT_ONCE], taken)
+        return [(pod, patch) for pod, patch in starts if self._pods.get(pod.key) is pod], taken
 
-    async def _offer(self, offers: list[PodOffer]) -> None:
-        taken = set(await self._engine.offer_pods(offers))
+    async def _offer(self, offers: list[PodOffer], taken: set[str]) -> None:
+        uids = {each.uid for each in offers}
+        taken |= uids  # The answer may get lost.
+        taken -= uids.difference(await self._engine.offer_pods(offers))
         batch = _Batch({each.uid for each in offers if each.uid in taken and self._holds(each)})
         self._batches.append(batch)
         try:

@@ -17,9 +17,10 @@ from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks.support import waiting_gangs as gangs
-from benchmarks.support.gauges import cpu_seconds
-from benchmarks.support.plain_cluster import PlainCluster
+from support import waiting_gangs as gangs
+from support.gauges import cpu_seconds
+from support.plain_cluster import PlainCluster
+
 from gangyard.kube.client import api_path, connect
 from gangyard.kube.crds import install_crds
 from gangyard.kube.labels import DEFAULT_SCHEDULER

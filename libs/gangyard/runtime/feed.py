@@ -2,12 +2,17 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import Generic, TypeVar
 
 from gangyard.errors import ResyncError
+from gangyard.runtime.pacing import Turnstile
 
 Item = TypeVar("Item")
+
+# A watcher that skips items awaits nothing. So those that are more than NEAR items behind take
+# turns, of STRIDE items each.
+NEAR, STRIDE = 256, 2048
 
 
 class Feed(Generic[Item]):
@@ -19,6 +24,7 @@ class Feed(Generic[Item]):
         self._items: deque[Item] = deque()
         self._weights: deque[int] = deque()
         self._grown = asyncio.Event()
+        self._catching_up = Turnstile()
 
     @property
     def oldest(self) -> int:
@@ -37,11 +43,15 @@ class Feed(Generic[Item]):
         self._grown.set()
         self._grown.clear()
 
-    async def follow(self, after: int) -> AsyncIterator[tuple[int, Item]]:
+    async def follow(self, after: int) -> AsyncGenerator[tuple[int, Item], None]:
         """Yields each item later than the revision `after`, with its own revision."""
+        turn_ends = after
         while True:
             if after == self.revision:
                 await self._grown.wait()
+            elif after >= turn_ends and self.revision - after > NEAR:
+                await self._catching_up.enter()
+                turn_ends = after + STRIDE
             else:
                 yield after + 1, self.item_after(after)
                 after += 1

@@ -1,11 +1,14 @@
 import asyncio
+from unittest.mock import Mock
 
 import pytest
 
 from gangyard.admission.v1 import admission_pb2 as pb
 from gangyard.errors import ResyncError
 from gangyard.model.workloads import Workload, WorkloadSpec
+from gangyard.runtime import feed, pacing
 from gangyard_admission.shell import published
+from gangyard_admission.shell.servicer.reads import ReadCalls
 from tests.admission.embedded.support import (
     ADMITTED,
     FINISHED,
@@ -128,7 +131,7 @@ async def test_a_watch_of_one_name_sleeps_through_more_changes_than_are_kept(mon
         await asyncio.sleep(0)
         return reading
 
-    publish("early")
+    publish("mine")
     changes = shown.follow(0, "mine")
     assert (await anext(changes))[0] == 1
     reading, abandoned = await next_change(changes), await next_change(shown.follow(1, "mine"))
@@ -140,3 +143,58 @@ async def test_a_watch_of_one_name_sleeps_through_more_changes_than_are_kept(mon
     publish("mine", *"abc")
     with pytest.raises(ResyncError):
         await reading
+
+
+def long_history(*names):
+    """The changes of `names` come after 20,000 of another workload."""
+    shown = published.Published("history", logs=False)
+    for name in ["other"] * 20_000 + list(names):
+        shown.publish(Workload(name, name, name, WorkloadSpec("default", ())))
+    return shown
+
+
+@pytest.mark.parametrize("field", ["name", "namespace"])
+async def test_resumed_watches_take_turns_through_changes_that_they_skip(field, monkeypatch):
+    monkeypatch.setattr(pacing, "STRETCH_SECONDS", 0)
+    shown, looked_at, item_after = long_history("mine"), [], feed.Feed.item_after
+    monkeypatch.setattr(feed.Feed, "item_after", lambda *at: looked_at.append(1) or item_after(*at))
+    calls = ReadCalls(Mock(), shown, Mock())
+    monkeypatch.setattr(calls, "_fill", lambda message, workload: None)
+    resumed = pb.WatchWorkloadsRequest(resume_token=shown.token(0), filter={field: "mine"})
+    firsts = asyncio.gather(*(anext(calls.WatchWorkloads(resumed, None)) for _ in range(2)))
+    while not firsts.done():
+        await asyncio.sleep(0)
+        assert len(looked_at) <= feed.STRIDE + feed.NEAR + 1
+        looked_at.clear()
+    assert [event.resume_token for event in await firsts] == [shown.token(20_001)] * 2
+
+
+async def test_a_resumed_watch_of_an_unchanged_name_reads_no_history():
+    shown = long_history()
+    reading = asyncio.ensure_future(anext(shown.follow(0, "mine")))
+    await asyncio.sleep(0)
+    shown.publish(Workload("mine", "default", "mine", WorkloadSpec("default", ())))
+    assert (await reading)[0] == 20_001
+
+
+@pytest.mark.parametrize("revision", [0, 1, 6])
+async def test_a_name_watch_does_not_resume_from_outside_the_history(revision, monkeypatch):
+    monkeypatch.setattr(published, "HISTORY", 3)
+    shown = published.Published("history", logs=False)
+    for name in ("a", "mine", "b", "c", "d"):
+        shown.publish(Workload(name, "default", name, WorkloadSpec("default", ())))
+    with pytest.raises(ResyncError):
+        await asyncio.wait_for(anext(shown.follow(revision, "mine")), 10)
+
+
+async def test_new_watches_take_turns_to_scan_the_workloads(monkeypatch):
+    monkeypatch.setattr(pacing, "STRETCH_SECONDS", 0)
+    shown = published.Published("history", logs=False)
+    monkeypatch.setattr(shown, "scan", scan := Mock(return_value=()))
+    calls, everything = ReadCalls(Mock(), shown, Mock()), pb.WatchWorkloadsRequest()
+    firsts = asyncio.gather(*(anext(calls.WatchWorkloads(everything, None)) for _ in range(3)))
+    while not firsts.done():
+        await asyncio.sleep(0)
+        assert scan.call_count <= 1
+        scan.reset_mock()
+    assert [event.type for event in await firsts] == [SYNCED] * 3

@@ -1,7 +1,9 @@
 """The workloads as clients see them: only what is durable."""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import aclosing
 from typing import NamedTuple
 
 import structlog
@@ -39,6 +41,8 @@ class Published:
         """Starts from stored state. A token of this history at this revision still resumes."""
         self._history_id = history_id
         self._feed: Feed[Change] = Feed(HISTORY, revision)
+        # The revision of the last change of each name in the history, oldest first.
+        self._last_changes: OrderedDict[str, int] = OrderedDict()
         self._workloads: SortedDict[str, Workload] = SortedDict({w.key: w for w in workloads})
 
     @property
@@ -70,11 +74,19 @@ class Published:
 
     def _tell(self, change: Change, is_news: bool) -> None:
         self._feed.publish(change)
+        self._note_change_of(change.workload.name)
         for sleeper in self._sleepers.get(change.workload.name, ()):
             if not sleeper.done():
                 sleeper.set_result(self.revision)
         for listener in self.listeners if is_news else ():
             listener(change)
+
+    def _note_change_of(self, name: str) -> None:
+        last = self._last_changes
+        last[name] = self.revision
+        last.move_to_end(name)
+        if next(iter(last.values())) <= self._feed.oldest:
+            last.popitem(last=False)
 
     def token(self, revision: int) -> str:
         return f"{self._history_id}:{revision}"
@@ -94,10 +106,15 @@ class Published:
     async def _follow_name(self, revision: int, name: str) -> AsyncIterator[tuple[int, Change]]:
         """Each waiting client may have such a watch, so none is woken by the others' changes."""
         while True:
-            if revision == self.revision:
+            if self._is_up_to_date(revision, name):
                 revision = await self._next_change_of(name) - 1
-            yield revision + 1, self._feed.item_after(revision)
-            revision += 1
+            async with aclosing(self._feed.follow(revision)) as changes:
+                while not self._is_up_to_date(revision, name):
+                    revision, change = await anext(changes)
+                    yield revision, change
+
+    def _is_up_to_date(self, revision: int, name: str) -> bool:
+        return self._last_changes.get(name, self._feed.oldest) <= revision <= self.revision
 
     async def _next_change_of(self, name: str) -> int:
         sleeper: asyncio.Future[int] = asyncio.Future()

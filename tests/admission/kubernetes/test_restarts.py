@@ -405,10 +405,11 @@ class Flaky:
     """
 
     def __init__(self, kube):
-        self.stream, self.guarding_writes = kube.stream, kube.guarding_writes
-        self.is_read_only = kube.is_read_only
         self.before = self.after = lambda name, status: None
         self._kube = kube
+
+    def __getattr__(self, name):
+        return getattr(self._kube, name)
 
     async def call(self, method, path, body=None, **options):
         if not ("/workloads/" in path and path.endswith("/status")):

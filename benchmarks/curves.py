@@ -1,10 +1,9 @@
 """How memory and time grow with nodes, queues and waiting workloads, each over a factor of 16.
 
-Fails where a figure grows more than three times as fast as its job needs.
+Fails where a figure grows more than twice as fast as its job needs.
 """
 
 import argparse
-import gc
 import resource
 import statistics
 import sys
@@ -15,13 +14,17 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
 import msgspec
 from support.cores import PROBE, Cores, Size
+from support.fragmented import fragmented
 
 from gangyard.model.workloads import Outcome, Result, State, Workload
+from gangyard.runtime.garbage import spare_old_objects
 
 # The speed of a shared machine drifts, and larger heaps miss more caches.
-SLACK = 3
+SLACK = 2
 ADMISSIONS, RELEASES = 9, 3
 ENDED = Outcome(Result.SUCCEEDED, 0)
 
@@ -60,15 +63,17 @@ CURVES = {
     "Volcano's queues, flat": Curve("queues", QUEUES, VOLCANO, BOTH),
     "Volcano's queues, a tree": Curve("queues", QUEUES, VOLCANO._replace(joined=True), BOTH),
     "waiting, three shapes": Curve("waiting", WAITING, Size(200, joined=True)),
-    # Each shape is retried of which a shortage has ended. Here that is all of them.
+    # A release starts one workload, so it needs no more time where more wait.
     "waiting, all different": Curve(
-        "waiting", (1500, 6000, 24_000), Size(200, shapes=10**6, joined=True), ("release",)
+        "waiting", (1500, 6000, 24_000), Size(200, shapes=10**6, joined=True)
     ),
     # Placement is asked about each shape whose pods would fit on the node that has gained room.
     "waiting for room, different": Curve(
         "waiting", (100, 400, 1600), Size(50, 4, shapes=10**6, volcano=True), ("release",)
     ),
 }
+# A gang ends in every other queue at once. The time may grow in proportion, as their number does.
+BURST, BURST_QUEUES = "a burst, fragmented", (8, 32, 128)
 
 
 def milliseconds(work: Callable[..., object], *arguments: object) -> float:
@@ -110,7 +115,7 @@ def release(cores: Cores, running: Workload) -> None:
 
 def measure(size: Size, rows: list[bytes]) -> Figures:
     """The start lasts from the stored records until all that wait have had their turn."""
-    gc.disable()  # A server collects its old objects only now and then.
+    spare_old_objects()  # As a server does.
     before, began = resident_mib(), time.process_time()
     cores = Cores(size, map(msgspec.json.Decoder(Workload).decode, rows))
     start, memory = 1000 * (time.process_time() - began), resident_mib() - before
@@ -154,11 +159,39 @@ def draw(name: str, curve: Curve) -> list[str]:
     ]
 
 
+def burst(queues: int) -> float:
+    spare_old_objects()
+    cores, ending = fragmented(queues)
+    began = time.process_time()
+    for each in ending:
+        cores.admission.finish(each.uid, ENDED)
+    states = [each.status.state for each in cores.decide()]
+    assert states.count(State.FINISHED) == len(ending)
+    assert State.ADMITTED in states
+    return 1000 * (time.process_time() - began)
+
+
+def draw_burst() -> list[str]:
+    print(f"\n{BURST:<28}{'ms':>8}")
+    times = []
+    for queues in BURST_QUEUES:
+        times.append(apart(burst, queues))
+        print(f"{queues:>28,}{times[-1]:8.0f}", flush=True)
+    span, growth = BURST_QUEUES[-1] / BURST_QUEUES[0], times[-1] / times[0]
+    print(f"{span:27.0f}x{growth:7.1f}x")
+    return [BURST] if growth > SLACK * span else []
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="a part of the curves' names")
     only = parser.parse_args().only
-    misses = [miss for name in CURVES if only in name for miss in draw(name, CURVES[name])]
+    names = [*CURVES, BURST]
+    if not (chosen := [name for name in names if only in name]):
+        parser.error(f"no curve has {only!r} in its name. There are: {'; '.join(names)}")
+    misses = []
+    for name in chosen:
+        misses += draw_burst() if name == BURST else draw(name, CURVES[name])
     if misses:
         sys.exit(f"These grow too fast: {'; '.join(misses)}")
 

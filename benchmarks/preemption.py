@@ -160,9 +160,9 @@ class Server:
         return seconds, victims, given
 
 
-def measure(side: Cores | Server, title: str, shortages: Sequence[str]) -> list[float]:
-    """Prints a row, and returns the medians."""
-    policy, medians, cells = CASES[title], [], {}
+def measure(side: Cores | Server, title: str, shortages: Sequence[str]) -> list[str]:
+    """Prints a row, and returns the cases that are too slow."""
+    policy, misses, cells = CASES[title], [], {}
     jobs, ended = policy.jobs()
     side.apply(policy.queues(2 * GPUS), nodes())
     side.start(jobs)
@@ -172,10 +172,11 @@ def measure(side: Cores | Server, title: str, shortages: Sequence[str]) -> list[
         side.apply(policy.queues(limit), nodes(blocks))
         rounds = [one_round(side, title, shortage) for _ in range(ROUNDS)]
         times = [1000 * seconds for seconds, _ in rounds]
-        medians.append(statistics.median(times))
-        cells[shortage] = f"{medians[-1]:.0f} ({max(times):.0f}), {rounds[0][1]:,} victims"
+        if (median := statistics.median(times)) >= TARGET_MS:
+            misses.append(f"{title}, {shortage}" + " (gRPC)" * isinstance(side, Server))
+        cells[shortage] = f"{median:.0f} ({max(times):.0f}), {rounds[0][1]:,} victims"
     print(f"| {title} | {' | '.join(cells.values())} |", flush=True)
-    return medians
+    return misses
 
 
 def one_round(side: Cores | Server, title: str, shortage: str) -> tuple[float, int]:
@@ -201,12 +202,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--only", choices=CASES)
     parser.add_argument("--no-server", action="store_true")
-    given, medians = parser.parse_args(), []
+    given, misses = parser.parse_args(), []
     titles = [given.only] if given.only else list(CASES)
     spare_old_objects()  # As a server does.
     print(f"| CPU ms in the cores: median (worst) | {' | '.join(SHORTAGES)} |\n|---|--:|--:|--:|")
     for title in titles:
-        medians += measure(Cores(CASES[title]), title, list(SHORTAGES))
+        misses += measure(Cores(CASES[title]), title, list(SHORTAGES))
     print("\n| ms from submission to the durable plan | both |\n|---|--:|")
     for title in () if given.no_server else titles:
         flags = ["--log-level", "warning", *["--fair-sharing"] * CASES[title].fair]
@@ -215,9 +216,9 @@ def main() -> None:
             running_server(Path(folder), *flags) as server,
             Client(server.address) as client,
         ):
-            medians += measure(Server(client), title, ["both"])
-    if max(medians) >= TARGET_MS:
-        sys.exit(f"Too slow: the target is under {TARGET_MS} ms")
+            misses += measure(Server(client), title, ["both"])
+    if misses:
+        sys.exit(f"Not under {TARGET_MS} ms: {'; '.join(misses)}")
 
 
 if __name__ == "__main__":

@@ -14,12 +14,23 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from support.gauges import MOST_STALL_SECONDS, cpu_seconds, health_checks, peak_bytes, scrape
-from support.large_cluster import QUEUES, QUEUES_PER_COHORT, RUNNING, WAITING, fill
+from support.large_cluster import (
+    QUEUES,
+    QUEUES_PER_COHORT,
+    RUNNING,
+    WAITING,
+    add_cpu_and_memory,
+    manifests,
+    submissions,
+    submit_all,
+    whole_gang,
+)
 
 from gangyard.admission.v1.admission_pb2 import FinishWorkloadRequest
 from gangyard.client import Client, WorkloadState
 from gangyard.model.settings import Settings
-from tests.support.dashboards import gang
+from gangyard_admission.shell.retention import FINISHED_KEPT
+from tests.support.dashboards import files
 from tests.support.processes import Server, free_addresses, up
 
 MOST_GIB, MOST_RESTART_SECONDS, MOST_IDLE_SHARE = 2, 30, 0.02
@@ -30,8 +41,9 @@ EVICTING = WorkloadState.WORKLOAD_STATE_EVICTING
 
 
 class Run:
-    def __init__(self, queues: int, folder: str) -> None:
+    def __init__(self, queues: int, folder: str, history: bool) -> None:
         self.queues, self.folder = queues, folder
+        self.finished = FINISHED_KEPT * queues // QUEUES if history else 0
         (self.metrics,) = free_addresses(1)
         self.stalls: list[float] = []
         self.peaks: list[int] = []
@@ -71,11 +83,28 @@ class Run:
         counts = [(each.admitted_workloads, each.waiting_workloads) for each in teams]
         assert counts == [(len(RUNNING[0]), len(WAITING))] * self.queues, set(counts)
 
+    def make_history(self, client: Client) -> None:
+        step = min(1000, 10 * self.queues)
+        for start in range(0, self.finished, step):
+            numbers = range(start, min(start + step, self.finished))
+            gangs = (whole_gang(f"team-{n % self.queues}/done-{n}", 1, 4) for n in numbers)
+            ran = [answer.workload for answer in client.submit_batch(gangs)]
+            assert all(each.state == ADMITTED for each in ran)
+            client.finish_batch(
+                FinishWorkloadRequest(namespace=w.namespace, name=w.name) for w in ran
+            )
+
     def load(self) -> list:
         """Returns the running workloads."""
         with self.server() as server, Client(server.address, timeout=600) as client:
+            add_cpu_and_memory(objects := manifests(self.queues))
+            with self.phase("apply", server.address):
+                client.apply(files(objects))
+            if self.finished:
+                with self.phase(f"{self.finished:,} run and finish", server.address):
+                    self.make_history(client)
             with self.phase("load", server.address):
-                fill(client, self.queues)
+                submit_all(client, submissions(self.queues, whole_gang))
                 self.await_quiet()
             self.check_counts(client)
             with self.phase("metrics scrape", server.address):
@@ -103,19 +132,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--queues", type=int, default=QUEUES, help="all else is in proportion")
     parser.add_argument("--no-idle", action="store_true", help="saves five minutes")
+    parser.add_argument(
+        "--history",
+        action="store_true",
+        help="first fills the store with all the finished workloads it keeps",
+    )
     options = parser.parse_args()
     print(f"{'':<40}{'seconds':>8}{'CPU s':>8}{'longest stall ms':>17}{'peak MiB':>10}")
     with tempfile.TemporaryDirectory() as folder:
-        run, share = Run(options.queues, folder), None
+        run, share = Run(options.queues, folder, options.history), None
         running = run.load()
         began = time.monotonic()
         with run.server() as server, Client(server.address, timeout=600) as client:
             with run.phase("restart: a new workload", server.address):
-                assert client.submit(gang("probe/new", 1, 1)).workload.state == ADMITTED
+                assert client.submit(whole_gang("probe/new", 1, 1)).workload.state == ADMITTED
             restart, restart_cpu = time.monotonic() - began, cpu_seconds(run.pid)
             with run.phase("restart: all that wait are tried again", server.address):
                 run.await_quiet()
             run.check_counts(client)
+            if run.finished:
+                oldest = client.get("done-0", namespace="team-0")
+                assert oldest.state == WorkloadState.WORKLOAD_STATE_FINISHED
             assert grants(client.list(states=[ADMITTED])) == grants(running)
             if not options.no_idle:
                 with run.phase("idle", server.address, pause=1):

@@ -1,7 +1,7 @@
-"""The slowest health check of an embedded `gangyard up`, during each kind of long work.
+"""The slowest health check and new watch of an embedded `gangyard up`, during long work.
 
-It has 12,500 nodes, 2,000 queues, and 10,000 running and 100,000 waiting workloads. The leases,
-the webhook and watches share the event loop that answers the check.
+It has 12,500 nodes, 2,000 queues, and 10,000 running and 100,000 waiting workloads. In a cluster,
+the leases and the webhook share the event loop that answers them.
 """
 
 import argparse
@@ -10,19 +10,26 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from random import Random
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from support.gauges import health_checks
+from support.gauges import health_checks, timed_again_and_again
 from support.large_cluster import NODES_PER_QUEUE, QUEUES, QUEUES_PER_COHORT, QUOTA, fill
 from support.server import running_server
 
-from gangyard.admission.v1.admission_pb2 import OBSTACLE_VICTIMS
+from gangyard.admission.v1.admission_pb2 import (
+    EVENT_TYPE_SYNCED,
+    OBSTACLE_VICTIMS,
+    WatchWorkloadsRequest,
+)
 from gangyard.client import Client, WorkloadState, pod_set, submission
 from gangyard.common.v1.devices_pb2 import Anatomy, Container
+from gangyard.common.v1.pod_rules_pb2 import PodRules
 from gangyard.model.resources import GPU
+from gangyard.model.selectors import HOSTNAME_LABEL
 from tests.support.dashboards import files, gang, kueue, team
 
 # A third of what the liveness probe allows, and a sixth of what a Lease does.
@@ -53,6 +60,24 @@ def flood(client: Client, queues: int) -> Work:
             for answers in pool.map(client.submit_batch, batches):
                 for answer in answers:
                     expect(answer, WAITING)
+
+    return work
+
+
+def resumed_watches(client: Client, queues: int) -> Work:
+    """20 watches resume from 99,000 changes ago"""
+    client.submit(gang("probe/late"))
+    with closing(client.watch(namespace="probe", name="late")) as events:
+        token = next(each.resume_token for each in events if each.type == EVENT_TYPE_SYNCED)
+    history, _, revision = token.rpartition(":")
+    old = f"{history}:{int(revision) - 99_000 * queues // QUEUES}"
+    request = WatchWorkloadsRequest(filter={"namespace": "probe"}, resume_token=old)
+
+    def work() -> None:
+        # The client takes no token from its caller.
+        for call in [client._admission.WatchWorkloads(request) for _ in range(20)]:
+            next(each for each in call if each.workload.name == "late")
+            call.cancel()
 
     return work
 
@@ -99,10 +124,22 @@ def huge_gang(client: Client, queues: int) -> Work:
     return lambda: expect(client.submit(submission("huge", pods, namespace="wide")), ADMITTED)
 
 
+def gang_with_rule(client: Client, queues: int) -> Work:
+    """A gang of 100,000 pods that prefer to be apart is placed"""
+    client.finish("huge", namespace="wide")
+    # The most pods that a gang may have, with the slowest rule of pod_rules.py.
+    own = {"requirements": [{"key": "app", "operator": "In", "values": ["apart"]}]}
+    rules = PodRules(
+        anti_affinity=[{"topology_key": HOSTNAME_LABEL, "selector": own, "weight": 100}]
+    )
+    pods = pod_set(100_000 * queues // QUEUES, cpu=1, labels={"app": "apart"}, rules=rules)
+    return lambda: expect(client.submit(submission("apart", pods, namespace="wide")), ADMITTED)
+
+
 def victim_search(client: Client, queues: int) -> Work:
     """A gang preempts among 5,000 jobs"""
     jobs, nodes = 5000 * queues // QUEUES, round(queues * NODES_PER_QUEUE)
-    client.finish("huge", namespace="wide")
+    client.finish("apart", namespace="wide")
     for start in range(0, jobs, BATCH):
         names = (f"small-{n}" for n in range(start, min(jobs, start + BATCH)))
         client.submit_batch(submission(n, pod_set(2, cpu=50), namespace="wide") for n in names)
@@ -155,27 +192,51 @@ def numa_shape(client: Client, queues: int) -> Work:
     return work
 
 
+def open_watch(client: Client) -> None:
+    """Until it has delivered a waiting workload, and said that it is up to date."""
+    with closing(client.watch(namespace="probe", name="watched")) as events:
+        expect(next(events), WAITING)
+        assert next(events).type == EVENT_TYPE_SYNCED
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--queues", type=int, default=QUEUES, help="all else is in proportion")
-    queues, slowest = parser.parse_args().queues, 0.0
+    queues, misses = parser.parse_args().queues, []
+    works = (
+        flood,
+        resumed_watches,
+        sync,
+        huge_gang,
+        gang_with_rule,
+        victim_search,
+        numa_shape,
+        policy_change,
+    )
     with (
         tempfile.TemporaryDirectory() as folder,
         running_server(Path(folder), "--log-level", "warning") as server,
         Client(server.address, timeout=300) as client,
+        Client(server.address, timeout=300) as watcher,
     ):
         fill(client, queues)
-        print("| Work | It takes | The slowest health check |\n|---|--:|--:|")
-        for prepare in flood, sync, huge_gang, victim_search, numa_shape, policy_change:
+        client.submit(gang("probe/watched"))
+        print("| Work | It takes | Slowest health check | Slowest new watch |\n|---|--:|--:|--:|")
+        for prepare in works:
             work = prepare(client, queues)
-            with health_checks(server.address, pause=0.01) as checks:
+            with (
+                health_checks(server.address, pause=0.01) as checks,
+                timed_again_and_again(lambda: open_watch(watcher), pause=0.05) as watches,
+            ):
                 began = time.monotonic()
                 work()
                 took = time.monotonic() - began
-            print(f"| {prepare.__doc__} | {took:.2f} s | {1000 * max(checks):.0f} ms |", flush=True)
-            slowest = max(slowest, *checks)
-    if slowest >= TARGET_SECONDS:
-        sys.exit(f"Stalled: the target is under {TARGET_SECONDS:.0f} s")
+            slowest = " | ".join(f"{1000 * max(each):.0f} ms" for each in (checks, watches))
+            print(f"| {prepare.__doc__} | {took:.2f} s | {slowest} |", flush=True)
+            if max(checks + watches) >= TARGET_SECONDS:
+                misses.append(prepare.__doc__)
+    if misses:
+        sys.exit(f"Stalled for {TARGET_SECONDS:.0f} s or more: {'; '.join(misses)}")
 
 
 if __name__ == "__main__":

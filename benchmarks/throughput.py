@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -258,6 +259,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=30, help="at half the target's load")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
+        # On a tmpfs, durability would cost nothing.
+        kind = subprocess.check_output(["df", "--output=fstype", folder], text=True).split()[-1]
+        print(f"The store is on {kind}; TMPDIR moves it.")
         Path(folder, "cluster.yaml").write_text("\n---\n".join(map(json.dumps, manifests())))
         with running_server(Path(folder), "-f", "cluster.yaml") as server:
             misses = asyncio.run(measure(server, options.workloads, options.seconds))

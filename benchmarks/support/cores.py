@@ -29,7 +29,7 @@ from gangyard_topology.core.topology import TopologyCore
 POD = {GPU: 2, CPU: 8000, "memory": 2**36}
 PODS_PER_NODE, QUEUES_PER_PARENT = 4, 25
 PROBE, PROBE_POD = "probe", POD | {GPU: 1}
-_RIGHTS = PreemptionPolicy(VictimRule.LOWER_PRIORITY, VictimRule.ANY)
+RIGHTS = PreemptionPolicy(VictimRule.LOWER_PRIORITY, VictimRule.ANY)
 
 
 class Size(NamedTuple):
@@ -81,7 +81,7 @@ class Size(NamedTuple):
         if cohort := "all" * self.joined:
             yield Cohort(cohort, groups(self.queues))
         for n in range(self.queues):
-            yield ClusterQueue(f"q{n}", own, cohort, (), preemption=_RIGHTS)
+            yield ClusterQueue(f"q{n}", own, cohort, (), preemption=RIGHTS)
             yield LocalQueue(f"q{n}", "default", f"q{n}")
         yield ClusterQueue(PROBE, groups(1), "", ())
         yield LocalQueue(PROBE, "default", PROBE)

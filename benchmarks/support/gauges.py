@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,23 +37,33 @@ def scrape(address: str, queues: int) -> int:
 
 
 @contextmanager
-def health_checks(address: str, pause: float = 0.05) -> Iterator[list[float]]:
-    """Yields a list, which gets the seconds of each check. All must answer SERVING."""
+def timed_again_and_again(call: Callable[[], None], pause: float) -> Iterator[list[float]]:
+    """Yields a list, which gets the seconds of each call."""
     seconds, done = [], Event()
 
-    def check(health: HealthStub) -> None:
+    def repeat() -> None:
         while not (seconds and done.wait(pause)):
             began = time.monotonic()
-            assert health.Check(HealthCheckRequest()).status == HealthCheckResponse.SERVING
+            call()
             seconds.append(time.monotonic() - began)
 
-    with (
-        grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel,
-        ThreadPoolExecutor(1) as pool,
-    ):
-        checking = pool.submit(check, HealthStub(channel))
+    with ThreadPoolExecutor(1) as pool:
+        repeating = pool.submit(repeat)
         try:
             yield seconds
         finally:
             done.set()
-        checking.result()
+        repeating.result()
+
+
+@contextmanager
+def health_checks(address: str, pause: float = 0.05) -> Iterator[list[float]]:
+    """Yields a list, which gets the seconds of each check. All must answer SERVING."""
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        health = HealthStub(channel)
+
+        def check() -> None:
+            assert health.Check(HealthCheckRequest()).status == HealthCheckResponse.SERVING
+
+        with timed_again_and_again(check, pause) as seconds:
+            yield seconds

@@ -1,10 +1,10 @@
 """100,000 GPUs with all of their quota in use and deep queues, for a running `gangyard up`."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
-from gangyard.client import Client
+from gangyard.client import Client, pod_set, submission
 from tests.support.dashboards import RACK, files, gang, network, node, team
 
 QUEUES = 2000
@@ -17,6 +17,31 @@ WAITING = [
     *((pods, 4) for pods in range(3, 23)),
     *((pods, 8) for pods in range(2, 22)),
 ]
+# What goes with each GPU where pods ask for more than GPUs.
+CPUS, GIB = 8, 96
+
+
+def whole_gang(key: str, pods: int, gpus: int, tier: str | None = None, **options):
+    """Like `gang`, but with CPU, memory and labels."""
+    namespace, name = key.split("/")
+    labels = {"project": f"{namespace}-models", "run": name}
+    wanted = {"gpus": gpus, "cpu": gpus * CPUS, "memory": f"{gpus * GIB}Gi"}
+    pods = pod_set(pods, required_tier=tier, **wanted)
+    return submission(name, pods, namespace=namespace, labels=labels, **options)
+
+
+def add_cpu_and_memory(objects: list[dict]) -> None:
+    """To nodes and quotas, in proportion to their GPUs."""
+    for each in objects:
+        if each["kind"] == "Node":
+            each["status"]["allocatable"]["memory"] = "1Ti"
+        elif each["kind"] == "ClusterQueue":
+            [group] = each["spec"]["resourceGroups"]
+            quotas = group["flavors"][0]["resources"]
+            gpus = quotas[0]["nominalQuota"]
+            for name, amount in ("cpu", gpus * CPUS), ("memory", f"{gpus * GIB}Gi"):
+                group["coveredResources"].append(name)
+                quotas.append({"name": name, "nominalQuota": amount})
 
 
 def manifests(queues: int) -> list[dict]:
@@ -30,7 +55,7 @@ def manifests(queues: int) -> list[dict]:
     return objects + team("probe", "probe", 1)
 
 
-def submissions(queues: int) -> Iterator:
+def submissions(queues: int, gang: Callable = gang) -> Iterator:
     for n in range(queues * len(RUNNING[0])):
         shape = RUNNING[n % 2][n // queues]
         yield gang(f"team-{n % queues}/run-{n}", *shape, max_run_seconds=86_400 + n)
@@ -46,6 +71,9 @@ def submissions(queues: int) -> Iterator:
 def fill(client: Client, queues: int = QUEUES) -> None:
     """Each queue runs five gangs, and has fifty that wait. `queues` must be even."""
     client.apply(files(manifests(queues)))
-    gangs = submissions(queues)
+    submit_all(client, submissions(queues))
+
+
+def submit_all(client: Client, gangs: Iterator) -> None:
     while batch := list(islice(gangs, 1000)):
         client.submit_batch(batch)

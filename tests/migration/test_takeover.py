@@ -75,8 +75,8 @@ def _bare_cluster(cluster, url, monkeypatch):
     visibility = path_to("APIService", f"v1beta2.visibility.{KUEUE_GROUP}")
     for path in filter(cluster.find, [visibility, *OURS]):
         cluster.delete(path)
-    # The API server goes on calling a deleted webhook for a moment.
-    wait_until(lambda: not fate(cluster, job("new", QUEUED)).startswith("refused"))
+    # For a moment, the API server goes on calling a deleted webhook and enforcing a deleted policy.
+    wait_until(lambda: fate(cluster, job("new", QUEUED)) == "free")
 
 
 def run(cluster, act, *arguments, kubeconfig=None):

@@ -12,12 +12,14 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from tests.support.forking import Fork
 from tests.support.waiting import wait_until
 
 GANGYARD = (sys.executable, "-m", "gangyard_cli")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ANY_PORT = "127.0.0.1:0"
 
+_COMMAND_SECONDS = 150
 _HOME = tempfile.TemporaryDirectory()
 # Below those that the kernel gives to connections, which would take one before its server starts.
 _PORTS = iter(random.SystemRandom().sample(range(12_000, 32_000), 5000))
@@ -31,16 +33,26 @@ def environment(**extra):
 
 def gangyard(*arguments, command=GANGYARD, env=None, **options):
     """Runs a command to its end. No outcome may be a traceback."""
-    done = subprocess.run(
-        [*command, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        timeout=150,
-        env=environment(**env or {}),
-        **options,
-    )
+    if command is GANGYARD and _may_fork(command, env) and not options:
+        with Server(*arguments) as run:
+            code = run.process.wait(_COMMAND_SECONDS)
+            done = subprocess.CompletedProcess(arguments, code, run.output, run.log)
+    else:
+        done = subprocess.run(
+            [*command, *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            timeout=_COMMAND_SECONDS,
+            env=environment(**env or {}),
+            **options,
+        )
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def _may_fork(command, env):
+    """Benchmarks measure whole processes, and a variable may be one that imports read."""
+    return "PYTEST_VERSION" in os.environ and command[0] == sys.executable and not env
 
 
 def free_addresses(count):
@@ -61,14 +73,12 @@ class Server:
         self._folder = tempfile.TemporaryDirectory()
         self._stdout, self._stderr = (Path(self._folder.name, name) for name in ("out", "err"))
         with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
-            self.process = subprocess.Popen(
-                [*command, *map(str, arguments)],
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-                env=environment(**env or {}),
-                cwd=cwd,
-            )
+            words, variables = [*map(str, (*command, *arguments))], environment(**env or {})
+            if _may_fork(command, env):
+                self.process = Fork(words[1:], self._stdout, self._stderr, variables, cwd)
+            else:
+                pipes = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+                self.process = subprocess.Popen(words, env=variables, cwd=cwd, **pipes)
 
     def __enter__(self):
         return self

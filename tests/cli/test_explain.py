@@ -7,6 +7,7 @@ from gangyard.client import Client
 from gangyard_cli import terminal
 from gangyard_cli.commands import explain
 from tests.support.processes import EXAMPLES, up
+from tests.support.waiting import wait_until
 
 RESEARCH, PRODUCT = ("-n", "research"), ("-n", "product")
 
@@ -59,7 +60,7 @@ def test_from_waiting_to_evicted_and_through_a_restart(cli, monkeypatch, tmp_pat
 
         cli("cancel", "large", *RESEARCH)
         submit(cli, "owner", RESEARCH, 5)
-        assert ": Being evicted in" in cli("explain", "borrows", *PRODUCT).out
+        wait_until(lambda: ": Being evicted in" in cli("explain", "borrows", *PRODUCT).out)
         client.release("borrows", attempt=1, namespace="product")
         client.wait_until_admitted("owner", namespace="research")
 

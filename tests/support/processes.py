@@ -51,8 +51,9 @@ def gangyard(*arguments, command=GANGYARD, env=None, **options):
 
 
 def _may_fork(command, env):
-    """Benchmarks measure whole processes, and a variable may be one that imports read."""
-    return "PYTEST_VERSION" in os.environ and command[0] == sys.executable and not env
+    """Benchmarks measure whole processes, and a variable or -X may bear on the imports."""
+    is_plain = command[0] == sys.executable and "-X" not in command and not env
+    return is_plain and "PYTEST_VERSION" in os.environ
 
 
 def free_addresses(count):

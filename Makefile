@@ -5,9 +5,9 @@ UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 # The tests start hundreds of processes, and each would compile every module anew.
 unexport PYTHONDONTWRITEBYTECODE
-# One more worker than CI has cores, since many tests wait for servers.
+# Twice as many workers as CI has cores, since many tests wait for servers.
 # tests/conftest.py orders the files.
-PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: run test test-shared lint lint-python lint-protos stubs proto-baseline pins bench clean
 

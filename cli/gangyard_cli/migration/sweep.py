@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 import msgspec
 
-from gangyard.errors import PreconditionError, UnavailableError
+from gangyard.errors import PreconditionError, UnavailableError, first_failure
 from gangyard.kube.client import JSON, MERGE_PATCH, METADATA_ONLY, ApiError, Kube, api_path
 from gangyard.kube.nesting import decode_at_any_depth
 from gangyard.kube.objects import Json, find, items_of, title_of
@@ -81,7 +81,7 @@ async def for_each(kube: Kube, kind: Kind, bodies: AsyncIterable[Json], act: Act
             for _ in writers:
                 await waiting.put(None)
     except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
+        raise first_failure(failures) from None
     if refusals:
         lines = (f"can't change {kind.kind} {some(who)}: {why}" for why, who in refusals.items())
         raise RefusedError("\n".join(lines))

@@ -23,6 +23,7 @@ from gangyard.manifests.kueue_groups import group_name
 from gangyard.manifests.pod_rules import live_pod_rules
 from gangyard.manifests.selectors import read_requirements, read_tolerations
 from gangyard.manifests.templates import TemplateSpec
+from gangyard.manifests.volcano.pod_groups import GROUP_ANNOTATION
 from gangyard.model.placement import ReservationId
 from gangyard.model.resources import CPU, MAX_AMOUNT, Resources
 from gangyard.model.selectors import HOSTNAME_LABEL, NodeTerm
@@ -47,7 +48,6 @@ _REFUSAL_REASONS = (
 )
 _MAX_ATTEMPT_DIGITS = 10
 _OUR_NAMES = (SCHEDULER_NAME, "volcano")
-_VOLCANO_GROUP = "scheduling.k8s.io/group-name"
 
 
 class _Owner(msgspec.Struct):
@@ -119,7 +119,7 @@ def read_pod(pod: KubePod) -> Pod:
         placed=metadata.annotations.get(PLACED_ANNOTATION) == metadata.uid,
         group=kueues
         or group_name(metadata.labels, metadata.annotations)
-        or metadata.annotations.get(_VOLCANO_GROUP, ""),
+        or metadata.annotations.get(GROUP_ANNOTATION, ""),
         anchored=bool(kueues) and HOSTNAME_LABEL in spec.node_selector,
     )
 

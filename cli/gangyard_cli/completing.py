@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import typer
 
 from gangyard.errors import GangyardError
-from gangyard_cli.commands.login import Login
-from gangyard_cli.commands.route import Route
 from gangyard_cli.invocation import BEFORE_THE_VERB, Command, Parameter, split, valued_options
+from gangyard_cli.reaching.login import Login
+from gangyard_cli.reaching.route import Route
 
 if TYPE_CHECKING:
     from gangyard.client import Client

@@ -25,7 +25,7 @@ from gangyard.model.workloads import (
 )
 from gangyard.runtime.clock import now_ms
 from gangyard.wire.admission import encode_estimate, encode_workload
-from gangyard_cli.commands import connection
+from gangyard_cli.reaching import connection
 from gangyard_cli.views import workloads as views
 from tests.support.processes import EXAMPLES, free_addresses, gangyard, up
 from tests.support.waiting import wait_until

@@ -21,8 +21,8 @@ from gangyard.kube.kubeconfig import InCluster
 from gangyard.runtime.tls import Identity, TlsFolder
 from gangyard_cli import addresses
 from gangyard_cli.certificates.session import in_namespace
-from gangyard_cli.commands import connection
-from gangyard_cli.discovery import Cluster
+from gangyard_cli.reaching import connection
+from gangyard_cli.reaching.discovery import Cluster
 from tests.support.certificates import make, wish
 from tests.support.cluster import tool
 from tests.support.port_forwards import PortForwards

@@ -169,8 +169,8 @@ def test_selectors_mean_what_they_do_in_kubernetes():
 def test_a_command_waits_past_the_head_start_for_a_local_server(cli, monkeypatch, tmp_path):
     for name, nowhere in zip(("ADMISSION", "TOPOLOGY"), free_addresses(2), strict=True):
         monkeypatch.setattr(addresses, name, nowhere)
-    monkeypatch.setattr("gangyard_cli.commands.route.HEAD_START_SECONDS", 0)
-    monkeypatch.setattr("gangyard_cli.commands.connection.PATIENCE_SECONDS", 90)
+    monkeypatch.setattr("gangyard_cli.reaching.route.HEAD_START_SECONDS", 0)
+    monkeypatch.setattr("gangyard_cli.reaching.connection.PATIENCE_SECONDS", 90)
     with up("--data-dir", tmp_path, listen=addresses.ADMISSION):
         assert cli("get", "workloads") == (0, "", "No workloads in namespace default.\n")
 

@@ -10,7 +10,7 @@ from gangyard.manifests.tree_sources.hostlists import expand
 from gangyard.manifests.tree_sources.slurm import read_topology_conf
 from gangyard.topology.v1 import topology_pb2 as pb
 from gangyard_cli import addresses
-from gangyard_cli.commands import connection
+from gangyard_cli.reaching import connection
 from gangyard_cli.views.ranges import compress
 from gangyard_cli.views.slurm import topology_conf
 from gangyard_cli.views.topology import Detail, outline

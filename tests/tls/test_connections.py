@@ -16,8 +16,8 @@ from gangyard.runtime.credentials import ANONYMOUS, Credentials
 from gangyard.runtime.identity import check_proof, sign_proof
 from gangyard.runtime.rpc import open_blocking_channel, translated_errors
 from gangyard.runtime.tls import EXPIRY, Identity, TlsFolder
-from gangyard_cli.commands.connection import await_start
-from gangyard_cli.commands.login import Login
+from gangyard_cli.reaching.connection import await_start
+from gangyard_cli.reaching.login import Login
 from tests.support.certificates import make
 from tests.tls.support import serving
 

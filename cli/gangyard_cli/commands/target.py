@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from gangyard_cli.addresses import ADMISSION
-from gangyard_cli.commands.login import Login
 from gangyard_cli.commands.options import KubeContext
-from gangyard_cli.commands.route import Route
+from gangyard_cli.reaching.login import Login
+from gangyard_cli.reaching.route import Route
 
 if TYPE_CHECKING:
     from gangyard.client import Client

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from gangyard_cli.commands import connection
+from gangyard_cli.reaching import connection
 from tests.cli.lint.samples import (
     GPU,
     flavor,

@@ -75,6 +75,7 @@ class Census:
     """`totals` is by queue and namespace, and `queues` lists parents first.
 
     `visits` counts again, by Volcano queue, the workloads that have both kinds of queue.
+    `routes` has each LocalQueue's target and namespace.
     """
 
     resource: str
@@ -83,9 +84,7 @@ class Census:
     visits: dict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
     queues: dict[str, QueueRow] = field(default_factory=dict)
     runs: list[Run] = field(default_factory=list)
-    routes: set[tuple[str, str]] = field(
-        default_factory=set
-    )  # LocalQueues' targets and namespaces.
+    routes: set[tuple[str, str]] = field(default_factory=set)
 
 
 def shared_id(key: str) -> str:

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 from gangyard.errors import GangyardError, PreconditionError, UnavailableError
 from gangyard_cli import addresses, invocation, terminal
-from gangyard_cli.commands import connection
-from gangyard_cli.commands.connection import await_start
-from gangyard_cli.commands.login import Login
+from gangyard_cli.reaching import connection
+from gangyard_cli.reaching.connection import await_start
+from gangyard_cli.reaching.login import Login
 
 if TYPE_CHECKING:
     from gangyard.client import Client
     from gangyard.kube.advert import Advert
     from gangyard.runtime.credentials import Credentials
-    from gangyard_cli.discovery import Cluster
+    from gangyard_cli.reaching.discovery import Cluster
 
 # What `gangyard up &` has for opening its port, before the default kubeconfig is even read.
 HEAD_START_SECONDS = 3.0
@@ -131,6 +131,6 @@ class Route:
 
 def _cluster(kubeconfig: Path | None, context: str | None) -> "Cluster":
     from gangyard.kube.kubeconfig import default_kubeconfig
-    from gangyard_cli.discovery import Cluster
+    from gangyard_cli.reaching.discovery import Cluster
 
     return Cluster(kubeconfig or default_kubeconfig(), context)

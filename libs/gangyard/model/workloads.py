@@ -148,7 +148,9 @@ class State(StrEnum):
     FINISHED = "Finished"
 
 
-HOLDING = (State.RESERVED, State.ADMITTED)
+# For code that runs many times for each workload: Python 3.11 is slow to find an enum's member.
+WAITING, PREEMPTING, RESERVED, ADMITTED, EVICTING, FINISHED = State
+HOLDING = (RESERVED, ADMITTED)
 
 
 class PodSetGrant(Value, frozen=True):
@@ -352,7 +354,7 @@ def is_adopted(status: WorkloadStatus) -> bool:
 
 def in_grace(status: WorkloadStatus) -> bool:
     """Whether it has been preempted, and stays admitted until it has saved its work."""
-    return status.state is State.ADMITTED and status.eviction is not None
+    return status.eviction is not None and status.state is ADMITTED
 
 
 class Workload(Value, frozen=True):

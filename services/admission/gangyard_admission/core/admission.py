@@ -23,11 +23,13 @@ from gangyard.model.reports import (
 from gangyard.model.settings import Settings
 from gangyard.model.tiling import Formation
 from gangyard.model.workloads import (
+    ADMITTED,
+    PREEMPTING,
+    WAITING,
     Check,
     EvictionCause,
     Outcome,
     Readiness,
-    State,
     Workload,
     WorkloadSpec,
     is_adopted,
@@ -102,7 +104,7 @@ class AdmissionCore:
             self._scheduler.timeline.next_deadline(),
             registry.watchdog.next_round,
         )
-        return min((moment for moment in moments if moment is not None), default=None)
+        return min([moment for moment in moments if moment is not None], default=None)
 
     # Policy and capacity
 
@@ -158,7 +160,7 @@ class AdmissionCore:
 
     def finish(self, uid: str, outcome: Outcome) -> None:
         if entry := self._registry.entries.get(uid):
-            if entry.state is State.ADMITTED:
+            if entry.state is ADMITTED:
                 self._ratios.observe(entry.record, outcome.at)
             self._life.finish(entry, outcome)
 
@@ -194,7 +196,7 @@ class AdmissionCore:
 
     def set_pods_ready(self, uid: str, ready: bool) -> None:
         entry = self._registry.entries.get(uid)
-        if entry is None or entry.record.status.state is not State.ADMITTED:
+        if entry is None or entry.record.status.state is not ADMITTED:
             return
         before = entry.record.status.readiness
         if ready != (before is not None and before.ready):
@@ -206,11 +208,11 @@ class AdmissionCore:
         if entry is None:
             return
         before = entry.record.status.reclaimable
-        if entry.queue and entry.state is not State.PREEMPTING:
+        if entry.queue and entry.state is not PREEMPTING:
             counts = before | {name: max(n, before.get(name, 0)) for name, n in counts.items()}
         if counts == before:
             return
-        if entry.state is State.PREEMPTING:
+        if entry.state is PREEMPTING:
             self._life.drop_claim(entry)
         self._registry.set_status(entry, reclaimable=counts)
         if entry.queue:
@@ -286,7 +288,7 @@ class AdmissionCore:
     def unstarted(self, key: LocalKey) -> Iterator[str]:
         """The UIDs of a LocalQueue's workloads that are waiting or preempting."""
         for entry in self._registry.by_local_queue.get(key, ()):
-            if entry.record.status.state in (State.WAITING, State.PREEMPTING):
+            if entry.record.status.state in (WAITING, PREEMPTING):
                 yield entry.record.uid
 
     def explain(self, uid: str) -> Dialogue[Explanation]:

@@ -7,7 +7,7 @@ from gangyard.model.workloads import Grant
 from gangyard_admission.core import books
 from gangyard_admission.core.booked_room import Terms
 from gangyard_admission.core.cycle import Cycle, Turn
-from gangyard_admission.core.entry import Tenure
+from gangyard_admission.core.entry import HOLDS
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.registry import Registry
 
@@ -49,7 +49,7 @@ class Batch:
         grant = contender.grant(turn.choice)
         gang = terms.bind(contender.gang(grant))
         queue.leave(entry, contender.line)
-        books.enter(entry, queue, turn.choice.usage, Tenure.HOLDS)
+        books.enter(entry, queue, turn.choice.usage, HOLDS)
         entry.reserved_at = registry.now
         queue.family.progress += 1
         self._pods += sum(turn.choice.counts)

@@ -11,17 +11,15 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from gangyard_admission.core.branches import Branch
-from gangyard_admission.core.entry import Entry, Spare, Tenure
+from gangyard_admission.core.entry import CLAIMS, LEAVES, Entry, Spare, Tenure
 from gangyard_admission.core.queues import HEADS, Queue
 from gangyard_admission.core.quota_tree import Capped, Pool, Usage
-
-_CLAIMS = Tenure.CLAIMS  # Looking it up is slow, and a trial does so for each victim.
 
 
 def enter(entry: Entry, queue: Queue, usage: Usage, tenure: Tenure) -> None:
     entry.queue, entry.usage, entry.tenure = queue, usage, tenure
     family = queue.family
-    if tenure is Tenure.LEAVES:
+    if tenure is LEAVES:
         family.leaving[entry] = None
         if type(usage) is Capped:
             usage.tree.leaving_visitors[entry] = None
@@ -29,7 +27,7 @@ def enter(entry: Entry, queue: Queue, usage: Usage, tenure: Tenure) -> None:
     queue.charge(usage)
     queue.holders[entry] = None
     _count(queue, entry, 1)
-    if tenure is Tenure.CLAIMS:
+    if tenure is CLAIMS:
         family.claims[entry] = None
     elif isinstance(entry, Spare):
         queue.spares[entry] = None
@@ -39,7 +37,7 @@ def strike(entry: Entry) -> None:
     """Undoes `enter`. The record's priority must not have changed in between."""
     queue = queue_of(entry)
     family = queue.family
-    if entry.tenure is Tenure.LEAVES:
+    if entry.tenure is LEAVES:
         del family.leaving[entry]
         family.stuck.pop(entry, None)
         if type(entry.usage) is Capped:
@@ -54,8 +52,9 @@ def strike(entry: Entry) -> None:
 
 
 def _count(queue: Queue, entry: Entry, sign: int) -> None:
-    held = queue.priorities.setdefault(entry.priority, {})
-    for pool, amount in ((HEADS, 1), *entry.usage.items()):
+    held = queue.priorities.setdefault(entry.priority, {HEADS: 0})
+    held[HEADS] += sign
+    for pool, amount in entry.usage.items():
         held[pool] = held.get(pool, 0) + sign * amount
     if not held[HEADS]:
         del queue.priorities[entry.priority]
@@ -124,7 +123,7 @@ def _summed(entries: Iterable[Entry]) -> list[tuple[Queue, Usage]]:
 
 
 def _count_claim(entry: Entry, sign: int) -> None:
-    if entry.tenure is _CLAIMS:
+    if entry.tenure is CLAIMS:
         claims = queue_of(entry).family.claims
         if sign > 0:
             claims[entry] = None
@@ -195,9 +194,18 @@ def fits_now(queue: Queue, usage: Usage) -> bool:
         return fits_as_charged(queue, usage)
 
 
+def claims_short_now(queue: Queue) -> set[Entry]:
+    """The claims of its family whose quota others still hold."""
+    with _before_claims_start(queue, queue.family.leaving):
+        return {c for c in queue.family.claims if not _has_quota(queue_of(c), c.usage)}
+
+
+def _has_quota(queue: Queue, usage: Usage) -> bool:
+    return all(amount <= queue.available(pool) for pool, amount in usage.items())
+
+
 def fits_as_charged(queue: Queue, usage: Usage) -> bool:
-    has_quota = all(amount <= queue.available(pool) for pool, amount in usage.items())
-    return has_quota and is_under_cap(queue, usage)
+    return _has_quota(queue, usage) and is_under_cap(queue, usage)
 
 
 def can_start(queue: Queue, usage: Usage) -> bool:

@@ -1,16 +1,11 @@
 """Puts a holder and its spare pods on the books, and takes them off."""
 
-from gangyard.model.workloads import Grant, Owner, State
+from gangyard.model.workloads import ADMITTED, PREEMPTING, RESERVED, Grant, Owner
 from gangyard_admission.core import books, grants
 from gangyard_admission.core.alarms import awaits_pods, is_overdue
-from gangyard_admission.core.entry import (
-    NO_SPARES,
-    Entry,
-    Spare,
-    Tenure,
-)
+from gangyard_admission.core.entry import CLAIMS, HOLDS, LEAVES, NO_SPARES, Entry, Spare, Tenure
 from gangyard_admission.core.queues import Queue
-from gangyard_admission.core.quota_tree import Usage
+from gangyard_admission.core.quota_tree import Capped, Usage
 from gangyard_admission.core.shared_demand import capped_grant
 from gangyard_admission.core.tables import Tables
 
@@ -19,11 +14,11 @@ def charge(tables: Tables, entry: Entry, queue: Queue) -> None:
     """Enters a holder and its spare pods in the books, as its record says."""
     record, status = entry.record, entry.record.status
     assert status.grant
-    if status.state is State.PREEMPTING:
-        tenure = Tenure.CLAIMS
+    if status.state is PREEMPTING:
+        tenure = CLAIMS
         tables.claims[entry] = None
     else:
-        tenure = Tenure.LEAVES if entry.doomed_by or entry.told_to_stop else Tenure.HOLDS
+        tenure = LEAVES if entry.doomed_by or entry.told_to_stop else HOLDS
     is_elastic = grants.is_elastic(record)
     spares = _spares_of(entry, status.grant) if is_elastic else {}
     entry.spares = {key: spare for key, (spare, _) in spares.items()} if spares else NO_SPARES
@@ -32,18 +27,12 @@ def charge(tables: Tables, entry: Entry, queue: Queue) -> None:
         usage, spares = capped_grant(usage, spares, record, tables.directory.shared)
     _enter(tables, entry, queue, usage, tenure)
     for spare, usage in spares.values():
-        _enter(
-            tables,
-            spare,
-            queue,
-            usage,
-            Tenure.LEAVES if spare.doomed_by or spare.shedding else tenure,
-        )
-    if awaits_pods(record) or (status.state is State.RESERVED and record.owner is not Owner.CLIENT):
+        _enter(tables, spare, queue, usage, LEAVES if spare.doomed_by or spare.shedding else tenure)
+    if record.owner is not Owner.CLIENT and (status.state is RESERVED or awaits_pods(record)):
         tables.unready[entry] = None
-    if is_elastic and status.state is State.ADMITTED:
+    if is_elastic and status.state is ADMITTED:
         tables.elastic[entry] = None
-    if status.grant.damaged_at is not None and status.state is State.ADMITTED:
+    if status.grant.damaged_at is not None and status.state is ADMITTED:
         tables.damaged[entry] = None
 
 
@@ -58,10 +47,14 @@ def discharge(tables: Tables, entry: Entry) -> None:
 
 
 def _enter(tables: Tables, holder: Entry, queue: Queue, usage: Usage, tenure: Tenure) -> None:
-    books.enter(holder, queue, usage, tenure)
+    # A batch has entered it already, if it assumed the grant. Equal sums may differ in their caps.
+    if holder.queue and ((holder.usage, holder.tenure) != (usage, tenure) or type(usage) is Capped):
+        books.strike(holder)
+    if holder.queue is None:
+        books.enter(holder, queue, usage, tenure)
     tables.lending.holdings_changed(queue, more=True)
     tables.usage.hold(holder, 1)
-    if tenure is Tenure.LEAVES:
+    if tenure is LEAVES:
         tables.leaving[holder] = None
         if is_overdue(holder, tables.now):
             queue.family.stuck[holder] = None
@@ -76,7 +69,8 @@ def _spares_of(entry: Entry, grant: Grant) -> dict[tuple[str, int], tuple[Spare,
     for pod_set, part in grants.parts_of(record, grant):
         for rank in grants.spare_ranks(pod_set, part):
             spare = entry.spares.get((part.name, rank)) or Spare(entry, part.name, rank)
-            spare.record, spare.order, spare.reserved_at = record, entry.order, grant.reserved_at
+            spare.set_record(record)
+            spare.reserved_at = grant.reserved_at
             # Once it has more slots than it needs, only placement knows which are still in use.
             surplus = record.status.reclaimable.get(part.name) and part.count > grants.pods_wanted(
                 record, pod_set

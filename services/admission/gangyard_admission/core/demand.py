@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -15,14 +16,14 @@ from gangyard.model.reasons import Blocked, Obstacle
 from gangyard.model.resources import PODS, Resources, units_per_whole
 from gangyard.model.selectors import untolerated
 from gangyard.model.settings import Settings
-from gangyard.model.workloads import PodSet, Workload
+from gangyard.model.workloads import Affinity, PodSet, PodSetGrant, Workload
 from gangyard_admission.core import tiled
 from gangyard_admission.core.directory import Directory
 
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Slot:
     """One choice of flavor, in one resource group: for a pod set, or a leader and its workers.
 
@@ -32,27 +33,59 @@ class Slot:
 
     per_pod: dict[int, Resources]
     options: tuple[tuple[Flavor, Blocked | None], ...]
+    _last: tuple[Sequence[int], Resources] | None = field(default=None, init=False, compare=False)
 
-    def amounts(self, counts: Sequence[int]) -> Resources:
-        total: Resources = {}
-        for index, per_pod in self.per_pod.items():
-            for resource, amount in per_pod.items():
-                total[resource] = total.get(resource, 0) + amount * counts[index]
-        return total
+    def amounts(self, counts: tuple[int, ...]) -> Resources:
+        """Must not be changed."""
+        if self._last is None or self._last[0] != counts:
+            total: Resources = {}
+            for index, per_pod in self.per_pod.items():
+                for resource, amount in per_pod.items():
+                    total[resource] = total.get(resource, 0) + amount * counts[index]
+            self._last = counts, total
+        return self._last[1]
 
     def overlaps(self, other: "Slot") -> bool:
         return not self.per_pod.keys().isdisjoint(other.per_pod)
 
 
-@dataclass(frozen=True, slots=True)
+class Layout(NamedTuple):
+    """What placement is asked to find room for, whoever's it is."""
+
+    pod_sets: tuple[PodSet, ...]
+    affinity: Affinity | None
+
+
+@dataclass(slots=True, eq=False)
 class Demand:
+    """Serves all workloads of one shape. They mostly get the same grant, so it keeps the last."""
+
     pod_sets: tuple[PodSet, ...]
     slots: tuple[Slot, ...]
     uncovered: Blocked | None
+    counts: tuple[int, ...] = field(init=False)
+    # Each of these two has all that it was worked out from.
+    last_layout: tuple[object, Layout] | None = field(default=None, init=False)
+    _last_parts: tuple[object, tuple[PodSetGrant, ...]] | None = field(default=None, init=False)
 
-    @property
-    def counts(self) -> tuple[int, ...]:
-        return tuple(pod_set.count for pod_set in self.pod_sets)
+    def __post_init__(self) -> None:
+        self.counts = tuple(pod_set.count for pod_set in self.pod_sets)
+
+    def parts(self, counts: tuple[int, ...], flavors: list[Flavor]) -> tuple[PodSetGrant, ...]:
+        """Of a grant without nodes, with a flavor for each slot."""
+        if self._last_parts is None or self._last_parts[0] != (counts, flavors):
+            parts = tuple(
+                PodSetGrant(pod_set.name, count, {}, {})
+                for pod_set, count in zip(self.pod_sets, counts, strict=True)
+            )
+            for slot, flavor in zip(self.slots, flavors, strict=True):
+                for index, per_pod in slot.per_pod.items():
+                    part = parts[index]
+                    for resource, amount in per_pod.items():
+                        part.flavors[resource] = flavor.name
+                        part.usage[resource] = amount * part.count
+            self._last_parts = (counts, flavors.copy()), parts
+        return self._last_parts[1]
 
     @property
     def smaller_counts(self) -> Sequence[int]:

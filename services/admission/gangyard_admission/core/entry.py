@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from gangyard.model.placement import ReservationId
 from gangyard.model.reasons import Blocked
-from gangyard.model.workloads import State, Workload, in_grace
+from gangyard.model.workloads import EVICTING, FINISHED, Workload, in_grace
 from gangyard_admission.core.quota_tree import Usage
 
 if TYPE_CHECKING:
@@ -26,6 +26,9 @@ class Tenure(Enum):
     LEAVES = auto()
 
 
+HOLDS, CLAIMS, LEAVES = Tenure
+
+
 class Entry:
     """A workload's record, and where the core has filed it."""
 
@@ -40,25 +43,28 @@ class Entry:
         "lease_ends",
         "line",
         "lingers",
+        "local_key",
         "news_revision",
         "order",
         "personal",
         "place",
+        "priority",
         "queue",
         "record",
         "reported_at",
+        "reservation",
         "reserved_at",
         "spares",
+        "state",
         "tenure",
         "usage",
         "wants",
     )
 
     def __init__(self, record: Workload) -> None:
-        self.record = record
+        self.set_record(record)
         self.durable = record.status
-        # Priority and age; and its place in its queue, which differs under Backfill.
-        self.order = self.place = order_of(record)
+        self.place = self.order  # In its queue. It differs from its order under Backfill.
         self.lapses = 0  # Its bookings that waited in vain for work without a limit.
         # While it waits, it is in a line or is kept out of all lines.
         self.line: Line | None = None
@@ -86,31 +92,23 @@ class Entry:
         self.last_shed: dict[ReservationId, int] | None = None
         self.futile_sheds = 0
 
-    @property
-    def priority(self) -> int:
-        return self.record.spec.priority
+    def set_record(self, record: Workload) -> None:
+        """The only way to change `record`, as it also copies out what is read most."""
+        spec, status = record.spec, record.status
+        self.record, self.state, self.priority = record, status.state, spec.priority
+        queued_at = status.queued_at or record.created_at
+        self.order: Order = -spec.priority, queued_at, record.sequence, record.uid
+        way = f"/{spec.shared_queue}" if spec.shared_queue and not spec.queue else spec.queue
+        self.local_key: LocalKey = record.namespace, way
+        self.reservation = ReservationId(record.uid, status.attempt)
 
     @property
     def queued_at(self) -> int:
         return self.order[1]
 
     @property
-    def local_key(self) -> LocalKey:
-        spec = self.record.spec
-        only_shared = spec.shared_queue and not spec.queue
-        return self.record.namespace, f"/{spec.shared_queue}" if only_shared else spec.queue
-
-    @property
-    def reservation(self) -> ReservationId:
-        return ReservationId(self.record.uid, self.record.status.attempt)
-
-    @property
     def next_reservation(self) -> ReservationId:
         return ReservationId(self.record.uid, self.record.status.attempt + 1)
-
-    @property
-    def state(self) -> State:
-        return self.record.status.state
 
     @property
     def name(self) -> str:
@@ -118,7 +116,7 @@ class Entry:
 
     @property
     def told_to_stop(self) -> bool:
-        return self.state in (State.EVICTING, State.FINISHED) or in_grace(self.record.status)
+        return self.state in (EVICTING, FINISHED) or in_grace(self.record.status)
 
     @property
     def checkpointed_at(self) -> int:
@@ -133,8 +131,8 @@ class Entry:
 
     @property
     def state_is_durable(self) -> bool:
-        status = self.record.status
-        return (self.durable.state, self.durable.attempt) == (status.state, status.attempt)
+        durable = self.durable
+        return durable.state is self.state and durable.attempt == self.record.status.attempt
 
 
 class Spare(Entry):
@@ -143,12 +141,12 @@ class Spare(Entry):
     __slots__ = ("gang", "pod_set", "rank")
 
     def __init__(self, gang: Entry, pod_set: str, rank: int) -> None:
-        super().__init__(gang.record)
         self.gang, self.pod_set, self.rank = gang, pod_set, rank
+        super().__init__(gang.record)
 
-    @property
-    def reservation(self) -> ReservationId:
-        return ReservationId(self.record.uid, self.record.status.attempt, self.pod_set, self.rank)
+    def set_record(self, record: Workload) -> None:
+        super().set_record(record)
+        self.reservation = ReservationId(record.uid, record.status.attempt, self.pod_set, self.rank)
 
     @property
     def name(self) -> str:
@@ -176,8 +174,3 @@ def shared_queue_of(key: LocalKey) -> str:
 
 def gang_of(holder: Entry) -> Entry:
     return holder.gang if isinstance(holder, Spare) else holder
-
-
-def order_of(record: Workload) -> Order:
-    queued_at = record.status.queued_at or record.created_at
-    return -record.spec.priority, queued_at, record.sequence, record.uid

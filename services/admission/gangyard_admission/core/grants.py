@@ -1,6 +1,6 @@
 """Between a choice of flavors, the grant in a record, and the gang that placement holds."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from gangyard.model.resources import PODS
 from gangyard.model.selectors import NodeTerm, Requirement
 from gangyard.model.settings import Settings
 from gangyard.model.workloads import CheckState, Grant, Owner, PodSet, PodSetGrant, Workload
-from gangyard_admission.core.demand import charged_for, on_flavors, without_pods
+from gangyard_admission.core.demand import Layout, charged_for, on_flavors, without_pods
 from gangyard_admission.core.directory import Directory
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.quota_tree import Usage
@@ -119,15 +119,17 @@ def slot_in(where: Placed, pod_set: str, rank: int) -> tuple[str, Seat]:
     return nodes[rank] if rank < len(nodes) else "", seats[rank] if rank < len(seats) else NO_SEAT
 
 
-def parts_of(record: Workload, grant: Grant) -> Iterator[tuple[PodSet, PodSetGrant]]:
+def parts_of(record: Workload, grant: Grant) -> list[tuple[PodSet, PodSetGrant]]:
     """Each pod set's `count` is the minimum that the grant has reached."""
-    pod_sets = {pod_set.name: pod_set for pod_set in grant.former_pod_sets or record.spec.pod_sets}
+    pairs = []
     for part in grant.pod_sets:
-        if pod_set := pod_sets.get(part.name):
-            if part.least is not None:
-                spare = max(0, pod_set.count + pod_set.spare - part.least)
-                pod_set = replace(pod_set, count=part.least, spare=spare)
-            yield pod_set, part
+        for pod_set in grant.former_pod_sets or record.spec.pod_sets:
+            if pod_set.name == part.name:
+                if part.least is not None:
+                    spare = max(0, pod_set.count + pod_set.spare - part.least)
+                    pod_set = replace(pod_set, count=part.least, spare=spare)
+                pairs.append((pod_set, part))
+    return pairs
 
 
 def flavor_names(grant: Grant) -> set[str]:
@@ -149,13 +151,33 @@ def placed(grant: Grant, where: Placed) -> Grant:
 def gang_to_place(
     record: Workload, reservation: ReservationId, grant: Grant, queue: Queue, directory: Directory
 ) -> Gang:
+    return gang_with(record, reservation, layout_of(record, grant, queue, directory), directory)
+
+
+def layout_of(record: Workload, grant: Grant, queue: Queue, directory: Directory) -> Layout:
     """Without the pod sets whose nodes an autoscaler is to bring."""
     parts = []
     for pod_set, part in parts_of(record, grant):
         flavors = _flavors(part, directory)
         if not directory.defers(queue, flavors) if part.count else pod_set.spare:
             parts.append((pod_set, part.count, flavors))
-    return _gang(record, reservation, parts, directory)
+    return _layout(record, parts)
+
+
+def gang_with(
+    record: Workload, reservation: ReservationId, layout: Layout, directory: Directory
+) -> Gang:
+    return Gang(
+        reservation,
+        record.namespace,
+        layout.pod_sets,
+        record.trace,
+        record.labels,
+        directory.namespace_labels(record.namespace),
+        layout.affinity,
+        by_client=record.owner is Owner.CLIENT,
+        name=record.name,
+    )
 
 
 def gang_in_place(record: Workload, grant: Grant, directory: Directory) -> Gang:
@@ -168,7 +190,8 @@ def gang_in_place(record: Workload, grant: Grant, directory: Directory) -> Gang:
         for pod_set, part in parts_of(record, grant)
         if part.nodes or (pod_set.spare and not part.count)
     ]
-    return _gang(record, ReservationId(record.uid, record.status.attempt), parts, directory)
+    reservation = ReservationId(record.uid, record.status.attempt)
+    return gang_with(record, reservation, _layout(record, parts), directory)
 
 
 def _flavors(part: PodSetGrant, directory: Directory) -> list[Flavor]:
@@ -194,12 +217,7 @@ def _narrowed(pod_set: PodSet, record: Workload) -> PodSet:
     return replace(pod_set, node_affinity=terms)
 
 
-def _gang(
-    record: Workload,
-    reservation: ReservationId,
-    parts: Sequence[tuple[PodSet, int, Sequence[Flavor]]],
-    directory: Directory,
-) -> Gang:
+def _layout(record: Workload, parts: Sequence[tuple[PodSet, int, Sequence[Flavor]]]) -> Layout:
     affinity = record.spec.affinity
     if affinity and affinity.avoid:
         trees = [pod_set.topology.tree for pod_set, *_ in parts if pod_set.topology]
@@ -207,14 +225,4 @@ def _gang(
         tree = next(filter(None, trees), "")
         avoid = tuple(replace(each, tree=each.tree or tree) for each in affinity.avoid)
         affinity = replace(affinity, avoid=avoid)
-    return Gang(
-        reservation,
-        record.namespace,
-        tuple(_narrowed(on_flavors(*part), record) for part in parts),
-        record.trace,
-        record.labels,
-        directory.namespace_labels(record.namespace),
-        affinity,
-        by_client=record.owner is Owner.CLIENT,
-        name=record.name,
-    )
+    return Layout(tuple(_narrowed(on_flavors(*part), record) for part in parts), affinity)

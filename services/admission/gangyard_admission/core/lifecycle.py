@@ -8,7 +8,13 @@ from gangyard.model.limits import ends_by
 from gangyard.model.placement import ReservationId
 from gangyard.model.queues import VictimRule
 from gangyard.model.workloads import (
+    ADMITTED,
+    EVICTING,
+    FINISHED,
     HOLDING,
+    PREEMPTING,
+    RESERVED,
+    WAITING,
     Check,
     CheckState,
     DeactivationCause,
@@ -19,7 +25,6 @@ from gangyard.model.workloads import (
     Owner,
     PreemptionGround,
     Preemptor,
-    State,
     Victim,
     Workload,
     WorkloadSpec,
@@ -28,7 +33,7 @@ from gangyard.model.workloads import (
 )
 from gangyard_admission.core import books, resizing
 from gangyard_admission.core.checks import all_passed, answered, checks_due, pending, verdict
-from gangyard_admission.core.entry import Entry, Spare, Tenure, gang_of
+from gangyard_admission.core.entry import HOLDS, Entry, Spare, gang_of
 from gangyard_admission.core.extensions import overstays
 from gangyard_admission.core.lost_work import lost_seconds
 from gangyard_admission.core.promises import is_guest_of
@@ -68,7 +73,7 @@ class Lifecycle:
         entry.personal, entry.news_revision = False, 0
         registry.set_status(
             entry,
-            state=State.RESERVED if checks else State.ADMITTED,
+            state=RESERVED if checks else ADMITTED,
             attempt=attempt,
             grant=replace(grant, reserved_at=now, admitted_at=None if checks else now),
             checks=checks,
@@ -89,9 +94,7 @@ class Lifecycle:
     def set_checks(self, entry: Entry, answers: Sequence[Check]) -> None:
         """A rejection outweighs a retry, and the longest retry counts, even one that comes late."""
         registry, status, now = self._registry, entry.record.status, self._registry.now
-        cause = (
-            status.eviction.cause if status.state is State.EVICTING and status.eviction else None
-        )
+        cause = status.eviction.cause if status.state is EVICTING and status.eviction else None
         if status.state not in HOLDING and cause is not EvictionCause.ADMISSION_CHECK:
             return
         checks = answered(status.checks, answers, now)
@@ -117,7 +120,7 @@ class Lifecycle:
         if checks != entry.record.status.checks:
             self._registry.set_status(entry, checks=checks)
         grant = entry.record.status.grant
-        if not (grant and entry.state is State.RESERVED and all_passed(checks)):
+        if not (grant and entry.state is RESERVED and all_passed(checks)):
             return
         narrowed = any(
             part.nodes and c.node_selectors.get(part.name)
@@ -134,9 +137,7 @@ class Lifecycle:
     def admit(self, entry: Entry, grant: Grant) -> None:
         registry = self._registry
         registry.may_grow = True
-        registry.set_status(
-            entry, state=State.ADMITTED, grant=replace(grant, admitted_at=registry.now)
-        )
+        registry.set_status(entry, state=ADMITTED, grant=replace(grant, admitted_at=registry.now))
 
     # Stopping
 
@@ -152,13 +153,13 @@ class Lifecycle:
         """Tells a holder to stop. A preemptor that has not started just gives up its claim."""
         registry, record, now = self._registry, entry.record, self._registry.now
         status = record.status
-        if status.state is State.PREEMPTING:
+        if status.state is PREEMPTING:
             self.drop_claim(entry)
         if status.state not in HOLDING or status.grant is None:
             return
         ran_ms = 0 if status.grant.admitted_at is None else now - status.grant.admitted_at
         # Nothing of a client's runs before admission, and Kueue frees a deactivated one at once.
-        idle = status.state is State.RESERVED and record.owner is Owner.CLIENT
+        idle = status.state is RESERVED and record.owner is Owner.CLIENT
         unowned = record.owner is Owner.OTHER and cause is EvictionCause.DEACTIVATED
         deadline = now if idle or unowned else now + registry.settings.eviction_grace_ms
         # What a preemption counts for was settled when its grace period began.
@@ -166,7 +167,7 @@ class Lifecycle:
         notice = Eviction(cause, message, now, deadline, ground, deactivation, by=by)
         registry.set_status(
             entry,
-            state=State.EVICTING,
+            state=EVICTING,
             eviction=_with_loss(notice, entry, now),
             checks=pending(status.checks, now),
             past_run_ms=status.past_run_ms + max(0, ran_ms),
@@ -235,9 +236,9 @@ class Lifecycle:
     def requeue(self, entry: Entry) -> None:
         """Nothing of its attempt runs any more."""
         registry, status = self._registry, entry.record.status
-        if status.state not in (*HOLDING, State.EVICTING) or status.grant is None:
+        if status.state not in (*HOLDING, EVICTING) or status.grant is None:
             return
-        started = status.grant.admitted_at if status.state is State.ADMITTED else None
+        started = status.grant.admitted_at if status.state is ADMITTED else None
         queue, place, preemptor = books.queue_of(entry), entry.order, entry.doomed_by
         eviction = status.eviction
         if eviction and in_grace(status):
@@ -245,7 +246,7 @@ class Lifecycle:
         registry.set_status(
             entry,
             eviction=eviction,
-            state=State.WAITING,
+            state=WAITING,
             grant=None,
             readiness=None,
             checks=pending(status.checks, registry.now),
@@ -266,7 +267,7 @@ class Lifecycle:
         registry = self._registry
         queue, victims = books.queue_of(claim), self.victims_of(claim)
         registry.may_grow = True
-        registry.set_status(claim, state=State.WAITING, grant=None, victims=())
+        registry.set_status(claim, state=WAITING, grant=None, victims=())
         self.pardon([v for v in victims if v.doomed_by is claim and not v.told_to_stop])
         registry.resume_if_settled(queue)
 
@@ -294,7 +295,7 @@ class Lifecycle:
         for claim in list(registry.claims) if victims else ():
             queue, awaited = books.queue_of(claim), self.victims_of(claim)
             for victim in victims:
-                if victim.tenure is Tenure.HOLDS and (
+                if victim.tenure is HOLDS and (
                     victim in awaited
                     or (
                         queue.family is books.queue_of(victim).family
@@ -343,18 +344,20 @@ class Lifecycle:
         self.slots.shed([v for v in victims if isinstance(v, Spare) and not v.told_to_stop])
 
     def finish(self, entry: Entry, outcome: Outcome) -> None:
-        if entry.state is State.PREEMPTING:
+        if entry.state is PREEMPTING:
             self.drop_claim(entry)
-        if entry.state is not State.FINISHED:
-            self._registry.set_status(entry, state=State.FINISHED, outcome=outcome)
+        if entry.state is not FINISHED:
+            self._registry.set_status(entry, state=FINISHED, outcome=outcome)
 
     # Reports from outside
 
     def add(self, record: Workload) -> None:
         if record.uid in self._registry.entries:
             return
-        if record.status.grant is None and record.status.state is not State.FINISHED:
-            record = replace(record, status=replace(record.status, state=State.WAITING, victims=()))
+        status = record.status
+        is_unbacked = status.victims or status.state is not WAITING
+        if is_unbacked and status.grant is None and status.state is not FINISHED:
+            record = replace(record, status=replace(status, state=WAITING, victims=()))
         entry = self._registry.add(record)
         if entry.queue:
             self.unreviewed[entry] = None
@@ -364,13 +367,13 @@ class Lifecycle:
         if (spec, labels) == (before, entry.record.labels):
             return
         resized = None
-        if before.active and not spec.active and entry.state is not State.FINISHED:
+        if before.active and not spec.active and entry.state is not FINISHED:
             self.deactivate(entry, None, "It was deactivated.")
         elif resizing.changes_demand(before, spec):
             if not (resized := resizing.resized_grant(self._registry, entry, spec)):
                 message = "Its queue, its pod sets or its affinity changed."
                 self.evict(entry, EvictionCause.SPEC_CHANGED, message)
-        elif entry.state is State.PREEMPTING and spec.priority < before.priority:
+        elif entry.state is PREEMPTING and spec.priority < before.priority:
             self.drop_claim(entry)
         status = entry.record.status
         if resized:
@@ -398,7 +401,7 @@ class Lifecycle:
             self._registry.agenda.activate(entry.queue)
 
     def delete(self, entry: Entry) -> None:
-        if entry.state is State.PREEMPTING:
+        if entry.state is PREEMPTING:
             self.drop_claim(entry)
         self.unreviewed.pop(entry, None)
         self.to_place_again.pop(entry, None)
@@ -409,20 +412,20 @@ class Lifecycle:
         entry.durable = status = record.status
         if not entry.state_is_durable:
             return
-        if status.state is State.ADMITTED and revised(status) and status.grant != before.grant:
+        if status.state is ADMITTED and revised(status) and status.grant != before.grant:
             self.slots.recorded(entry)
         if (before.state, before.attempt) == (status.state, status.attempt):
             return
-        if status.state is State.ADMITTED:
+        if status.state is ADMITTED:
             registry.outbox.commits.append(entry.reservation)
             # Backfill starts workloads out of turn, so one that waits may have this as a victim.
             queue = books.queue_of(entry)
             if queue.backfills and queue.spec.preemption.within_queue is not VictimRule.NEVER:
                 registry.wake_times.stir(queue, registry.now)
-        elif status.state is State.PREEMPTING:
+        elif status.state is PREEMPTING:
             registry.claims_affected = True
             registry.wake_times.stir(books.queue_of(entry), registry.now)
-        elif status.state is State.EVICTING:
+        elif status.state is EVICTING:
             registry.alarms.set(entry, registry.now)
         elif entry.lingers:
             entry.lingers = False
@@ -445,7 +448,7 @@ def _remembered(status: WorkloadStatus) -> tuple[Eviction, ...]:
 def _counts(entry: Entry, cause: EvictionCause, ran_ms: int) -> dict[str, int]:
     """The counters in its status, after this eviction."""
     status = entry.record.status
-    preempted = cause is EvictionCause.PREEMPTED and status.state is State.ADMITTED
+    preempted = cause is EvictionCause.PREEMPTED and status.state is ADMITTED
     return {
         "futile_preemptions": status.futile_preemptions if _in_vain(entry, cause, ran_ms) else 0,
         "preemptions": status.preemptions + preempted,

@@ -8,12 +8,12 @@ from enum import IntEnum
 from gangyard.model.placement import Gang
 from gangyard.model.queues import Flavor, VictimRule
 from gangyard.model.reasons import Reason
-from gangyard.model.workloads import Grant, PodSetGrant
+from gangyard.model.workloads import Grant
 from gangyard_admission.core import books
 from gangyard_admission.core.demand import Slot, flavor_clash
 from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.fair_victims import fair_sweeps
-from gangyard_admission.core.grants import gang_to_place
+from gangyard_admission.core.grants import gang_with, layout_of
 from gangyard_admission.core.lost_work import Thrift
 from gangyard_admission.core.prospects import is_out_of_reach
 from gangyard_admission.core.queues import Cursor, Line
@@ -45,6 +45,9 @@ class Fit(IntEnum):
     FITS = 4
 
 
+_FITS, _PREEMPTS = Fit.FITS, Fit.PREEMPTS
+
+
 @dataclass(slots=True)
 class Choice:
     """A flavor for each slot of a demand; incomplete if some slot has none.
@@ -66,13 +69,17 @@ class Choice:
 
 @dataclass(slots=True)
 class _Option:
-    """One flavor for one slot. It ranks as its worst resource does."""
+    """One flavor for one slot. It ranks as its worst resource does.
+
+    `usage` includes what earlier slots take of the same pools.
+    """
 
     flavor: Flavor
     rank: tuple[int, int, int]
     settles: bool
     height: int
     contested: list[Pool]
+    usage: Usage
 
 
 class Contender:
@@ -130,10 +137,7 @@ class Contender:
             for pool in option.contested:
                 if pool not in choice.contested:
                     choice.contested.append(pool)
-            for resource, amount in slot.amounts(counts).items():
-                if amount:
-                    pool = option.flavor.name, resource
-                    choice.usage[pool] = choice.usage.get(pool, 0) + amount
+            choice.usage |= option.usage
         else:
             choice.complete = True
         if self.entry.record.spec.shared_queue:
@@ -167,21 +171,16 @@ class Contender:
 
     def grant(self, choice: Choice) -> Grant:
         """Without nodes."""
-        parts = [
-            PodSetGrant(pod_set.name, count, {}, {})
-            for pod_set, count in zip(self.demand.pod_sets, choice.counts, strict=True)
-        ]
-        for slot, flavor in zip(self.demand.slots, choice.flavors, strict=True):
-            for index, per_pod in slot.per_pod.items():
-                part = parts[index]
-                for resource, amount in per_pod.items():
-                    part.flavors[resource] = flavor.name
-                    part.usage[resource] = amount * part.count
-        return Grant(self.queue.name, tuple(parts), self._registry.now)
+        parts = self.demand.parts(choice.counts, choice.flavors)
+        return Grant(self.queue.name, parts, self._registry.now)
 
     def gang(self, grant: Grant) -> Gang:
-        entry, directory = self.entry, self._registry.directory
-        return gang_to_place(entry.record, entry.next_reservation, grant, self.queue, directory)
+        record, demand, directory = self.entry.record, self.demand, self._registry.directory
+        # The shape leaves out the pods' labels, and has only the pods that are still needed.
+        basis = grant.pod_sets, record.spec.pod_sets, record.status.checks
+        if demand.last_layout is None or demand.last_layout[0] != basis:
+            demand.last_layout = basis, layout_of(record, grant, self.queue, directory)
+        return gang_with(record, self.entry.next_reservation, demand.last_layout[1], directory)
 
     def _cap(self, choice: Choice) -> None:
         """Victims that count against the same capability can make space under it."""
@@ -207,7 +206,7 @@ class Contender:
         """The flavor for one slot, and where a retry would resume."""
         slots = self.demand.slots
         slot = slots[index]
-        beside = [f for at, f in enumerate(choice.flavors) if slots[at].overlaps(slot)]
+        beside = index and [f for at, f in enumerate(choice.flavors) if slots[at].overlaps(slot)]
         reasons: list[Reason] = []
         best, resume = None, 0
         for position in range(start, len(slot.options)):
@@ -234,12 +233,15 @@ class Contender:
         queue, policy = self.queue, self.queue.spec.fungibility
         verdicts: list[tuple[Fit, int]] = []
         contested: list[Pool] = []
+        usage: Usage = {}
         for resource, own in slot.amounts(choice.counts).items():
             pool = flavor.name, resource
             amount = own + choice.usage.get(pool, 0)
+            if own:
+                usage[pool] = amount
             available = books.available(queue, pool)
             if amount <= available:
-                verdicts.append((Fit.FITS, queue.borrow_height(pool, amount)))
+                verdicts.append((_FITS, queue.borrow_height(pool, amount)))
                 continue
             reasons.append(shortage := queue.shortage(pool, amount, available))
             if amount > shortage.maximum:
@@ -248,17 +250,11 @@ class Contender:
                 return None
             verdicts.append(self._with_evictions(pool, amount))
             contested.append(pool)
-
-        def rank(verdict: tuple[Fit, int]) -> tuple[int, int, int]:
-            fit, height = verdict
-            second, third = (-height, fit) if policy.prefer_preemption else (fit, -height)
-            return min(fit, Fit.PREEMPTS), second, third
-
         if not contested:
             _, height = worst = max(verdicts)
             goes_on = height > 0 and policy.next_before_borrowing
-            return _Option(flavor, rank(worst), not goes_on, height, contested)
-        fit, height = worst = min(verdicts, key=rank)
+            return _Option(flavor, self._rank(worst), not goes_on, height, contested, usage)
+        fit, height = worst = min(verdicts, key=self._rank)
         if fit is Fit.NOT_AT_ALL:
             return None
         goes_on = (
@@ -267,7 +263,13 @@ class Contender:
             or (height > 0 and policy.next_before_borrowing)
         )
         highest = max(height for _, height in verdicts)
-        return _Option(flavor, rank(worst), not goes_on, highest, contested)
+        return _Option(flavor, self._rank(worst), not goes_on, highest, contested, usage)
+
+    def _rank(self, verdict: tuple[Fit, int]) -> tuple[int, int, int]:
+        fit, height = verdict
+        if self.queue.spec.fungibility.prefer_preemption:
+            return min(fit, _PREEMPTS), -height, fit
+        return min(fit, _PREEMPTS), fit, -height
 
     def _with_evictions(self, pool: Pool, amount: int) -> tuple[Fit, int]:
         queue, policy = self.queue, self.queue.spec.preemption

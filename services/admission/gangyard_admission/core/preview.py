@@ -78,7 +78,7 @@ def _judge(registry: Registry, entry: Entry, line: Line) -> Dialogue[Preview]:
     if (promise := (yield from Planner(registry, entry).best())) is None:
         return waits
     draft = entry.record
-    entry.record = replace(draft, status=replace(draft.status, booking=promise.booking))
+    entry.set_record(replace(draft, status=replace(draft.status, booking=promise.booking)))
     booked = partial(_booked, registry.bookings, promise)
     if start := (yield from between_calls(booked, _try_booked(registry, entry, line))):
         return replace(start, workload=draft)

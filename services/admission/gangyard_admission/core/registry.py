@@ -7,16 +7,11 @@ from msgspec.structs import replace
 from gangyard.model.placement import ReservationId
 from gangyard.model.queues import VictimRule
 from gangyard.model.reasons import Blocked
-from gangyard.model.workloads import Readiness, State, Workload
+from gangyard.model.workloads import FINISHED, PREEMPTING, WAITING, Readiness, Workload
 from gangyard_admission.core import books
 from gangyard_admission.core.alarms import awaits_pods
 from gangyard_admission.core.charging import charge, discharge
-from gangyard_admission.core.entry import (
-    NO_SPARES,
-    Entry,
-    Tenure,
-    order_of,
-)
+from gangyard_admission.core.entry import HOLDS, LEAVES, NO_SPARES, Entry, Tenure
 from gangyard_admission.core.lining import line_for
 from gangyard_admission.core.queues import Line, Queue
 from gangyard_admission.core.shared_demand import full_size
@@ -43,9 +38,7 @@ class Registry(Tables):
         self.bookings.end(entry, self.now)
         self.bookings.withdrawn(self.now)
         if queue:
-            self._time_freed(entry.reservation)
-            self.outbox.releases.append(entry.reservation)
-            self._freed(queue, tenure)
+            self._release(entry.reservation, queue, tenure)
 
     def set_status(self, entry: Entry, **fields: Any) -> None:
         self.put(entry, replace(entry.record, status=replace(entry.record.status, **fields)))
@@ -55,7 +48,7 @@ class Registry(Tables):
         status = replace(entry.record.status, readiness=readiness)
         record = self.changes[entry.record.uid] = replace(entry.record, status=status)
         for holder in (entry, *entry.spares.values()):
-            holder.record = record
+            holder.set_record(record)
         self.changed_local_queues.add(entry.local_key)
         self.changed_queues.add(books.queue_of(entry).name)
         self.alarms.set(entry, self.now)
@@ -68,41 +61,35 @@ class Registry(Tables):
     def put(self, entry: Entry, record: Workload) -> None:
         """Changes a record, which must then be made durable."""
         # A preemptor keeps its booking, to fall back on.
-        if record.status.booking and record.status.state not in (State.WAITING, State.PREEMPTING):
+        if record.status.booking and record.status.state not in (WAITING, PREEMPTING):
             record = replace(record, status=replace(record.status, booking=None))
         self.refile(entry, record)
         self.changes[record.uid] = record
 
     def refile(self, entry: Entry, record: Workload | None = None) -> None:
-        queue, usage, tenure, reservation = (
-            entry.queue,
-            entry.usage,
-            entry.tenure,
-            entry.reservation,
-        )
-        spares, spec = entry.spares, entry.record.spec
+        queue = entry.queue if entry in self.holders else None  # An assumed grant doesn't count.
+        usage, tenure, spares = entry.usage, entry.tenure, entry.spares
+        spec, reservation = entry.record.spec, entry.reservation
         self._unfile(entry)
         if record:
-            entry.record, entry.order = record, order_of(record)
+            entry.set_record(record)
         self._file(entry)
         if queue is None:
             return
         if entry.queue is None:
-            self._time_freed(reservation)
-        elif self.bookings.enabled and (
+            self._release(reservation, queue, tenure)
+            return
+        if self.bookings.enabled and (
             (entry.usage, entry.tenure, entry.spares.keys()) != (usage, tenure, spares.keys())
             or entry.record.spec != spec
             or entry.record.status.checks
         ):
-            self._time_freed(None)
-        if entry.queue is None:
-            self.outbox.releases.append(reservation)
-            self._freed(queue, tenure)
-        elif gone := [spare for key, spare in spares.items() if key not in entry.spares]:
-            self._freed(queue, Tenure.LEAVES if any(spare.doomed_by for spare in gone) else tenure)
+            self.bookings.freed(None, self.now)
+        if gone := [spare for key, spare in spares.items() if key not in entry.spares]:
+            self._freed(queue, LEAVES if any(spare.doomed_by for spare in gone) else tenure)
         elif entry.usage != usage:
             self._freed(queue, tenure)
-        if entry.tenure is Tenure.LEAVES and tenure is not Tenure.LEAVES:
+        if entry.tenure is LEAVES and tenure is not LEAVES:
             self.wake_times.stir(queue, self.now)
 
     def renew_lease(self, entry: Entry) -> None:
@@ -162,20 +149,22 @@ class Registry(Tables):
         entry.wants = leaf, {} if entry.line and entry.line.hopeless else full_size(entry.record)
         leaf.tree.demand(*entry.wants, 1)
 
-    def _time_freed(self, reservation: ReservationId | None) -> None:
+    def _release(self, reservation: ReservationId, queue: Queue, tenure: Tenure | None) -> None:
         if self.bookings.enabled:
             self.bookings.freed(reservation, self.now)
+        self.outbox.releases.append(reservation)
+        self._freed(queue, tenure)
 
     def _freed(self, queue: Queue, tenure: Tenure | None) -> None:
-        self.wake_times.freed(queue, self.now, by_eviction=tenure is not Tenure.HOLDS)
+        self.wake_times.freed(queue, self.now, by_eviction=tenure is not HOLDS)
         self.claims_affected = self.may_grow = self.may_grow_to_share = True
-        self.parking.quota_freed(self.now, by_eviction=tenure is not Tenure.HOLDS)
+        self.parking.quota_freed(self.now, by_eviction=tenure is not HOLDS)
         # A capability may be all that holds up a resting head, and any family can free that.
         for resting in list(self.agenda.rests) if self.visitors else ():
             if (line := self.agenda.first_line(resting)) and line.head in self.visitors:
                 self.agenda.activate(resting)
         self._touch(queue)
-        if tenure is Tenure.LEAVES:
+        if tenure is LEAVES:
             self.resume_if_settled(queue)
 
     def resume_if_settled(self, queue: Queue) -> None:
@@ -190,21 +179,21 @@ class Registry(Tables):
 
     def _file(self, entry: Entry) -> None:
         record, key = entry.record, entry.local_key
-        state, grant = record.status.state, record.status.grant
+        state, grant = entry.state, record.status.grant
         self.changed_local_queues.add(key)
         self.alarms.set(entry, self.now)
-        if state is not State.FINISHED:
+        if state is not FINISHED:
             self.by_local_queue.setdefault(key, {})[entry] = None
-        if _counts_as_waiting(record):
-            self.waiting[key] += 1
-        if state is State.WAITING:
+        if _counts_as_waiting(entry):
+            self.waiting[key] = self.waiting.get(key, 0) + 1
+        if state is WAITING:
             self._file_waiting(entry)
-        elif grant and (state is not State.FINISHED or entry.lingers):
+        elif grant and (state is not FINISHED or entry.lingers):
             self.holders[entry] = None
             entry.reserved_at = grant.reserved_at
             charge(self, entry, self.directory.queue(grant.cluster_queue))
             self.changed_queues.add(grant.cluster_queue)
-        if state is State.FINISHED or not record.spec.active:
+        if state is FINISHED or not record.spec.active:
             self.bookings.withdrawn(self.now)
         if record.status.booking or entry in self.bookings:
             self.may_grow = True
@@ -223,12 +212,12 @@ class Registry(Tables):
         key = entry.record.spec.shared_queue
         self.directory.shared.touch(key)
         self.parking.shares_changed(self.now)
-        if not entry.record.spec.queue and _counts_as_waiting(entry.record):
+        if not entry.record.spec.queue and _counts_as_waiting(entry):
             self.waiting_in.setdefault(key, {})[entry] = None
         if isinstance(queue, SharedLeaf):
             self._set_demand(entry, queue)
             self.may_grow_to_share |= entry in self.elastic
-        elif entry.record.spec.queue and entry.state is not State.FINISHED:
+        elif entry.record.spec.queue and entry.state is not FINISHED:
             self.visitors[entry] = self.visitors_of.setdefault(key, {})[entry] = None
 
     def _unfile_shared(self, entry: Entry) -> None:
@@ -256,13 +245,18 @@ class Registry(Tables):
         route.join(entry, line)
         if line.head is entry:
             self._touch(route)
-            # The new head is older or of higher priority, which may give it victims.
-            rights = rights_of(entry.record, route)
-            if rights and (route.spares or rights.within_queue is VictimRule.LOWER_OR_NEWER):
-                self.parking.wake([line])
-            if line.reasons and self.bookings.enabled:
-                self.bookings.contested[route] = None
-                self.parking.standing_changed(self.now, freed=False)
+            if line.reasons:
+                self._follow_new_head(line)
+
+    def _follow_new_head(self, parked: Line) -> None:
+        """It is older or of higher priority than the last, which may give it victims."""
+        queue = parked.queue
+        rights = rights_of(parked.head.record, queue)
+        if rights and (queue.spares or rights.within_queue is VictimRule.LOWER_OR_NEWER):
+            self.parking.wake([parked])
+        if parked.reasons and self.bookings.enabled:
+            self.bookings.contested[queue] = None
+            self.parking.standing_changed(self.now, freed=False)
 
     def _unfile(self, entry: Entry) -> None:
         key = entry.local_key
@@ -272,7 +266,7 @@ class Registry(Tables):
             if not members:
                 del self.by_local_queue[key]
                 self.routes.pop(key, None)
-        if _counts_as_waiting(entry.record):
+        if _counts_as_waiting(entry):
             self.waiting[key] -= 1
             if not self.waiting[key]:
                 del self.waiting[key]
@@ -287,7 +281,7 @@ class Registry(Tables):
             line.queue.leave(entry, line)
             if not line.members:
                 self.forget(line)
-        if entry.queue:
+        if entry.queue and entry in self.holders:
             self.changed_queues.add(entry.queue.name)
             discharge(self, entry)
             # A claim may have been waiting for these pods to be ready.
@@ -296,5 +290,5 @@ class Registry(Tables):
                 table.pop(entry, None)
 
 
-def _counts_as_waiting(record: Workload) -> bool:
-    return record.spec.active and record.status.state in (State.WAITING, State.PREEMPTING)
+def _counts_as_waiting(entry: Entry) -> bool:
+    return entry.state in (WAITING, PREEMPTING) and entry.record.spec.active

@@ -25,7 +25,7 @@ def cluster_queue_report(registry: Registry, name: str) -> ClusterQueueReport | 
         return None
     queue = directory.queues[name]
     waiting = sum(
-        registry.waiting[key]
+        registry.waiting.get(key, 0)
         for key in directory.local_queues_of(name)
         if directory.local_queues[key].stop is StopPolicy.NONE
     )
@@ -53,7 +53,7 @@ def local_queue_report(registry: Registry, key: LocalKey) -> LocalQueueReport | 
     else:
         activity = Activity()
     holders = [entry for entry in _holders(queue) if entry.local_key == key] if queue else []
-    counts, quotas = _tally(spec, registry.waiting[key], holders)
+    counts, quotas = _tally(spec, registry.waiting.get(key, 0), holders)
     return LocalQueueReport(local, activity, counts, quotas, registry.usage.histories.get(key))
 
 

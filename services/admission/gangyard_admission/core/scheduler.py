@@ -158,11 +158,19 @@ class Scheduler:
             terms = applicant.terms(choice.usage)
         return None if terms.objector else terms
 
-    def _touches_bookings(self, contender: Contender) -> bool:
-        registry = self._registry
-        if not registry.bookings.promises:
-            return False
-        return not Applicant(registry, contender.entry, contender.queue).is_harmless()
+    def _assume(self, turn: Turn, terms: Terms) -> bool:
+        """Says whether more may be assumed before placement has answered."""
+        registry, contender = self._registry, turn.contender
+        entry, queue = contender.entry, contender.queue
+        is_last = self._one_by_one or queue in registry.agenda.rests
+        if registry.bookings.promises:
+            is_last |= not Applicant(registry, entry, queue).is_harmless()
+        self._batch.assume(self._cycle, turn, terms)
+        if queue.shared:
+            # It may change who is next in its queue, or grow to its share first.
+            is_last |= registry.usage.is_contested(entry)
+            is_last |= any(pod_set.spare for pod_set in contender.demand.pod_sets)
+        return not (is_last or self._batch.full)
 
     def _take(self, turn: Turn, miss: NoRoom | None = None) -> Dialogue[None]:
         cycle, contender = self._cycle, turn.contender
@@ -189,12 +197,7 @@ class Scheduler:
                     break
                 yield from self._confirm()
             elif (terms := self._terms_if_plain(turn)) is not None:
-                resting = turn.contender.queue in self._registry.agenda.rests
-                reorders = self._touches_bookings(turn.contender)
-                self._batch.assume(self._cycle, turn, terms)
-                reorders |= self._registry.usage.is_contested(turn.contender.entry)
-                reorders |= _may_grow_to_share(turn)
-                if self._batch.full or self._one_by_one or resting or reorders:
+                if not self._assume(turn, terms):
                     yield from self._confirm()
             elif self._batch:
                 self._cycle.put_back(turn)
@@ -211,7 +214,6 @@ class Scheduler:
         for assumption, assignment in zip(self._batch.close(len(answers)), answers, strict=True):
             contender = assumption.turn.contender
             registry.watchdog.started(contender.line)
-            books.strike(contender.entry)
             grant = grants.placed(assumption.grant, assignment)
             self._life.reserve(contender.entry, grant, assumption.gang.id.attempt)
             if not contender.line.members:
@@ -233,8 +235,3 @@ def _busy(registry: Registry, lines: list[Line]) -> set[Family]:
     return {line.queue.family for line in lines if not line.queue.shared} - {
         promise.queue.family for promise in registry.bookings.promises.values()
     }
-
-
-def _may_grow_to_share(turn: Turn) -> bool:
-    contender = turn.contender
-    return bool(contender.queue.shared and any(p.spare for p in contender.demand.pod_sets))

@@ -1,6 +1,5 @@
 """All that the core keeps, and the look-ups in it. registry.py files workloads here."""
 
-from collections import Counter
 from itertools import filterfalse
 
 from gangyard.model.queues import grant_name, shared_key
@@ -11,17 +10,9 @@ from gangyard_admission.core import books
 from gangyard_admission.core.agenda import Agenda
 from gangyard_admission.core.alarms import Alarms
 from gangyard_admission.core.bookings import Bookings
-from gangyard_admission.core.demand import (
-    Demand,
-    build_demand,
-    remaining_pod_sets,
-)
+from gangyard_admission.core.demand import Demand, build_demand, remaining_pod_sets
 from gangyard_admission.core.directory import Directory
-from gangyard_admission.core.entry import (
-    Entry,
-    LocalKey,
-    shared_queue_of,
-)
+from gangyard_admission.core.entry import Entry, LocalKey, shared_queue_of
 from gangyard_admission.core.lending import Lending
 from gangyard_admission.core.outbox import Outbox
 from gangyard_admission.core.parking import Parking
@@ -55,7 +46,7 @@ class Tables:
         self.outbox = Outbox()
         # Of the workloads that have not finished.
         self.by_local_queue: dict[LocalKey, dict[Entry, None]] = {}
-        self.waiting: Counter[LocalKey] = Counter()
+        self.waiting: dict[LocalKey, int] = {}
         self.holders: dict[Entry, None] = {}
         self.claims: dict[Entry, None] = {}
         self.leaving: dict[Entry, None] = {}
@@ -84,7 +75,7 @@ class Tables:
     @property
     def blocked_by_pods(self) -> bool:
         policy = self.settings.readiness
-        return bool(self.unready and policy and policy.block_admission)
+        return policy is not None and policy.block_admission and bool(self.unready)
 
     def leaving_in_time(self) -> list[Entry]:
         """Those on their way out whose room a plan may count on."""

@@ -284,7 +284,8 @@ class Timeline:
         changed = replace(record, status=replace(record.status, booking=booking))
         if booking and record.status.booking:
             # It stays in the line that it has to itself, parked or not.
-            entry.record = registry.changes[record.uid] = changed
+            entry.set_record(changed)
+            registry.changes[record.uid] = changed
         else:
             registry.put(entry, changed)
             self._bookings.unproven.pop(entry, None)

@@ -30,6 +30,7 @@ from gangyard_admission.core.quota_tree import Usage
 from gangyard_admission.core.room_victims import reservations
 from gangyard_admission.core.shared_tree import SharedLeaf, SharedTree
 from gangyard_admission.core.shared_victims import sides_of
+from gangyard_admission.core.shared_watch import ShareWatch
 
 # No more than this many times a gang's size idles for it, or one that waits for a job without end
 # would empty the cluster.
@@ -92,8 +93,7 @@ class Lending:
         # By place, those that may object: ClusterQueues', and those within their own queue's share.
         self._nominal: SortedDict[int, Line] = SortedDict()
         self._entitled: SortedDict[int, Line] = SortedDict()
-        # The use and shares by which each leaf's waiters were last sorted.
-        self._sorted_by: dict[Queue, tuple[Branch, Usage, Resources]] = {}
+        self._watch = ShareWatch(tree)
 
     def note(self, waiter: Waiter) -> None:
         before = self.waiters.get(waiter.line)
@@ -103,8 +103,6 @@ class Lending:
         self.waiters[waiter.line] = waiter
         lines = self._lines_of.setdefault(waiter.line.queue, {})
         place = lines.setdefault(waiter.line, next(self._serials))
-        if isinstance(leaf := waiter.line.queue, SharedLeaf):
-            self._sort_again(leaf)
         self._sort_in(waiter.line, place)
 
     def drop(self, line: Line) -> bool:
@@ -115,7 +113,6 @@ class Lending:
         (self._entitled if line.queue.shared else self._nominal).pop(place, None)
         if not lines:
             del self._lines_of[line.queue]
-            self._sorted_by.pop(line.queue, None)
         return True
 
     def doubt(self) -> None:
@@ -152,20 +149,15 @@ class Lending:
         gone += self._tree.family.leaving
         return isinstance((yield WhatIf(waiter.gang, reservations(gone))), Fits)
 
-    def _sort_again(self, leaf: SharedLeaf) -> None:
-        """Most moves are undone by then: each miss assumes a grant, and takes it back."""
-        branch, lines = leaf.branch, self._lines_of.get(leaf)
-        if lines and self._sorted_by.get(leaf) != (branch, branch.used, branch.share):
-            self._sorted_by[leaf] = branch, dict(branch.used), dict(branch.share)
-            for line, place in lines.items():
-                self._sort_in(line, place)
-
     def _sort_in(self, line: Line, place: int) -> None:
         # A dry run may have hidden the waiter.
         leaf, waiter = line.queue, self.waiters.get(line)
         if not isinstance(leaf, SharedLeaf):
             self._nominal[place] = line
-        elif waiter is None or self._tree.entitling([leaf.branch], waiter.usage):
+            return
+        if waiter:
+            self._watch.expect(leaf, waiter.usage)
+        if waiter is None or self._tree.entitling([leaf.branch], waiter.usage):
             self._entitled[place] = line
         else:
             self._entitled.pop(place, None)
@@ -175,9 +167,9 @@ class Lending:
         with books.Trial(bid.victims):
             if not bid.leaf.would_borrow(bid.usage):
                 return iter(self._nominal.values())
-            moved, self._tree.moved = self._tree.moved, {}
-            for leaf in moved:
-                self._sort_again(leaf)
+            for leaf in self._watch.take():
+                for line, place in self._lines_of.get(leaf, {}).items():
+                    self._sort_in(line, place)
         return (line for _, line in merge(self._nominal.items(), self._entitled.items()))
 
     def _objections(self, bid: Bid) -> Iterator[_Objection]:

@@ -1,7 +1,7 @@
 """Cheap upper bounds on what a parked workload could get. Below them, a retry is pointless."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from gangyard.model.queues import VictimRule
 from gangyard.model.resources import Resources
@@ -18,7 +18,7 @@ class Prospects:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._beyond_share: list[SharedLeaf] | None = None
+        self._beyond_share: Collection[SharedLeaf] | None = None
         self._borrowed: dict[Family, dict[int, Counter[Pool]]] = {}
         self._evictable: dict[tuple[Queue, int], tuple[Usage | None, Usage | None]] = {}
 
@@ -68,8 +68,7 @@ class Prospects:
         """Whether a SharedQueue's workload may have victims in others."""
         tree = leaf.tree
         if self._beyond_share is None:
-            tree.refresh()
-            self._beyond_share = [q for q in tree.leaves if q.holders and q.borrows(q.used)]
+            self._beyond_share = tree.standings.borrowers()
         if not (tree.sharing.reclaim and any(q is not leaf for q in self._beyond_share)):
             return False
         own = self._victims(leaf, priority)[0] or {}

@@ -23,7 +23,7 @@ from gangyard.model.reports import Activity
 from gangyard.model.resources import Resources, format_amount
 from gangyard.model.settings import Entitlement
 from gangyard.model.wording import some
-from gangyard_admission.core.branches import Branch, fill
+from gangyard_admission.core.branches import Branch
 from gangyard_admission.core.shared_tree import SharedLeaf, SharedTree
 
 BUILT_IN = {
@@ -253,9 +253,10 @@ class SharedLayout:
                 asked = {
                     c: c.guarantee.get(resource, 0) for c in branch.below if c.tenant is tenants
                 }
-                for child, amount in fill(left, dict.fromkeys(asked, 0), asked, asked).items():
-                    child.guarantee[resource] = amount
-                    left -= amount
+                total = sum(asked.values())
+                for child, amount in asked.items():
+                    child.guarantee[resource] = amount * left // total if total > left else amount
+                left -= sum(child.guarantee[resource] for child in asked)
         branch.guaranteed_below = [child for child in branch.below if any(child.guarantee.values())]
         for child in branch.below:
             if child.tenant and not child.spec:

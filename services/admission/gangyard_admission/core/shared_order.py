@@ -1,8 +1,9 @@
 """Which SharedQueue is next. Only one is at a time, because each grant changes the order."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from heapq import merge
-from operator import itemgetter
+from heapq import heapify, heappop, merge
+from itertools import pairwise
 
 from gangyard_admission.core.branches import Branch
 from gangyard_admission.core.entry import Order
@@ -20,27 +21,37 @@ def queues_in_order(tree: SharedTree, bids: Bids) -> Iterator[SharedLeaf]:
     """At each level: who stays within its share, then priority, then who has least of it."""
     if len(bids) == 1:
         return iter(bids)
-    tree.refresh()
-    leaves = {leaf.branch: leaf for leaf in bids}
-    sides: dict[Branch, dict[Branch, None]] = {}
-    for branch in leaves:
-        for child, parent in zip(branch.line, branch.line[1:], strict=False):
-            sides.setdefault(parent, {})[child] = None
+    fullness = tree.standings.fullness()
+    beyond = tree.standings.overreaching({leaf: usage for leaf, (usage, _) in bids.items()})
+    leaves: dict[Branch | None, list[_Ranked]] = defaultdict(list)  # By parent.
+    for (leaf, (_, order)), is_beyond in zip(bids.items(), beyond, strict=True):
+        branch = leaf.branch
+        priority = -branch.spec.priority if branch.spec else 0
+        leaves[branch.above].append(((is_beyond, priority, fullness[branch], order), leaf))
+    sides: dict[Branch, dict[Branch, None]] = defaultdict(dict)
+    for line in (parent.line for parent in leaves if parent):
+        for child, parent in pairwise(line):
+            sides[parent][child] = None
+
+    def below(branch: Branch) -> Iterator[_Ranked]:
+        return merge(_ascending(leaves[branch]), *map(ranked, sides[branch]))
 
     def ranked(branch: Branch) -> Iterator[_Ranked]:
-        fullness, spec = branch.fullness(), branch.spec
-        if branch in leaves:
-            entrants = iter([(0, leaves[branch])])
-        else:
-            below = merge(*map(ranked, sides[branch]), key=itemgetter(0))
-            entrants = ((rank[1], leaf) for rank, leaf in below)
-        for inherited, leaf in entrants:
+        spec = branch.spec
+        for (_, inherited, _, order), leaf in below(branch):
             # A tenant's priorities order only its own queues.
             priority = (-spec.priority or inherited) if spec else inherited * (not branch.tenant)
-            usage, order = bids[leaf]
-            yield (not tree.is_within([branch], usage), priority, fullness, order), leaf
+            is_beyond = not tree.is_within([branch], bids[leaf][0])
+            yield (is_beyond, priority, fullness[branch], order), leaf
 
-    return (leaf for _, leaf in ranked(tree.root))
+    return (leaf for _, leaf in below(tree.root))
+
+
+def _ascending(entrants: list[_Ranked]) -> Iterator[_Ranked]:
+    """Mostly only the first is needed."""
+    heapify(entrants)
+    while entrants:
+        yield heappop(entrants)
 
 
 class SharedHeads:

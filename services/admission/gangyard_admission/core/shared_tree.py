@@ -6,7 +6,9 @@ and who may evict whom. Where no hard limit applies, only the nodes do, and plac
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from gangyard.model.queues import (
@@ -25,6 +27,8 @@ from gangyard_admission.core.branches import Branch, devices_of
 from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.queues import Family, Queue
 from gangyard_admission.core.quota_tree import Capped, Pool, Usage
+from gangyard_admission.core.shared_division import VAST, Division
+from gangyard_admission.core.shared_watch import ShareWatch, Standings
 
 
 class SharedTree:
@@ -37,26 +41,27 @@ class SharedTree:
         self.leaving_visitors: dict[Entry, None] = {}
         self.changed: set[str] = set()
         self._flavors = flavors
+        self._asked: Counter[str] = Counter()
+        self.watches: list[ShareWatch] = []
         self.replant(Branch(""))
+        self._lay_out()
+        self.standings = Standings(self)
 
     def replant(self, root: Branch) -> None:
         self.root = root
         self.family = Family(root)
         self.leaves: list[SharedLeaf] = []
         self.branches: dict[str, Branch] = {}
-        # The leaves whose use or share has changed, until `Lending` has looked at them.
-        self.moved: dict[SharedLeaf, None] = {}
-        # Per resource, the supply that was last divided.
-        self._divided: Resources = {}
-        self._demand_changes: dict[tuple[SharedLeaf, str], int] = {}
+        # The leaves that have been charged, until the watches hear of it.
+        self.charged: dict[SharedLeaf, None] = {}
+        self._is_laid_out = False
 
     def adopt(self, leaf: SharedLeaf) -> None:
         leaf.parent, leaf.family = leaf.branch, self.family
         leaf.branch.children.append(leaf)
         self.family.queues.append(leaf)
         self.leaves.append(leaf)
-        self.moved[leaf] = None
-        self._divided = dict.fromkeys(self._divided, -1)
+        self._is_laid_out = False
 
     def touch(self, key: str) -> None:
         """The reports of this queue, and of those above it, may have changed."""
@@ -79,48 +84,56 @@ class SharedTree:
         for resource, amount in amounts.items():
             leaf.wanted[resource] = leaf.wanted.get(resource, 0) + sign * amount
             changes[leaf, resource] = changes.get((leaf, resource), 0) + sign * amount
+            self._asked[resource] += sign * amount
 
     def set_capability(self, branch: Branch, capability: Resources) -> None:
+        self.refresh()
         branch.capability = capability
-        self._divided = dict.fromkeys(self._divided, -1)
+        self.division.follow_capability(branch)
+        self._divided = {}
         self.refresh()
 
     def refresh(self) -> None:
         """Brings the shares up to date."""
-        stale = {resource for (_, resource), n in self._demand_changes.items() if n}
+        stale = {each for each, change in self._demand_changes.items() if change}
         self._demand_changes = {}
-        for resource in self._divided.keys() - self.total.keys():
-            del self._divided[resource]
-            self.moved = dict.fromkeys(self.leaves)
-            for branch in self.root.subtree():
-                branch.share.pop(resource, None)
-        for resource in self.total:
-            supply = self.supply(resource)
-            if resource in stale or self._divided.get(resource) != supply:
-                self._divide(resource, supply)
+        supplies = {resource: self.supply(resource) for resource in self.total}
+        if self._is_laid_out and not stale and supplies == self._divided:
+            return
+        fits = supplies.keys() == self.division.rows.keys() and self._was_vast == self._is_vast()
+        if not (self._is_laid_out and fits):
+            self._lay_out()
+        for leaf, resource in stale:
+            self.division.ask(leaf.branch, resource, leaf.wanted.get(resource, 0))
+        asked = {resource for _, resource in stale}
+        if due := {r: n for r, n in supplies.items() if r in asked or n != self._divided.get(r)}:
+            changed = self.division.divide(due)
+            self.changed.update(filter(None, compress(self._keys, changed.tolist())))
+        self._divided = supplies
 
-    def _divide(self, resource: str, supply: int) -> None:
-        self._divided[resource] = supply
+    def _lay_out(self) -> None:
+        self._is_laid_out, self._was_vast = True, self._is_vast()
+        self.division = Division(self.root, self.total, self.by_weight, self._was_vast)
+        keys = {branch: key for key, branch in self.branches.items()}
+        self._keys = [keys.get(branch, "") for branch in self.division.columns]
+        # The supplies that were last divided, and how demand has changed since.
+        self._divided: Resources = {}
+        self._demand_changes: dict[tuple[SharedLeaf, str], int] = {}
         for leaf in self.leaves:
-            leaf.branch.wanted[resource] = leaf.wanted.get(resource, 0)
-        before = [branch.share.get(resource, 0) for branch in self.branches.values()]
-        of_leaves = [leaf.branch.share.get(resource) for leaf in self.leaves]
-        self.root.want(resource)
-        self.root.share[resource] = supply
-        self.root.divide(resource, supply, self.by_weight)
-        for (key, branch), share in zip(self.branches.items(), before, strict=True):
-            if branch.share[resource] != share:
-                self.changed.add(key)
-        for leaf, own in zip(self.leaves, of_leaves, strict=True):
-            if leaf.branch.share[resource] != own:
-                self.moved[leaf] = None
+            for resource, amount in leaf.wanted.items():
+                self.division.ask(leaf.branch, resource, amount)
+        for watch in self.watches:
+            watch.restart()
+
+    def _is_vast(self) -> bool:
+        return any(max(n, self._asked[resource]) >= VAST for resource, n in self.total.items())
 
     def is_within(self, branches: Iterable[Branch], usage: Usage) -> bool:
         """Whether they all stay within their shares, with `usage` added."""
         for branch in branches:
-            resources = branch.judged_on(usage, self.by_weight)
+            resources, share = branch.judged_on(usage, self.by_weight), branch.share
             if not resources or any(
-                branch.use(r) + usage[SHARED_FLAVOR, r] > branch.share[r] for r in resources
+                branch.use(r) + usage[SHARED_FLAVOR, r] > share[r] for r in resources
             ):
                 return False
         return True
@@ -223,7 +236,7 @@ class SharedLeaf(Queue):
 
     def charge(self, usage: Usage, sign: int = 1) -> None:
         super().charge(usage, sign)
-        self.tree.moved[self] = None
+        self.tree.charged[self] = None
         self.branch.follow_use(usage)
 
     def available(self, pool: Pool) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate
-from operator import itemgetter, sub
+from operator import attrgetter, itemgetter, sub
 from typing import NamedTuple
 
 from gangyard.model.resources import PODS, Resources
@@ -167,8 +167,8 @@ class _Rivals:
             return {}
         pools = {pool for pool in ground if pool[1] != PODS}
         reached = {}
-        for other in tree.leaves:
-            if other is leaf or not (other.holders and other.borrows(other.used)):
+        for other in sorted(tree.standings.borrowers(), key=attrgetter("name")):
+            if other is leaf:
                 continue
             sides = sides_of(other, leaf)
             if _is_reclaimable(sides) and tree.is_within(sides.ours, ground):

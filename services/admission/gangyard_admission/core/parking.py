@@ -1,15 +1,10 @@
 """Lines that can't start, filed under what could change that. Until then they cost nothing."""
 
-from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from itertools import count, islice
-from typing import Generic, TypeVar
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from math import inf
 
-from sortedcontainers import SortedList
-
-from gangyard.model.placement import CapacityChange
+from gangyard.model.placement import CapacityChange, Gang
 from gangyard.model.reasons import Blocked, NoRoom, QuotaShort, Reason, ShareShort
 from gangyard.model.resources import Resources
 from gangyard.model.settings import Settings
@@ -17,55 +12,33 @@ from gangyard_admission.core.agenda import Agenda
 from gangyard_admission.core.demand import Demand
 from gangyard_admission.core.dialogue import PAUSE, LongDialogue, pausing
 from gangyard_admission.core.lending import Bid, Heeds, Lending
+from gangyard_admission.core.needs import Pods
+from gangyard_admission.core.offers import NO_GAIN, Gain, Offers
 from gangyard_admission.core.prospects import Prospects, bottleneck
 from gangyard_admission.core.queues import Family, Line, Queue
-from gangyard_admission.core.quota_tree import Pool, Usage
+from gangyard_admission.core.quota_tree import Pool
 from gangyard_admission.core.shared_demand import least_usage
+from gangyard_admission.core.shared_parking import SharedParking
 from gangyard_admission.core.shared_tree import SharedLeaf
+from gangyard_admission.core.vacancies import pods_lacking
 from gangyard_admission.core.victims import NO_PREEMPTION
 from gangyard_admission.core.wake_times import WakeTimes
 
-Key = TypeVar("Key", bound=Hashable)
+# In Kueue a head that can't start still takes its queue's turn, and may withhold quota. That
+# decides which of several queues gets what was freed. Beyond this many parked lines, cheap waiting
+# counts for more than that exact order.
+_FEW_LINES = 64
 
-# Beyond this many parked lines in a family, cheap waiting counts for more than Kueue's exact order.
-_MAX_BYSTANDERS = 64
+_Table = dict[Queue, dict[Line, None]]
 
 
 @dataclass(slots=True)
 class _Ticket:
-    """`quota` and `room` are amounts of which it needs one. Tuples, as 100,000 may be kept."""
+    """`revision` is placement's, when it found no room. `tables` are those that list the line."""
 
-    serial: int
-    quota: tuple[tuple[Pool, int], ...]
-    room: tuple[tuple[str, int], ...]
-    revision: int
     demand: Demand
-
-
-class _Thresholds(Generic[Key]):
-    """One queue's lines, by how much of something they need."""
-
-    def __init__(self) -> None:
-        self._lines: dict[Key, SortedList[tuple[int, int, Line]]] = defaultdict(SortedList)
-
-    def add(self, needs: Iterable[tuple[Key, int]], serial: int, line: Line) -> None:
-        for key, amount in needs:
-            self._lines[key].add((amount, serial, line))
-
-    def remove(self, needs: Iterable[tuple[Key, int]], serial: int, line: Line) -> None:
-        for key, amount in needs:
-            self._lines[key].remove((amount, serial, line))
-
-    def met(self, reach: Callable[[Key, int], float], top_priority: int) -> Iterator[Line]:
-        """`reach` gives the most that a line of some priority could get."""
-        for key, lines in self._lines.items():
-            most = reach(key, top_priority) if lines else 0
-            for amount, _, line in lines:
-                if amount > most:
-                    break
-                priority = line.head.priority
-                if priority == top_priority or amount <= reach(key, priority):
-                    yield line
+    revision: int = 0
+    tables: list[_Table] = field(default_factory=list)
 
 
 def could_pass(reason: Reason) -> bool:
@@ -88,46 +61,52 @@ def refused_by_rules(reasons: Iterable[Reason]) -> bool:
 
 class Parking:
     def __init__(
-        self, settings: Settings, agenda: Agenda, times: WakeTimes, lending: Lending
+        self, settings: Settings, agenda: Agenda, times: WakeTimes, lending: Lending, offers: Offers
     ) -> None:
-        self.changed: set[str] = set()
+        self.offers = offers
+        # The names of the queues whose reasons have changed.
+        self.changed = offers.changed
         self._settings = settings
         self._agenda = agenda
         self._times = times
-        self._lending = lending
-        self._serials = count()
+        self._shared = SharedParking(lending)
         self._tickets: dict[Line, _Ticket] = {}
-        self._by_quota: dict[Queue, _Thresholds[Pool]] = defaultdict(_Thresholds)
-        self._by_room: dict[Queue, _Thresholds[str]] = defaultdict(_Thresholds)
-        self._could_have_room: dict[Queue, dict[Line, None]] = {}
-        self._without_room: dict[Line, None] = {}
-        self._by_rules: dict[Line, None] = {}
+        self._without_room: _Table = {}
+        self._could_have_room: _Table = {}
+        self._by_rules: _Table = {}
         # Their pod sets compete for flavors, so any change may lead to a better combination.
-        self._intricate: dict[Queue, dict[Line, None]] = {}
+        self._intricate: _Table = {}
         # Room may have come for them; they wake with the rest of their family.
-        self._roused: dict[Queue, dict[Line, None]] = {}
-        self._promised: set[Queue] = set()
-        # SharedQueues' lines that a change of shares may give victims, with the least they take.
-        self._by_share: dict[Queue, dict[Line, Usage]] = {}
+        self._roused: _Table = {}
+        # The same for whole queues.
+        self._gains: dict[Queue, Gain] = {}
         # ClusterQueues' lines that a SharedQueue's capability holds back.
-        self._capped: dict[Queue, dict[Line, None]] = {}
-        # SharedQueues' lines that could start, but for the room that is kept for another gang.
-        self._refused: dict[Queue, dict[Line, Bid]] = {}
+        self._capped: _Table = {}
         # Lines that a booking holds back. Of those, the ones that may come to outrank it or to have
         # victims; and the ones that wait for more quota to be left beside it.
-        self._bound: dict[Queue, dict[Line, None]] = {}
-        self._by_standing: dict[Queue, dict[Line, None]] = {}
-        self._beside: dict[Queue, dict[Line, None]] = {}
+        self._bound: _Table = {}
+        self._by_standing: _Table = {}
+        self._beside: _Table = {}
 
     @property
     def lines(self) -> list[Line]:
         """In the order of their parking."""
-        return list(self._tickets)
+        return [line for line in self._tickets if line.reasons]
+
+    # Filing
 
     def park(
-        self, line: Line, reasons: tuple[Reason, ...], demand: Demand, shown: Reason | None = None
+        self,
+        line: Line,
+        reasons: tuple[Reason, ...],
+        demand: Demand,
+        shown: Reason | None = None,
+        refused: Sequence[Gang] = (),
     ) -> None:
-        """It is filed under `reasons`, even if another is `shown` in their place."""
+        """It is filed under `reasons`, even if another is `shown` in their place.
+
+        If known, `refused` has the gang for each lack of room among them that could pass.
+        """
         queue = line.queue
         self.forget(line)
         queue.set_reasons(line, (shown,) if shown else reasons)
@@ -135,50 +114,88 @@ class Parking:
         queue.family.progress += 1
         self._agenda.activate(queue)
         self.changed.add(queue.name)
-        passing = [reason for reason in reasons if could_pass(reason)]
-        quota = {((r.flavor, r.resource), r.needed) for r in passing if isinstance(r, QuotaShort)}
-        misses = [reason for reason in passing if isinstance(reason, NoRoom)]
+        ticket = self._tickets[line] = _Ticket(demand)
+        quota: list[tuple[Pool, int]] = []
+        misses: list[NoRoom] = []
+        for reason in reasons:
+            if isinstance(reason, NoRoom):
+                self._list(self._without_room, line)
+                if reason.by_rules:
+                    self._list(self._by_rules, line)
+                if could_pass(reason):
+                    misses.append(reason)
+            elif isinstance(reason, QuotaShort) and could_pass(reason):
+                quota.append(((reason.flavor, reason.resource), reason.needed))
+                if isinstance(reason, ShareShort) and not queue.shared:
+                    self._list(self._capped, line)
+        if queue.shared and (quota or misses):
+            self._shared.file(line, least_usage(demand))
         # If only room was short, it has been through its combinations already.
         if demand.intricate and (quota or not misses):
             if (narrowest := bottleneck(queue, demand)) is None:
-                self._intricate.setdefault(queue, {})[line] = None
-            quota |= narrowest or set()
-        if queue.shared and passing:
-            self._by_share.setdefault(queue, {})[line] = least_usage(demand)
-        elif any(isinstance(reason, ShareShort) for reason in passing):
-            self._capped.setdefault(queue, {})[line] = None
-        pods = [pod_set.requests for pod_set in demand.pod_sets]
-        scarce = {miss.scarce_resource for miss in misses}
-        room = {(name, min(pod.get(name, 0) for pod in pods)) for name in scarce}
-        revision = min((miss.revision for miss in misses), default=0)
-        ticket = _Ticket(next(self._serials), tuple(quota), tuple(room), revision, demand)
-        self._tickets[line] = ticket
-        self._by_quota[queue].add(quota, ticket.serial, line)
-        if room:
-            self._by_room[queue].add(room, ticket.serial, line)
-            self._could_have_room.setdefault(queue, {})[line] = None
-        if any(isinstance(reason, NoRoom) for reason in reasons):
-            self._without_room[line] = None
-        if refused_by_rules(reasons):
-            self._by_rules[line] = None
+                self._list(self._intricate, line)
+            quota += narrowest or ()
+        needs: list[tuple[Pool | Pods, int]] = [*quota]
+        if misses:
+            ticket.revision = min(miss.revision for miss in misses)
+            self._list(self._could_have_room, line)
+            for miss, gang in zip(misses, refused or [None] * len(misses), strict=True):
+                needs.append((pods_lacking(miss, demand.pod_sets, gang), miss.needed))
+        least: dict[Pool | Pods, int] = {}
+        for key, amount in needs:
+            least[key] = min(amount, least.get(key, amount))
+        self.offers.file(line, least)
+
+    def park_refused(self, line: Line, reason: Reason, demand: Demand, heeds: Heeds) -> None:
+        leaf, least = line.queue, least_usage(demand)
+        assert isinstance(leaf, SharedLeaf)
+        self.park(line, (reason,), demand)
+        self._shared.file(line, least, Bid(leaf, least, demand.pod_sets, heeds=heeds))
 
     def bind(self, line: Line, by_standing: bool, for_quota: bool) -> None:
         """A booking is why this line was parked."""
-        self._bound.setdefault(line.queue, {})[line] = None
+        self._list(self._bound, line)
         if by_standing:
-            self._by_standing.setdefault(line.queue, {})[line] = None
+            self._list(self._by_standing, line)
         elif for_quota:
-            self._beside.setdefault(line.queue, {})[line] = None
+            self._list(self._beside, line)
+
+    def forget(self, line: Line) -> None:
+        if (ticket := self._tickets.pop(line, None)) is None:
+            return
+        self.offers.forget(line)
+        self._shared.forget(line)
+        for table in ticket.tables:
+            del (lines := table[line.queue])[line]
+            if not lines:
+                del table[line.queue]
+
+    def wake(self, lines: Iterable[Line]) -> None:
+        """Each is sure of a turn, even the lead of an offer."""
+        for line in list(lines):
+            self.forget(line)
+            if line.reasons:
+                line.queue.set_reasons(line, ())
+                self._agenda.activate(line.queue)
+
+    def drop_queue(self, queue: Queue) -> None:
+        self._gains.pop(queue, None)
+        self.offers.drop_queue(queue)
+
+    def _list(self, table: _Table, line: Line) -> None:
+        if line not in (lines := table.setdefault(line.queue, {})):
+            lines[line] = None
+            self._tickets[line].tables.append(table)
+
+    # Events
 
     def future_freed(self, now: int) -> None:
         """More quota will be left at the time of a booking."""
-        for queue, lines in self._beside.items():
-            self._roused.setdefault(queue, {}).update(lines)
-            self._times.gained_room(queue, now)
+        self._rouse(_all_in(self._beside), now)
 
     def wake_bound(self) -> None:
         self._times.events += 1
-        self.wake(line for lines in self._bound.values() for line in lines)
+        self.wake(_all_in(self._bound))
 
     def standing_changed(self, now: int, freed: bool) -> None:
         for queue in self._by_standing:
@@ -187,69 +204,71 @@ class Parking:
             else:
                 self._times.stir(queue, now)
 
-    def park_refused(self, line: Line, reason: Reason, demand: Demand, heeds: Heeds) -> None:
-        leaf, least = line.queue, least_usage(demand)
-        assert isinstance(leaf, SharedLeaf)
-        self.park(line, (reason,), demand)
-        self._by_share.setdefault(leaf, {})[line] = least
-        self._refused.setdefault(leaf, {})[line] = Bid(leaf, least, demand.pod_sets, heeds=heeds)
-
-    def forget(self, line: Line) -> None:
-        ticket, queue = self._tickets.pop(line, None), line.queue
-        if ticket is None:
-            return
-        self._by_quota[queue].remove(ticket.quota, ticket.serial, line)
-        if ticket.room:
-            self._by_room[queue].remove(ticket.room, ticket.serial, line)
-        self._without_room.pop(line, None)
-        self._by_rules.pop(line, None)
-        tables = self._could_have_room, self._intricate, self._roused, self._by_share, self._capped
-        for table in (*tables, self._refused, self._bound, self._by_standing, self._beside):
-            if (lines := table.get(queue)) is not None:
-                lines.pop(line, None)
-                if not lines:
-                    del table[queue]
-
-    def wake(self, lines: Iterable[Line]) -> None:
-        for line in list(lines):
-            if line.reasons:
-                self.forget(line)
-                line.queue.set_reasons(line, ())
-                self._agenda.activate(line.queue)
-
-    def drop_queue(self, queue: Queue) -> None:
-        self._by_quota.pop(queue, None)
-        self._by_room.pop(queue, None)
-        self._promised.discard(queue)
-
     def room_promised(self, now: int) -> None:
         """An eviction has begun, whose room any family may plan on."""
+        self.offers.vacancies.may_have_grown()
+        promised = Gain(anywhere=True)
         for queue in self._could_have_room:
-            self._promised.add(queue)
+            self._gains[queue] = promised
             self._times.stir(queue, now)
 
     def quota_freed(self, now: int, by_eviction: bool) -> None:
         """Whichever family it was, SharedQueues and their capabilities may have gained."""
-        for queue in (*islice(self._by_share, 1), *self._capped):
+        for queue in filter(None, (self._shared.any_queue, *self._capped)):
             self._times.freed(queue, now, by_eviction)
 
     def shares_changed(self, now: int) -> None:
-        for queue in self._by_share:
+        if queue := self._shared.any_queue:
             self._times.stir(queue, now)
-            break
 
     def room_changed(self, change: CapacityChange, now: int) -> None:
         self._times.events += 1
+        if change.reshaped or change.largest_free is not None:
+            self.offers.vacancies.may_have_grown()
         if change.largest_free is not None:
             self.shares_changed(now)
-        helped = list(self._by_rules) if change.loosened else []
+        if change.loosened:
+            self._rouse(_all_in(self._by_rules), now)
         if change.reshaped:
-            helped += self._without_room
-        elif change.largest_free is not None:
-            helped += self._helped_by(change.largest_free, change.revision)
-        for line in helped:
-            self._roused.setdefault(line.queue, {})[line] = None
+            self._rouse(_all_in(self._without_room), now)
+        elif change.largest_free is not None and self._could_have_room:
+            prospects = Prospects(self._settings)
+            for queue in self._could_have_room:
+                self._gained(queue, change.largest_free, change.revision, prospects, now)
+
+    def _gained(
+        self, queue: Queue, free: Resources, revision: int, prospects: Prospects, now: int
+    ) -> None:
+        gain = Gain(free)
+
+        def reach(key: Pool | Pods, priority: int) -> float:
+            helps = isinstance(key, Pods) and gain.may_hold_one(key, queue, priority, prospects)
+            return inf if helps else -1
+
+        def is_helped(line: Line) -> bool:
+            ticket, priority = self._tickets[line], line.head.priority
+            return revision > ticket.revision and any(
+                all(
+                    amount <= free.get(name, 0) + prospects.room(queue, name, priority)
+                    for name, amount in pod_set.requests.items()
+                )
+                for pod_set in ticket.demand.pod_sets
+            )
+
+        lines = queue.needs.met(reach, queue.top_priority)
+        if not self._takes_offers(queue):
+            self._rouse(filter(is_helped, lines), now)
+        # The lines that an open offer has tried are not in the index.
+        elif queue in self.offers or any(lines):
+            self._gains[queue] = self._gains.get(queue, NO_GAIN).merged(gain)
+            self._times.gained_room(queue, now)
+
+    def _rouse(self, lines: Iterable[Line], now: int) -> None:
+        for line in lines:
+            self._list(self._roused, line)
             self._times.gained_room(line.queue, now)
+
+    # Waking
 
     def wake_due(self, busy: Container[Family]) -> LongDialogue[None]:
         # If the pass is given up, nothing would remember who was still due.
@@ -261,32 +280,15 @@ class Parking:
                 yield from self._look_over_all([q for q in family.queues if q.strict and q.parked])
             return
         for family in self._times.take_due(busy):
-            waiting = [queue for queue in family.queues if queue.parked]
+            waiting = [queue for queue in family.queues if queue.parked or queue in self.offers]
             before = sum(len(queue.parked) for queue in waiting)
             yield from self._look_over_all(waiting)
-            helped = before > sum(len(queue.parked) for queue in waiting)
-            if (
-                helped
-                and len(family.queues) > 1
-                and not waiting[0].shared
-                and before <= _MAX_BYSTANDERS
-            ):
-                self._wake_bystanders(waiting)
-
-    def _helped_by(self, free: Resources, revision: int) -> Iterator[Line]:
-        prospects = Prospects(self._settings)
-
-        def reach(queue: Queue, resource: str, priority: int) -> float:
-            return free.get(resource, 0) + prospects.room(queue, resource, priority)
-
-        for queue in self._could_have_room:
-            for line in self._by_room[queue].met(partial(reach, queue), _top_priority(queue)):
-                ticket, priority = self._tickets[line], line.head.priority
-                if revision > ticket.revision and any(
-                    all(n <= reach(queue, name, priority) for name, n in pod_set.requests.items())
-                    for pod_set in ticket.demand.pod_sets
-                ):
-                    yield line
+            if before > _FEW_LINES or len(family.queues) == 1:
+                continue
+            if before > sum(len(queue.parked) for queue in waiting) and not waiting[0].shared:
+                for queue in waiting:
+                    without_room = self._without_room.get(queue, ())
+                    self.wake(line for line in queue.lines.values() if line not in without_room)
 
     def _look_over_all(self, queues: list[Queue]) -> Iterator[None]:
         prospects = Prospects(self._settings)
@@ -297,27 +299,31 @@ class Parking:
                 yield PAUSE
 
     def _look_over(self, queue: Queue, prospects: Prospects) -> None:
-        top = _top_priority(queue)
-        self.wake(self._by_quota[queue].met(partial(prospects.quota, queue), top))
-        self.wake(self._roused.get(queue, ()))
-        self.wake(self._intricate.get(queue, ()))
-        self.wake(self._capped.get(queue, ()))
-        self.wake(self._by_standing.get(queue, ()))
+        for table in (self._roused, self._intricate, self._capped, self._by_standing):
+            if queue in table:
+                self.wake(table[queue])
         if isinstance(queue, SharedLeaf):
-            self.wake(
-                line
-                for line, usage in self._by_share.get(queue, {}).items()
-                if prospects.may_take_share(queue, usage, line.head.priority)
-            )
-            self.wake(
-                line
-                for line, bid in self._refused.get(queue, {}).items()
-                if prospects.may_preempt(queue, line.head.priority)
-                or not self._lending.still_refuses(bid)
-            )
+            self.wake(self._shared.helped(queue, prospects))
+        gain = self._gains.pop(queue, NO_GAIN)
+        if self._takes_offers(queue) or gain.free is not None:
+            self.offers.make(queue, gain, prospects)
+        elif queue.parked:
+            self._wake_all_helped(queue, gain.anywhere, prospects)
+
+    def _takes_offers(self, queue: Queue) -> bool:
+        """In a strict queue few lines are parked, and bookings go by which lines are."""
+        if queue in self.offers:
+            return True
+        return len(self._tickets) > _FEW_LINES and not (queue.strict or queue.backfills)
+
+    def _wake_all_helped(self, queue: Queue, promised: bool, prospects: Prospects) -> None:
+        def reach(key: Pool | Pods, priority: int) -> float:
+            return -1 if isinstance(key, Pods) else prospects.quota(queue, key, priority)
+
+        top = queue.top_priority
+        self.wake(queue.needs.met(reach, top))
         without_room = self._could_have_room.get(queue, ())
-        if queue in self._promised:
-            self._promised.remove(queue)
+        if promised:
             self.wake(without_room)
         elif without_room and prospects.may_reclaim(queue, top):
             # Who may be evicted for room depends on who borrows, and by how much.
@@ -330,14 +336,6 @@ class Parking:
                 )
             )
 
-    def _wake_bystanders(self, queues: list[Queue]) -> None:
-        """In Kueue a head that can't start still takes its queue's turn, and may withhold quota.
 
-        That decides which of several queues gets what was freed.
-        """
-        for queue in queues:
-            self.wake(line for line in queue.parked if line not in self._without_room)
-
-
-def _top_priority(queue: Queue) -> int:
-    return queue.parked[0].head.priority
+def _all_in(table: _Table) -> Iterator[Line]:
+    return (line for lines in table.values() for line in lines)

@@ -65,7 +65,7 @@ class PolicyChanges:
             tree.total = total
             tree.changed.update(tree.branches)
             for leaf in tree.leaves:
-                registry.parking.wake(leaf.parked)
+                registry.parking.wake(leaf.lines.values())
 
     def settle(self) -> Generator[None, None, list[Entry]]:
         """Returns the holders whose queue may now want them gone."""
@@ -118,7 +118,7 @@ class PolicyChanges:
             charge(registry, entry, queue)
         shaken |= self._affected()
         for queue in sorted(shaken, key=lambda queue: queue.name):
-            registry.parking.wake(queue.parked)
+            registry.parking.wake(queue.lines.values())
             registry.parking.changed.add(queue.name)
             for line in queue.ready:
                 line.scan = None

@@ -2,15 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from math import inf
 
+from gangyard.model.devices import CARD_RESOURCES
 from gangyard.model.queues import VictimRule
 from gangyard.model.resources import Resources
 from gangyard.model.settings import Settings
-from gangyard_admission.core import books
+from gangyard_admission.core import books, grants
 from gangyard_admission.core.demand import Demand
+from gangyard_admission.core.entry import Spare
+from gangyard_admission.core.needs import Pods
 from gangyard_admission.core.queues import Family, Queue
 from gangyard_admission.core.quota_tree import Capped, Pool, Usage
 from gangyard_admission.core.shared_tree import SharedLeaf
+from gangyard_admission.core.vacancies import is_device
 
 
 class Prospects:
@@ -20,39 +25,76 @@ class Prospects:
         self._settings = settings
         self._beyond_share: Collection[SharedLeaf] | None = None
         self._borrowed: dict[Family, dict[int, Counter[Pool]]] = {}
-        self._evictable: dict[tuple[Queue, int], tuple[Usage | None, Usage | None]] = {}
+        self._quotas: dict[tuple[Queue, Pool, int], int] = {}
+        self._own_victims: dict[tuple[Queue, int], Usage | None] = {}
+        self._foreign_victims: dict[tuple[Family, VictimRule, int], Usage | None] = {}
+        self._pods_instead: dict[tuple[Queue, str, int, int], int] = {}
 
     def quota(self, queue: Queue, pool: Pool, priority: int) -> int:
-        available = books.available(queue, pool)
-        own, foreign = (
-            usage.get(pool, 0) if usage else 0 for usage in self._victims(queue, priority)
-        )
-        if foreign and self._reclaims_only_nominal(queue):
-            foreign = min(foreign, max(0, queue.total[pool] - queue.used[pool] - available))
-        return available + own + foreign
+        if (amount := self._quotas.get((queue, pool, priority))) is None:
+            amount = books.available(queue, pool)
+            only_nominal = self._reclaims_only_nominal(queue)
+            lent = queue.total[pool] - queue.used[pool] - amount
+            if (lent > 0 or not only_nominal) and (foreign := self._foreign(queue, priority)):
+                amount += min(foreign.get(pool, 0), lent) if only_nominal else foreign.get(pool, 0)
+            if own := self._own(queue, priority):
+                amount += own.get(pool, 0)
+            self._quotas[queue, pool, priority] = amount
+        return amount
 
     def room(self, queue: Queue, resource: str, priority: int) -> float:
         """What evictions could add to a node."""
-        settings, victims = self._settings, self._victims(queue, priority)
+        victims = self._own(queue, priority), self._foreign(queue, priority)
         if victims == (None, None):
             return 0
-        if (
-            settings.transformations
-            or settings.excluded_prefixes
-            or settings.ignore_uncovered_resources
-        ):
-            # Their quota doesn't tell what they take from nodes.
-            return float("inf")
+        if not self._quota_is_requests():
+            return inf
         return sum(n for usage in victims if usage for (_, r), n in usage.items() if r == resource)
 
+    def pods_in_place_of_own(self, queue: Queue, pods: Pods, priority: int) -> int:
+        """How many more of their kind could have room after evictions in their own queue."""
+        if not pods.kind or self._own(queue, priority) is None:
+            return 0
+        if (key := (queue, pods.resource, pods.each, priority)) not in self._pods_instead:
+            rule, total = _rule_within(queue), 0
+            # What a pod frees may complete one on its node, or in each of its NUMA zones.
+            unit = 1 if is_device(pods.resource) else pods.each
+            for holder in queue.holders:
+                grant = holder.record.status.grant
+                if grant and _yields(holder.priority, rule, priority) and type(holder) is not Spare:
+                    for pod_set, part in grants.parts_of(holder.record, grant):
+                        completed = -(-pod_set.requests.get(pods.resource, 0) // unit)
+                        total += max(part.count, len(part.nodes)) * max(1, completed)
+            self._pods_instead[key] = total
+        return self._pods_instead[key]
+
+    def pods_within_nominal(self, queue: Queue, pods: Pods, priority: int) -> float:
+        """How many it could have without borrowing."""
+        resource, each = pods.resource, max(pods.each, pods.least)
+        if not each or resource in CARD_RESOURCES or not self._quota_is_requests():
+            return inf
+        own = self._own(queue, priority) or {}
+        return max(
+            (
+                (queue.total[pool] - queue.used[pool] + own.get(pool, 0)) // each
+                for pool in queue.quotas
+                if pool[1] == resource
+            ),
+            default=inf,
+        )
+
+    def pods_that_may_reclaim(self, queue: Queue, pods: Pods, priority: int) -> float:
+        only_nominal = self._reclaims_only_nominal(queue)
+        return self.pods_within_nominal(queue, pods, priority) if only_nominal else inf
+
     def may_reclaim(self, queue: Queue, priority: int) -> bool:
-        return self._victims(queue, priority)[1] is not None
+        return self._foreign(queue, priority) is not None
 
     def must_borrow_to_reclaim(self, queue: Queue, priority: int, demand: Demand) -> bool:
         """Whether it would borrow on any flavors, in a queue that then may not reclaim."""
         if not self._reclaims_only_nominal(queue):
             return False
-        own, counts = self._victims(queue, priority)[0] or {}, least_counts(demand)
+        own, counts = self._own(queue, priority) or {}, least_counts(demand)
 
         def borrows(flavor: str, amounts: Resources) -> bool:
             pools = (((flavor, resource), n) for resource, n in amounts.items() if n)
@@ -71,30 +113,40 @@ class Prospects:
             self._beyond_share = tree.standings.borrowers()
         if not (tree.sharing.reclaim and any(q is not leaf for q in self._beyond_share)):
             return False
-        own = self._victims(leaf, priority)[0] or {}
+        own = self._own(leaf, priority) or {}
         net = {pool: amount - own.get(pool, 0) for pool, amount in usage.items()}
         return bool(tree.entitling([leaf.branch], net))
 
     def may_preempt(self, queue: Queue, priority: int) -> bool:
-        return self._victims(queue, priority)[0] is not None
+        return self._own(queue, priority) is not None
 
     def _reclaims_only_nominal(self, queue: Queue) -> bool:
         borrowing = self._settings.share_rules or queue.spec.preemption.while_borrowing
         return not (borrowing or queue.family.root.height > 1)
 
-    def _victims(self, queue: Queue, priority: int) -> tuple[Usage | None, Usage | None]:
-        """What its possible victims hold, in its own queue and in others; None for no victims."""
-        if (queue, priority) not in self._evictable:
-            policy = queue.spec.preemption
-            within = VictimRule.LOWER_OR_NEWER if queue.spares else policy.within_queue
-            reclaims = policy.reclaim is not VictimRule.NEVER and not queue.shared
-            self._evictable[queue, priority] = (
-                _allowed(queue.priorities, within, priority),
-                _allowed(self._of_borrowers(queue.family), policy.reclaim, priority)
-                if reclaims
-                else None,
-            )
-        return self._evictable[queue, priority]
+    def _quota_is_requests(self) -> bool:
+        """Whether the quota of workloads tells what they take from nodes."""
+        settings = self._settings
+        return not (
+            settings.transformations
+            or settings.excluded_prefixes
+            or settings.ignore_uncovered_resources
+        )
+
+    def _own(self, queue: Queue, priority: int) -> Usage | None:
+        """What its possible victims in its own queue hold; None for no victims."""
+        if (key := (queue, priority)) not in self._own_victims:
+            self._own_victims[key] = _allowed(queue.priorities, _rule_within(queue), priority)
+        return self._own_victims[key]
+
+    def _foreign(self, queue: Queue, priority: int) -> Usage | None:
+        """The same in the queues of its family that borrow."""
+        rule = queue.spec.preemption.reclaim
+        if rule is VictimRule.NEVER or queue.shared:
+            return None
+        if (key := (queue.family, rule, priority)) not in self._foreign_victims:
+            self._foreign_victims[key] = _allowed(self._of_borrowers(queue.family), rule, priority)
+        return self._foreign_victims[key]
 
     def _of_borrowers(self, family: Family) -> dict[int, Counter[Pool]]:
         if family not in self._borrowed:
@@ -106,11 +158,20 @@ class Prospects:
         return self._borrowed[family]
 
 
+def _rule_within(queue: Queue) -> VictimRule:
+    return VictimRule.LOWER_OR_NEWER if queue.spares else queue.spec.preemption.within_queue
+
+
+def _yields(level: int, rule: VictimRule, priority: int) -> bool:
+    if rule is VictimRule.LOWER_OR_NEWER:
+        return level <= priority
+    return level < priority or rule is VictimRule.ANY
+
+
 def _allowed(held: Mapping[int, Usage], rule: VictimRule, priority: int) -> Usage | None:
     if rule is VictimRule.NEVER:
         return None
-    ceiling = priority + (rule is VictimRule.LOWER_OR_NEWER)
-    usages = [usage for level, usage in held.items() if rule is VictimRule.ANY or level < ceiling]
+    usages = [usage for level, usage in held.items() if _yields(level, rule, priority)]
     if len(usages) <= 1:
         return usages[0] if usages else None
     total: Counter[Pool] = Counter()

@@ -14,6 +14,7 @@ from gangyard.model.queues import ClusterQueue, Queueing, SharedQueue, queue_tit
 from gangyard.model.reasons import QuotaShort, Reason
 from gangyard.model.reports import Activity
 from gangyard_admission.core.entry import Entry, LocalKey, Order
+from gangyard_admission.core.needs import NO_NEEDS, NeedIndex, Needs
 from gangyard_admission.core.quota_tree import Pool, QuotaNode, Usage
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Line:
         "least",
         "listed_at",
         "members",
+        "needs",
         "queue",
         "reasons",
         "scan",
@@ -62,6 +64,7 @@ class Line:
         self.shape = shape
         self.members: list[Entry] = []
         self.reasons: tuple[Reason, ...] = ()
+        self.needs = NO_NEEDS  # As its queue has them in its index.
         self.scan: Scan | None = None
         self.least: Usage | None = None  # In a SharedQueue, the least that a member starts with.
         self.hopeless = False  # In a SharedQueue: its members can never start, and are no demand.
@@ -125,6 +128,7 @@ class Queue(QuotaNode):
         # The ready lines that differ only in the last part of their keys: in time and priority.
         self.ready_kin: dict[tuple[object, ...], dict[Line, None]] = {}
         self.parked: list[Line] = []
+        self.needs = NeedIndex()
         # The same lines again, wherever past use may decide between them.
         self.ways: dict[LocalKey, Way] = {}
         self.booked: Entry | None = None
@@ -141,6 +145,11 @@ class Queue(QuotaNode):
     def title(self) -> str:
         return queue_title(self.name)
 
+    @property
+    def top_priority(self) -> int:
+        """Of the workloads that wait."""
+        return max((line.head.priority for line in self.first_lines()), default=0)
+
     def shortage(self, pool: Pool, amount: int, available: int) -> QuotaShort:
         used, nominal, maximum = self.used[pool], self.total[pool], self.potential(pool)
         return QuotaShort(self.name, *pool, amount, available, used, nominal, maximum)
@@ -154,19 +163,23 @@ class Queue(QuotaNode):
             insort(line.members, entry, key=_place)
             return
         if line.members:
+            self.needs.remove(line)
             self._unlist(line)
         line.members.insert(0, entry)
         self._list(line)
+        self.needs.add(line)
 
     def leave(self, entry: Entry, line: Line) -> None:
         entry.line = None
         if line.head is not entry:
             del line.members[bisect_left(line.members, entry.place, key=_place)]
             return
+        self.needs.remove(line)
         self._unlist(line)
         del line.members[0]
         if line.members:
             self._list(line)
+            self.needs.add(line)
         else:
             del self.lines[line.key]
 
@@ -174,6 +187,13 @@ class Queue(QuotaNode):
         self._unlist(line)
         line.reasons = reasons
         self._list(line)
+
+    def set_needs(self, line: Line, needs: Needs) -> None:
+        if line.members:
+            self.needs.remove(line)
+        line.needs = needs
+        if line.members:
+            self.needs.add(line)
 
     def first_lines(self) -> Iterator[Line]:
         """The first ready line and the first parked one, where they exist."""

@@ -91,7 +91,7 @@ class Recount:
     def _wake(self, queue: Queue) -> None:
         registry = self._registry
         registry.changed_queues.add(queue.name)
-        registry.parking.wake(list(queue.parked))
+        registry.parking.wake(queue.lines.values())
         registry.agenda.activate(queue)
 
 

@@ -96,6 +96,11 @@ class Scheduler:
         registry, self._growth_is_first = self._registry, False
         if self._link.has_work or registry.claims_affected or registry.blocked_by_pods:
             return None
+        offers = registry.parking.offers
+        if offers:
+            if self._batch:
+                return None
+            yield from offers.advance()
         lines, idle = registry.agenda.heads()
         times = registry.wake_times
         while not times.expects_nothing and times.has_due(busy := _busy(registry, lines)):
@@ -104,6 +109,8 @@ class Scheduler:
             # Growth waits for a due wake. Set first, as the pass may be given up in a pause.
             registry.may_grow = True
             yield from registry.parking.wake_due(busy)
+            if offers:
+                yield from offers.advance()
             lines, idle = registry.agenda.heads()
         if self.timeline.has_work(lines):
             return None

@@ -77,6 +77,7 @@ class SharedHeads:
         if not tried.reasons:
             return None
         queue = tried.queue
+        self._registry.parking.offers.go_on(queue)
         line = self._registry.agenda.first_line(queue)
         if line is None or line.reasons:
             return self.first()

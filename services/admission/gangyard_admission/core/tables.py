@@ -14,12 +14,14 @@ from gangyard_admission.core.demand import Demand, build_demand, remaining_pod_s
 from gangyard_admission.core.directory import Directory
 from gangyard_admission.core.entry import Entry, LocalKey, shared_queue_of
 from gangyard_admission.core.lending import Lending
+from gangyard_admission.core.offers import Offers
 from gangyard_admission.core.outbox import Outbox
 from gangyard_admission.core.parking import Parking
 from gangyard_admission.core.queues import Line, Queue
 from gangyard_admission.core.retries import Retries
 from gangyard_admission.core.shared_demand import shared_demand
 from gangyard_admission.core.usage import UsageLedger
+from gangyard_admission.core.vacancies import Vacancies
 from gangyard_admission.core.wake_times import WakeTimes
 from gangyard_admission.core.watchdog import Watchdog
 
@@ -38,7 +40,10 @@ class Tables:
         self.agenda = Agenda(self.usage)
         self.wake_times = WakeTimes()
         self.lending = Lending(self.directory.shared, self.agenda)
-        self.parking = Parking(settings, self.agenda, self.wake_times, self.lending)
+        offers = Offers(
+            settings, self.agenda, self.directory.shared, Vacancies(self.leaving_in_time)
+        )
+        self.parking = Parking(settings, self.agenda, self.wake_times, self.lending, offers)
         self.watchdog = Watchdog(settings.watchdog_ms, self.agenda, self.parking, self.wake_times)
         self.retries = Retries(self.agenda, self.parking, self.wake_times)
         self.bookings = Bookings(settings, self.parking)
@@ -111,5 +116,6 @@ class Tables:
         for name in self.parking.changed:
             queues.add(name)
             local_queues.update(self.directory.local_queues_of(name))
-        self.changed_queues, self.changed_local_queues, self.parking.changed = set(), set(), set()
+        self.changed_queues, self.changed_local_queues = set(), set()
+        self.parking.changed.clear()
         return set(filterfalse(shared_key, queues)), local_queues

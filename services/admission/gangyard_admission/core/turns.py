@@ -1,8 +1,10 @@
 """What becomes of a head that can't simply start: it preempts, tries again, rests or is parked."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
-from gangyard.model.placement import Reserve, WhatIf
+from gangyard.model.placement import Gang, Reserve, WhatIf
 from gangyard.model.reasons import Blocked, NoRoom, Obstacle, QuotaShort, Reason
 from gangyard_admission.core import books, grants
 from gangyard_admission.core.backfill_order import limit_in
@@ -79,7 +81,9 @@ class Turns:
                 )
                 self._registry.bookings.parked(contender.line)
             else:
-                self._park(contender, search.reasons, self._waiter_for_room(contender, search))
+                waiter = self._waiter_for_room(contender, search)
+                refused = [plan.gang for plan, _ in search.missed]
+                self._park(contender, search.reasons, waiter, refused=refused)
 
     def _evicts_guests(self, cycle: Cycle, turn: Turn, miss: NoRoom | None) -> Dialogue[bool]:
         contender = turn.contender
@@ -179,17 +183,18 @@ class Turns:
         reasons: list[Reason],
         waiter: Waiter | None = None,
         shown: Reason | None = None,
+        refused: Sequence[Gang] = (),
     ) -> None:
         registry, entry = self._registry, contender.entry
         if refused_by_rules(reasons) and not entry.personal:
             entry.personal = True
             registry.refile(entry)
         assert entry.line
-        registry.parking.park(entry.line, tuple(reasons), contender.demand, shown)
+        registry.parking.park(entry.line, tuple(reasons), contender.demand, shown, refused)
         registry.bookings.parked(entry.line)
         # Only a line that has had its own turn is woken when a minimum run time ends.
         if not (shown or contender.protected) and is_plain_shortage(contender.queue, reasons):
-            self._park_kin(entry.line, contender.demand)
+            self._park_kin(entry.line, contender.demand, refused)
         if contender.queue.shared:
             registry.set_hopeless(entry.line, not (shown or all(map(could_pass, reasons))))
         if waiter and not contender.queue.backfills:
@@ -198,13 +203,13 @@ class Turns:
         else:
             registry.stop_keeping_room(entry.line)
 
-    def _park_kin(self, line: Line, demand: Demand) -> None:
+    def _park_kin(self, line: Line, demand: Demand, refused: Sequence[Gang]) -> None:
         """Lines that only a booking tells apart share one answer, as if they were one."""
         registry, queue = self._registry, line.queue
         for other in list(queue.ready_kin.get(line.key[:-1], ())):
             # A booked gang may have guests to evict.
             if other.head is not queue.booked:
-                registry.parking.park(other, line.reasons, demand)
+                registry.parking.park(other, line.reasons, demand, refused=refused)
                 registry.bookings.parked(other)
 
 

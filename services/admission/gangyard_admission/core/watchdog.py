@@ -29,7 +29,8 @@ class Watchdog:
         lines = self._parking.lines[:MAX_LINES_IN_A_ROUND]
         # A start proves nothing if an event that may have helped comes just before or after.
         self._events = self._times.events
-        undisturbed = self._times.expects_nothing and not self._agenda.active
+        is_busy = self._agenda.active or self._parking.offers
+        undisturbed = self._times.expects_nothing and not is_busy
         self._retried = set(lines) if undisturbed else set()
         self._parking.wake(lines)
         self._agenda.end_rests()

@@ -1,0 +1,99 @@
+"""How many pods of a kind the nodes have room for: one question settles it for many lines.
+
+A *kind* keeps only a pod set's nodes, its required tier and the resource that it was short of. So
+sets of all sizes and queues share it, and no more of their pods than of it can have room.
+"""
+
+from collections.abc import Callable, Iterable
+from math import inf
+
+import msgspec
+from msgspec.structs import replace
+
+from gangyard.model.devices import CARD_RESOURCES
+from gangyard.model.placement import Gang, ReservationId, WhatIf
+from gangyard.model.reasons import NoRoom
+from gangyard.model.workloads import PodSet, TopologyRequest
+from gangyard_admission.core.dialogue import Dialogue
+from gangyard_admission.core.entry import Entry
+from gangyard_admission.core.needs import Pods, rounded_down
+
+_KINDS_KEPT = 4096
+_NOBODY = ReservationId("vacancies", 0)
+
+_encode = msgspec.msgpack.Encoder(order="deterministic").encode
+_decode = msgspec.msgpack.Decoder(PodSet).decode
+
+
+def pods_lacking(miss: NoRoom, pod_sets: Iterable[PodSet], gang: Gang | None) -> Pods:
+    """`gang` has these pod sets as placement saw them. Without it, they are of no kind."""
+    resource = miss.scarce_resource
+    least = rounded_down(min(pod_set.requests.get(resource, 0) for pod_set in pod_sets))
+    if gang is None or any(pod_set.tiling for pod_set in gang.pod_sets):
+        return Pods(resource, least)
+    pod_set = next(each for each in gang.pod_sets if each.name == miss.pod_set)
+    if not (each := _amount_to_ask_for(pod_set, resource)):
+        return Pods(resource, least)
+    bound = pod_set.topology
+    kind = PodSet(
+        "main",
+        0,
+        {resource: each},
+        node_selector=pod_set.node_selector,
+        node_affinity=pod_set.node_affinity,
+        tolerations=pod_set.tolerations,
+        topology=TopologyRequest(bound.tier, True, bound.tree)
+        if bound and bound.required
+        else None,
+    )
+    return Pods(resource, least, _encode(kind), each)
+
+
+def is_device(resource: str) -> bool:
+    """The kubelet aligns these with NUMA zones, whatever else a pod asks for."""
+    return "/" in resource
+
+
+def _amount_to_ask_for(pod_set: PodSet, resource: str) -> int:
+    """0 where one container that asks for this alone may have less room than the pod."""
+    amount = pod_set.requests.get(resource, 0)
+    if not is_device(resource):
+        return rounded_down(amount)
+    containers = pod_set.anatomy.containers if pod_set.anatomy else ()
+    is_split = sum(resource in container.requests for container in containers) > 1
+    return 0 if is_split or resource in CARD_RESOURCES else amount
+
+
+class Vacancies:
+    """The room of those who are `leaving` counts as free."""
+
+    def __init__(self, leaving: Callable[[], list[Entry]]) -> None:
+        self._leaving = leaving
+        self._most: dict[bytes, int] = {}
+        self._least: dict[bytes, float] = {}
+
+    def most(self, kind: bytes) -> float:
+        return self._most.get(kind, inf)
+
+    def least(self, kind: bytes) -> float:
+        """Up to so many, another question would rule nothing out."""
+        return self._least.get(kind, 0) if kind else inf
+
+    def may_have_grown(self) -> None:
+        self._most.clear()
+
+    def may_have_shrunk(self) -> None:
+        self._least.clear()
+
+    def ask(self, kind: bytes, count: int) -> Dialogue[None]:
+        """Afterwards `count` is more than the most, or no more than the least."""
+        gang = Gang(_NOBODY, "", (replace(_decode(kind), count=count),))
+        answer = yield WhatIf(gang, tuple(entry.reservation for entry in self._leaving()))
+        if not isinstance(answer, NoRoom):
+            self._least[kind] = count
+        elif answer.by_rules or answer.problem:
+            self._least[kind] = inf
+        else:
+            if len(self._most) >= _KINDS_KEPT:
+                del self._most[next(iter(self._most))]
+            self._most[kind] = self._least[kind] = answer.fitting

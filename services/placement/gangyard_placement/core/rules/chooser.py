@@ -175,6 +175,11 @@ class _Counter:
             lowest = int(self.pods[self._floor].min(initial=self._lowest_elsewhere))
         return (lowest + self._allowance - self.pods)[self.domain_of]
 
+    @property
+    def sets_cells_apart(self) -> bool:
+        """Whether each cell has a domain of its own, which counts towards the floor if any does."""
+        return len(self.pods) == len(self.domain_of) and (self._floor is None or self._floor.all())
+
 
 class _Cells:
     """Nodes that no rule or score tells apart make one cell, and are used in their given order."""
@@ -192,6 +197,12 @@ class _Cells:
         self._counters = [_Counter(limit, firsts) for limit in limits]
         self._scores = scores.at(firsts)
         self._leans = [(lean, lean.domains.codes[firsts]) for lean in scores.leans]
+        # Whether a pod makes its own cell worse, and no other.
+        self._are_apart = bool(limits or scores.leans) and (
+            all(counter.sets_cells_apart for counter in self._counters)
+            and all(lean.repels and lean.domains.parts(firsts) for lean in scores.leans)
+            and (self._scores.crowding is None or self._scores.crowding.min() >= 0)
+        )
 
     def greedy(self, count: int, evenly: bool = False) -> list[int]:
         """The cell of each pod. `evenly` prefers those that the limits leave the most room in."""
@@ -205,15 +216,28 @@ class _Cells:
                 cells = cells[headroom == np.max(headroom)]
             elif (penalty := self._scores.penalty(allowed)) is not None:
                 cells = cells[penalty[cells] == penalty[cells].min()]
-            cell = int(cells[next_turn[cells].argmin()])
-            if cell not in turns:
-                turns[cell] = self._turns(cell)
-                next(turns[cell])
-            next_turn[cell] = next(turns[cell], 0)
-            self._take(cell)
-            self._lean_on(cell)
-            picks.append(cell)
+            if not evenly and self._each_gets_one(cells, allowed):
+                taken = cells[next_turn[cells].argsort()[: count - len(picks)]]
+            else:
+                taken = cells[next_turn[cells].argmin(keepdims=True)]
+            for cell in taken.tolist():
+                if cell not in turns:
+                    turns[cell] = self._turns(cell)
+                    next(turns[cell])
+                next_turn[cell] = next(turns[cell], 0)
+                picks.append(cell)
+            self._take(taken)
+            self._lean_on(taken)
         return picks
+
+    def _each_gets_one(self, best: Ints, allowed: Mask) -> bool:
+        """Whether each of the best cells is sure to get a pod before any cell gets another."""
+        return (
+            self._are_apart
+            and len(best) > 1
+            and all(counter.headroom()[best].max() == 1 for counter in self._counters)
+            and self._scores.is_best_by_each(best[0], allowed)
+        )
 
     def backtrack(self, count: int) -> list[int]:
         """The longest sequence that it finds."""
@@ -260,18 +284,20 @@ class _Cells:
             allowed &= counter.headroom() > 0
         return allowed
 
-    def _take(self, cell: int, pods: int = 1) -> None:
-        self._left[cell] -= pods
+    def _take(self, cells: Ints | int, pods: int = 1) -> None:
+        """One cell, or several that are apart."""
+        self._left[cells] -= pods
         for counter in self._counters:
-            counter.pods[counter.domain_of[cell]] += pods
+            counter.pods[counter.domain_of[cells]] += pods
 
-    def _lean_on(self, cell: int) -> None:
+    def _lean_on(self, cells: Ints) -> None:
+        cell = cells[0]
         attraction, crowding = self._scores.attraction, self._scores.crowding
         for lean, codes in self._leans:
             if codes[cell] == lean.domains.nowhere:
                 continue
-            near = codes == codes[cell]
+            near = cells if self._are_apart else (codes == codes[cell]).nonzero()[0]
             if lean.attraction and attraction is not None:
                 attraction[near] += lean.attraction
             if lean.crowding and crowding is not None and crowding[cell] >= 0:
-                crowding[near & (crowding >= 0)] += lean.crowding
+                crowding[near[crowding[near] >= 0]] += lean.crowding

@@ -38,6 +38,10 @@ class Domains:
         """Whether no domain has two nodes."""
         return int(np.bincount(self.codes[self.present]).max(initial=0)) <= 1
 
+    def parts(self, rows: Ints) -> bool:
+        """Whether each of these rows is in a domain, and no two in the same."""
+        return int(np.count_nonzero(self.having(rows))) == len(rows)
+
     def totals(self, by_row: Ints) -> Ints:
         totals = np.zeros(self.size, np.int64)
         np.add.at(totals, self.codes, by_row)
@@ -48,7 +52,7 @@ class Domains:
         """For each row, the total of its domain."""
         return by_row * self.present if self.are_nodes else self.totals(by_row)[self.codes]
 
-    def having(self, rows: Mask) -> Mask:
+    def having(self, rows: Mask | Ints) -> Mask:
         """By domain, whether it has any of the rows."""
         having = np.zeros(self.size, np.bool_)
         having[self.codes[rows]] = True

@@ -25,6 +25,11 @@ class Lean(NamedTuple):
     attraction: int = 0
     crowding: float = 0.0
 
+    @property
+    def repels(self) -> bool:
+        """Whether each pod shows in the scores, which round crowding, and makes them worse."""
+        return self.attraction < 0 or self.crowding >= 1
+
 
 @dataclass
 class Scores:
@@ -60,6 +65,15 @@ class Scores:
             None if self.crowding is None else self.crowding[rows],
         )
 
+    def is_best_by_each(self, row: int, eligible: Mask) -> bool:
+        """If so, only the rows that equal it have the lowest penalty, whatever the scales."""
+        costs = [] if self.fixed is None else [self.fixed]
+        if self.attraction is not None:
+            costs.append(-self.attraction)
+        if self.crowding is not None:
+            costs.append(_rounded(self.crowding))
+        return all(each[row] == each[eligible].min() for each in costs)
+
     def penalty(self, eligible: Mask) -> Ints | None:
         """Lower is better. Each plugin's scores are scaled to their range on the eligible nodes."""
         parts = [] if self.fixed is None else [self.fixed]
@@ -68,11 +82,15 @@ class Scores:
             score = (_TOP * (above / max(1, above[eligible].max()))).astype(np.int64)
             parts.append(-_POD_AFFINITY_WEIGHT * score)
         if self.crowding is not None and (judged := eligible & (self.crowding >= 0)).any():
-            crowding = (self.crowding + 0.5).astype(np.int64)
+            crowding = _rounded(self.crowding)
             least, most = crowding[judged].min(), crowding[judged].max()
             score = _TOP * (most + least - crowding) // most if most else _TOP
             parts.append(-_SPREAD_WEIGHT * score * judged)
         return sum(parts[1:], parts[0]) if parts else None
+
+
+def _rounded(crowding: Floats) -> Ints:
+    return (crowding + 0.5).astype(np.int64)
 
 
 def _of_highest(values: Ints, eligible: Mask) -> Ints:

@@ -19,6 +19,7 @@ from gangyard.kube.labels import (
     STARTED_ANNOTATION,
 )
 from gangyard.model.inventory import class_resource
+from gangyard.model.labels import JOB_UID_LABEL
 from gangyard.model.offers import PodOffer
 from gangyard.model.placement import (
     Commit,
@@ -38,7 +39,6 @@ from gangyard.model.workloads import PodSet
 from gangyard.remote.placement import RemotePlacement
 from gangyard.runtime.server import serving
 from gangyard_placement.core.pods import Bind
-from gangyard_placement.core.slots import JOB_UID_LABEL
 from gangyard_placement.shell import binding, writes
 from gangyard_placement.shell.binding import bind_pod
 from gangyard_placement.shell.pods import KubePod, read_pod
@@ -524,8 +524,12 @@ async def test_it_does_not_start_beside_a_live_peer(cluster):
 async def test_a_bind_never_reaches_another_pod_of_the_same_name(cluster):
     create(cluster, "job-0")
     stale, still_open = Bind("an-earlier-uid", "default", "job-0", "a"), iter([True, False])
+
+    async def is_open():
+        return next(still_open)
+
     async with connect(cluster.kubeconfig, qps=0) as kube:
-        assert await bind_pod(kube, stale, lambda _: next(still_open)) is None
+        assert await bind_pod(kube, stale, is_open) is None
     assert bound(cluster) == {}
 
 

@@ -11,6 +11,7 @@ from gangyard.admission.v1 import admission_pb2
 from gangyard.admission.v1.admission_pb2 import ApplyRequest
 from gangyard.common.v1 import common_pb2
 from gangyard.errors import GangyardError, PreconditionError, UnavailableError
+from gangyard.model.offers import PodOffer
 from gangyard.model.placement import Fence, Placed, Reserve, WhatIf
 from gangyard.placement.v1 import placement_pb2 as pb
 from gangyard.placement.v1.placement_pb2_grpc import PlacementServiceStub
@@ -117,7 +118,8 @@ async def test_any_other_request_with_an_unknown_field_changes_nothing():
         )
         add_field(sync.reservations[0].gang, CONSTRAINT)
         newer = add_field(pb.ReserveRequest.FromString(reserve.SerializeToString()), CONSTRAINT)
-        for call in (stub.Sync(sync), stub.Reserve(newer)):
+        offers = pb.OfferPodsRequest(offers=[add_field(pb.PodOffer(uid="pod"), CONSTRAINT)])
+        for call in (stub.Sync(sync), stub.Reserve(newer), stub.OfferPods(offers)):
             said = f"field {CONSTRAINT} of .* upgrade"
             with pytest.raises(PreconditionError, match=said), translated_errors("placement"):
                 await call
@@ -193,8 +195,11 @@ async def test_a_remark_is_ignored_and_a_missing_call_is_named():
         connected(RemotePlacement(address)) as remote,
     ):
         assert await remote.change(Fence(1, 1, 1), Reserve((JOB,))) == [placed]
-        with pytest.raises(GangyardError, match="does not have this call: it is an older release"):
-            await remote.list_reservations()
+        # After any such error, admission patches the pods that it has offered.
+        offer = PodOffer("default", "pod", "uid", 1, "job/1", "main", "")
+        for call in (remote.list_reservations(), remote.offer_pods([offer])):
+            with pytest.raises(GangyardError, match="not have this call: it is an older release"):
+                await call
 
 
 async def test_a_node_that_is_not_understood_gets_no_pods():

@@ -1,8 +1,11 @@
 """The placement service of another process."""
 
-from collections.abc import AsyncIterator, Sequence
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
+import grpc
 from google.protobuf.message import Message
 from msgspec.structs import asdict
 
@@ -43,6 +46,8 @@ Reply = TypeVar("Reply", bound=Message)
 _CALL_SECONDS = 5.0
 # A deadline that a large call can never meet would have it repeated for ever.
 _SECONDS_PER_GANG = 0.002
+# Nor can the length of a search be told beforehand. So a missed deadline doubles the next ones.
+_MOST_PATIENCE, _PATIENCE_LASTS_SECONDS = 128, 3600
 
 
 class RemotePlacement:
@@ -52,6 +57,7 @@ class RemotePlacement:
         self._address, self._credentials = address, credentials
         self._channel = open_channel(address, credentials)
         self._stub = PlacementServiceStub(introducing(self._channel))
+        self._patience, self._patient_until = 1, 0.0
 
     async def close(self) -> None:
         await self._channel.close()
@@ -65,13 +71,13 @@ class RemotePlacement:
             packing_weights=call.packing_weights,
             formations=encode_formations(call.formations),
         )
-        with translated_errors(self._address, self._credentials):
-            reply = await self._stub.Sync(request, timeout=_deadline(len(call.reservations)))
+        with self._deciding():
+            reply = await self._stub.Sync(request, timeout=self._deadline(len(call.reservations)))
         return reply.placement_epoch, wire.decode_change(self._known(reply).change)
 
     async def change(self, fence: Fence, call: FencedCall) -> PlacementAnswer:
         stub, stamp = self._stub, wire.encode_fence(fence)
-        with translated_errors(self._address, self._credentials):
+        with self._deciding():
             match call:
                 case Reserve(gangs, replacing):
                     request = pb.ReserveRequest(
@@ -79,46 +85,48 @@ class RemotePlacement:
                         gangs=map(wire.encode_gang, gangs),
                         replacing=wire.encode_ids(replacing),
                     )
-                    reply = await stub.Reserve(request, timeout=_deadline(len(gangs)))
+                    reply = await stub.Reserve(request, timeout=self._deadline(len(gangs)))
                     return list(map(wire.decode_verdict, self._known(reply).verdicts))
                 case Commit(ids):
                     commit = pb.CommitRequest(fence=stamp, ids=wire.encode_ids(ids))
-                    await stub.Commit(commit, timeout=_deadline(len(ids)))
+                    await stub.Commit(commit, timeout=self._deadline(len(ids)))
                     return None
                 case Confirm():
-                    await stub.Confirm(wire.encode_confirm(fence, call), timeout=_deadline(1))
+                    await stub.Confirm(wire.encode_confirm(fence, call), timeout=self._deadline(1))
                     return None
                 case Grow():
-                    grown = await stub.Grow(wire.encode_grow(fence, call), timeout=_deadline(1))
+                    grown = await stub.Grow(
+                        wire.encode_grow(fence, call), timeout=self._deadline(1)
+                    )
                     known = self._known(grown).HasField("assignment")
                     return wire.decode_placed(grown.assignment) if known else None
                 case Shed(slots):
                     shed = pb.ShedRequest(fence=stamp, slots=wire.encode_ids(slots))
-                    await stub.Shed(shed, timeout=_deadline(len(slots)))
+                    await stub.Shed(shed, timeout=self._deadline(len(slots)))
                     return None
                 case Retire(ids, stopping):
                     retire = pb.RetireRequest(
                         fence=stamp, ids=wire.encode_ids(ids), stopping=wire.encode_ids(stopping)
                     )
-                    await stub.Retire(retire, timeout=_deadline(len(ids)))
+                    await stub.Retire(retire, timeout=self._deadline(len(ids)))
                     return None
                 case Release(ids):
                     release = pb.ReleaseRequest(fence=stamp, ids=wire.encode_ids(ids))
-                    released = await stub.Release(release, timeout=_deadline(len(ids)))
+                    released = await stub.Release(release, timeout=self._deadline(len(ids)))
                     return wire.decode_change(self._known(released).change)
                 case Resize(gang):
                     resize = pb.ResizeRequest(fence=stamp, gang=wire.encode_gang(gang))
-                    resized = await stub.Resize(resize, timeout=_deadline(1))
+                    resized = await stub.Resize(resize, timeout=self._deadline(1))
                     return wire.decode_change(self._known(resized).change)
                 case SetFormations(formations):
                     listed = pb.SetFormationsRequest(
                         fence=stamp, formations=encode_formations(formations)
                     )
-                    told = await stub.SetFormations(listed, timeout=_deadline(len(formations)))
+                    told = await stub.SetFormations(listed, timeout=self._deadline(len(formations)))
                     return wire.decode_change(self._known(told).change)
                 case Shrink():
                     shrunk = await stub.Shrink(
-                        wire.encode_shrink(fence, call), timeout=_deadline(1)
+                        wire.encode_shrink(fence, call), timeout=self._deadline(1)
                     )
                     return wire.decode_change(self._known(shrunk).change)
 
@@ -128,9 +136,9 @@ class RemotePlacement:
             return list((await self._stub.OfferPods(request, timeout=_deadline(len(offers)))).taken)
 
     async def what_if(self, call: WhatIf) -> Fits | NoRoom:
-        request, timeout = wire.encode_what_if(call), _deadline(len(call.candidates))
-        with translated_errors(self._address, self._credentials):
-            reply = await self._stub.WhatIf(request, timeout=timeout)
+        request = wire.encode_what_if(call)
+        with self._deciding():
+            reply = await self._stub.WhatIf(request, timeout=self._deadline(len(call.candidates)))
         return wire.decode_forecast(self._known(reply))
 
     async def measure(self, groups: Sequence[NodeGroup]) -> list[GroupCapacity]:
@@ -169,6 +177,23 @@ class RemotePlacement:
         finally:
             call.cancel()
         raise UnavailableError(f"the placement service at {self._address} ended the watch")
+
+    @contextmanager
+    def _deciding(self) -> Iterator[None]:
+        """Around a call that may search for nodes."""
+        if time.monotonic() > self._patient_until:
+            self._patience = 1
+        with translated_errors(self._address, self._credentials):
+            try:
+                yield
+            except grpc.aio.AioRpcError as error:
+                if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                    self._patience = min(2 * self._patience, _MOST_PATIENCE)
+                    self._patient_until = time.monotonic() + _PATIENCE_LASTS_SECONDS
+                raise
+
+    def _deadline(self, gangs: int) -> float:
+        return self._patience * _deadline(gangs)
 
     def _known(self, reply: Reply) -> Reply:
         """For what decisions rest on. Figures that are only shown may lack a part."""

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from typing import Generic, TypeVar
 
 from gangyard.errors import ResyncError
-from gangyard.runtime.pacing import Turnstile
+from gangyard.runtime.pacing import Pace
 
 Item = TypeVar("Item")
 
@@ -24,7 +24,7 @@ class Feed(Generic[Item]):
         self._items: deque[Item] = deque()
         self._weights: deque[int] = deque()
         self._grown = asyncio.Event()
-        self._catching_up = Turnstile()
+        self._catching_up = Pace()
 
     @property
     def oldest(self) -> int:
@@ -50,7 +50,7 @@ class Feed(Generic[Item]):
             if after == self.revision:
                 await self._grown.wait()
             elif after >= turn_ends and self.revision - after > NEAR:
-                await self._catching_up.enter()
+                await self._catching_up.give_way()
                 turn_ends = after + STRIDE
             else:
                 yield after + 1, self.item_after(after)

@@ -1,4 +1,8 @@
-"""Lets long work on the event loop give way to health checks, leases, the webhook and watches."""
+"""Lets long work on the event loop give way to health checks, leases, the webhook and watches.
+
+Work that somebody waits for keeps a `Pace`, and takes nearly all of the time. Work in the
+background runs `in_stretches`, and takes the share that its `Rhythm` allows.
+"""
 
 import asyncio
 import time
@@ -13,6 +17,35 @@ _PAUSE_SECONDS = 0.001
 Item = TypeVar("Item")
 
 
+class Pace:
+    """Work that is shorter than a stretch is never interrupted.
+
+    Tasks that are short alone, but many of which can start in one round, share one, and take turns.
+    """
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._pausing = asyncio.Lock()
+
+    async def give_way(self) -> None:
+        if self._is_due():
+            async with self._pausing:
+                if self._is_due():
+                    await asyncio.sleep(_PAUSE_SECONDS)
+                    self._began = time.monotonic()
+
+    def _is_due(self) -> bool:
+        return time.monotonic() - self._began >= STRETCH_SECONDS
+
+
+async def paced(items: Iterable[Item]) -> AsyncIterator[Item]:
+    """A loop with a Pace of its own. Others run meanwhile, so `items` must not be a live view."""
+    pace = Pace()
+    for item in items:
+        yield item
+        await pace.give_way()
+
+
 class Rhythm(NamedTuple):
     """Seconds of work, and of the pause that follows.
 
@@ -25,44 +58,13 @@ class Rhythm(NamedTuple):
     longest: float = 0
 
 
-class Pace:
-    """For one piece of work. Work that is shorter than a stretch is never interrupted."""
-
-    def __init__(self) -> None:
-        self._began = time.monotonic()
-
-    async def give_way(self) -> None:
-        if time.monotonic() - self._began >= STRETCH_SECONDS:
-            await asyncio.sleep(_PAUSE_SECONDS)
-            self._began = time.monotonic()
-
-
-class Turnstile:
-    """For pieces of work that are short alone, but many of which can start in one round."""
-
-    def __init__(self) -> None:
-        self._lock, self._pace = asyncio.Lock(), Pace()
-
-    async def enter(self) -> None:
-        async with self._lock:
-            await self._pace.give_way()
-
-
-async def paced(items: Iterable[Item]) -> AsyncIterator[Item]:
-    """Others run between two items, so `items` must not be a live view."""
-    pace = Pace()
-    for item in items:
-        yield item
-        await pace.give_way()
-
-
 async def in_stretches(
     steps: Iterable[None],
-    rhythm: Rhythm | None = None,
+    rhythm: Rhythm,
     guard: Callable[[], AbstractAsyncContextManager[object]] = nullcontext,
 ) -> float:
     """Holds `guard` for each stretch, but not between them. Returns the seconds that it worked."""
-    stretch, pause, longest = rhythm or Rhythm(STRETCH_SECONDS, _PAUSE_SECONDS)
+    stretch, pause, longest = rhythm
     left, worked, paused_at = iter(steps), 0.0, time.monotonic()
     while True:
         async with guard():

@@ -2,9 +2,12 @@
 
 import asyncio
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import nullcontext
+from functools import partial
+from queue import SimpleQueue
 from typing import TypeVar
 
 Result = TypeVar("Result")
@@ -16,11 +19,35 @@ async def detached(work: Callable[[], Result], turn: "threading.Lock | None" = N
 
     def run() -> None:
         with turn or nullcontext():
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(work())
-                except Exception as error:
-                    future.set_exception(error)
+            _fulfil(future, work)
 
     threading.Thread(target=run, name="detached", daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+class Worker:
+    """One daemon thread, for work that is too frequent to start one each time."""
+
+    def __init__(self, name: str) -> None:
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        threading.Thread(target=_serve, args=(self._jobs,), name=name, daemon=True).start()
+        weakref.finalize(self, self._jobs.put, None)
+
+    def start(self, work: Callable[[], Result]) -> Future[Result]:
+        future: Future[Result] = Future()
+        self._jobs.put(partial(_fulfil, future, work))
+        return future
+
+
+def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
+    while job := jobs.get():
+        job()
+        del job  # It may refer to the worker's owner, whose end is what ends this thread.
+
+
+def _fulfil(future: Future[Result], work: Callable[[], Result]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)

@@ -1,6 +1,7 @@
 """Long work lets the event loop go round, and with it health checks, leases and watches."""
 
 import asyncio
+import threading
 from collections import Counter
 from contextlib import asynccontextmanager
 
@@ -105,19 +106,35 @@ async def test_a_change_of_policy_that_is_broken_off_is_still_followed(tmp_path)
             assert all(entry.blocked for entry in entries)
 
 
-@pytest.mark.parametrize(
-    ("owner", "step"), [(Link, "_reservation"), (Reservations, "end"), (Reservations, "restore")]
-)
-async def test_a_sync_gives_way_on_both_sides(tmp_path, steps_in_each_round, owner, step):
+def threads_of(monkeypatch, owner, name):
+    """Returns a list, which gets the thread of each call."""
+    threads, step = [], getattr(owner, name)
+
+    def noted(*args):
+        threads.append(threading.current_thread())
+        return step(*args)
+
+    monkeypatch.setattr(owner, name, noted)
+    return threads
+
+
+def assert_off_the_loop(threads):
+    assert len(threads) >= MANY
+    assert threading.current_thread() not in threads
+
+
+async def test_a_sync_gives_way_on_both_sides(tmp_path, steps_in_each_round, monkeypatch):
     async with running(tmp_path, basics()) as yard:
         await yard.submit_all([request(f"w{n}", 1) for n in range(MANY)])
-        async with steps_in_each_round(owner, step) as steps:
+        threads = threads_of(monkeypatch, Reservations, "restore")
+        async with steps_in_each_round(Link, "_reservation") as steps:
             await yard.in_core(lambda core: core.placement_lost())
             await yard.service.engine.decided()
         assert_one_at_a_time(steps)
+        assert_off_the_loop(threads)
 
 
-async def test_a_new_numa_shape_is_counted_node_by_node(tmp_path, steps_in_each_round):
+async def test_a_new_numa_shape_is_counted_off_the_loop(tmp_path, monkeypatch):
     machines = []
     for n in range(MANY):
         report = zones(f"n{n}")
@@ -125,9 +142,9 @@ async def test_a_new_numa_shape_is_counted_node_by_node(tmp_path, steps_in_each_
             zone["resources"] = [zone["resources"][0] | {"available": str(free)}]
         machines += node(f"n{n}"), report
     async with running(tmp_path, basics()[2:] + machines) as yard:
-        async with steps_in_each_round(view, "_count") as steps:
-            assert (await yard.submit("aligned", 3)).state == ADMITTED
-        assert_one_at_a_time(steps)
+        threads = threads_of(monkeypatch, view, "_count")
+        assert (await yard.submit("aligned", 3)).state == ADMITTED
+        assert_off_the_loop(threads)
 
 
 async def test_large_batches_that_arrive_together_are_read_in_turn(

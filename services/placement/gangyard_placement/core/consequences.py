@@ -28,6 +28,8 @@ class Consequences:
     binder: Binder
     news: News
     binds_pods: bool
+    postpones_repairs: bool = False
+    owes_repairs: bool = False
 
     def settle(self, suspects: Collection[str] = ()) -> None:
         """Draws all consequences, so that the next call sees only room that no repair can use."""
@@ -47,6 +49,9 @@ class Consequences:
             self.binder.bind(nodes, claims)
         self.gained(roster.occupancy.take_relieved())
         resizer.report_vacated(disturbed)
+        if self.postpones_repairs and self.repairs.worth_trying and self.repairs.queue:
+            self.owes_repairs = True
+            return
         self.repairs.mend()
         if roster.stirred_slots or roster.stirred_nodes:
             self.settle()

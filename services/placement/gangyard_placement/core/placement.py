@@ -1,8 +1,5 @@
 """Placement's deterministic core: calls and events in, answers and binds out."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-
 from msgspec.structs import replace
 
 from gangyard.model.capacity import GroupCapacity, NodeGroup
@@ -12,7 +9,6 @@ from gangyard.model.placement import (
     Commit,
     Confirm,
     Fits,
-    Gang,
     Grow,
     Placed,
     PlacementAnswer,
@@ -36,6 +32,7 @@ from gangyard_placement.core.binder import Binder
 from gangyard_placement.core.capacity import measure
 from gangyard_placement.core.cluster import Cluster
 from gangyard_placement.core.consequences import Consequences
+from gangyard_placement.core.effort import Effort
 from gangyard_placement.core.gangs import Miss
 from gangyard_placement.core.holds import Hold, LeavingOut, Slot
 from gangyard_placement.core.inspection import Inspector
@@ -73,6 +70,7 @@ class PlacementCore:
         self._resizer = Resizer(ledger, roster, inspector, repairs, news)
         self._binder = self._binder_type(cluster, ledger, roster, inspector, repairs, news)
         self._searches = Searches(cluster, ledger, self._holds, roster, news)
+        self._effort = Effort(cluster, ledger, self._holds, repairs)
         self._reservations = Reservations(
             self._holds, cluster, ledger, roster, repairs, self._resizer, news, binds_pods
         )
@@ -116,6 +114,23 @@ class PlacementCore:
             case Sync():
                 return self.sync(call)
         return None
+
+    def is_quick(self, call: PlacementCall) -> bool:
+        """Whether `handle` is sure to return soon, if repairs are postponed."""
+        return self._effort.is_quick(call)
+
+    def postpone_repairs(self) -> None:
+        """Calls and events then end where they would search for a damaged gang's nodes."""
+        self._consequences.postpones_repairs = True
+
+    def resume_repairs(self) -> bool:
+        """Whether one was postponed. If so, `repair` must come before anything else."""
+        self._consequences.postpones_repairs = False
+        return self._consequences.owes_repairs
+
+    def repair(self) -> None:
+        self._consequences.owes_repairs = False
+        self._consequences.settle()
 
     def reserve(self, call: Reserve) -> list[Placed | NoRoom]:
         if call.replacing:
@@ -213,50 +228,31 @@ class PlacementCore:
     def what_if(self, call: WhatIf) -> Fits | NoRoom:
         return self._searches.what_if(call)
 
-    def prepare(self, gangs: Iterable[Gang]) -> Iterator[None]:
-        """Counts, in small steps, what a search for these gangs would count in one long one.
-
-        It changes no answer, and anything may happen between two steps.
-        """
-        pod_sets = (pod_set for gang in gangs for pod_set in gang.pod_sets)
-        return self._ledger.interiors.prepare(pod_sets, self._cluster.table)
-
     def sync(self, call: Sync) -> CapacityChange:
-        deque(self.sync_in_steps(call), maxlen=0)
-        return self.take_news()
-
-    def sync_in_steps(self, call: Sync) -> Iterator[None]:
-        """Nothing else may happen between two steps. `take_news` then gives the answer."""
         self._cluster.weigh(call.packing_weights)
         self._cluster.set_formations(call.formations)
         former, damaged = dict(self._holds), list(self._repairs.queue)
         for ended in former.values():
             self._reservations.end(ended)
-            yield
         reservations = {reservation.gang.id: reservation for reservation in call.reservations}
         # A sync doesn't say who replaces whom, and any uncommitted gang may be a preemptor.
         everyone = frozenset(reservations)
         for name, reservation in reservations.items():
             replaces = () if reservation.committed else everyone
             self._reservations.restore(reservation, former.get(name), replaces)
-            yield
         for hold in self._reservations.known([*damaged, *reservations]):
             # A slot may have gone and come back since the record that the sync shows.
             if hold.missing or hold.unconfirmed:
                 self._news.repairing(hold)
                 self._repairs.enqueue(hold)
         self._roster.seat_bound()
-        yield
         held = {node for hold in self._holds.values() for node in hold.nodes()}
         overbooked = filter(self._inspector.overbooking, held) if self._binds_pods else ()
         self._inspector.doubtful = set(overbooked)
         self._consequences.find_astray(self._holds.values())
-        yield
         self._consequences.settle(held)
         # The caller may have lost any answer before this one, and the gains that it told of.
         self._news.reshaped()
-
-    def take_news(self) -> CapacityChange:
         return self._news.take()
 
     def update_topology(self, update: TopologyUpdate) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from functools import partial
 
 from gangyard.errors import UnavailableError
@@ -14,23 +13,23 @@ from gangyard.manifests.templates import REQUIRED
 from gangyard.model.selectors import NODE_NAME_FIELD
 from gangyard.runtime.telemetry import workload_span
 from gangyard_placement.core.pods import Bind
-from gangyard_placement.shell.offers import annotations_of
+from gangyard_placement.shell.offers import offered_annotations
 from gangyard_placement.shell.pods import pinning_gate
-from gangyard_placement.shell.writes import fetch_pod, patch_pod, persist
+from gangyard_placement.shell.writes import Wanted, fetch_pod, patch_pod, persist
 
 # kube-scheduler may first fail a pod for devices that its predecessor has yet to give back.
 PIN_CHECK_SECONDS = 15.0
 _FAILED_CHECKS, _MOST_CHECKS = 2, 40
 
 
-async def bind_pod(kube: Kube, bind: Bind, is_open: Callable[[str], bool]) -> str | None:
-    """Tries for as long as `is_open(uid)`. Returns the API server's reason if it refuses.
+async def bind_pod(kube: Kube, bind: Bind, is_open: Wanted) -> str | None:
+    """Tries for as long as the bind `is_open`. Returns the API server's reason if it refuses.
 
     Raises UnavailableError on giving up on a pod that may yet be bound.
     """
     pod, write = f"{bind.namespace}/{bind.name}", _pin if bind.pinned else _bind
     with workload_span(bind.trace, "placement.bind", pod=pod, node=bind.node):
-        refusal = await persist("bind", pod, partial(write, kube, bind), partial(is_open, bind.uid))
+        refusal = await persist("bind", pod, partial(write, kube, bind), is_open)
     if bind.pinned and refusal is None:
         await _await_scheduler(kube, bind, is_open)
     return refusal
@@ -43,7 +42,7 @@ def _annotations(bind: Bind) -> dict[str, str]:
 async def _bind(kube: Kube, bind: Bind) -> None:
     metadata: Json = {"name": bind.name, "uid": bind.uid, "annotations": _annotations(bind)}
     if bind.offer:
-        metadata["annotations"] |= annotations_of(bind.offer)
+        metadata["annotations"] |= offered_annotations(bind.offer)
         metadata["resourceVersion"] = str(bind.offer.resource_version)
     body = {
         "apiVersion": "v1",
@@ -74,11 +73,11 @@ async def _pin(kube: Kube, bind: Bind) -> None:
     await patch_pod(kube, pod, {"metadata": {"annotations": annotations}, "spec": spec})
 
 
-async def _await_scheduler(kube: Kube, bind: Bind, is_open: Callable[[str], bool]) -> None:
+async def _await_scheduler(kube: Kube, bind: Bind, is_open: Wanted) -> None:
     failures = 0
     for _ in range(_MOST_CHECKS):
         await asyncio.sleep(PIN_CHECK_SECONDS)
-        if not is_open(bind.uid):
+        if not await is_open():
             return
         try:
             pod = await fetch_pod(kube, bind.namespace, bind.name, bind.uid)

@@ -15,7 +15,7 @@ from gangyard_placement.shell.pods import FINISHED, KubePod, read_pod
 from gangyard_placement.shell.volumes import Volumes
 
 
-def annotations_of(offer: PodOffer) -> dict[str, str]:
+def offered_annotations(offer: PodOffer) -> dict[str, str]:
     return {
         RESERVATION_ANNOTATION: offer.reservation,
         POD_SET_ANNOTATION: offer.pod_set,
@@ -23,27 +23,32 @@ def annotations_of(offer: PodOffer) -> dict[str, str]:
     }
 
 
+def read_offered(offer: PodOffer, pods: Informer[KubePod], volumes: Volumes) -> Pod | None:
+    """The pod as the core is to see it. None unless a Binding is all that it lacks."""
+    key = offer.namespace, offer.name
+    seen = pods.get(*key)
+    if seen is None or pods.version_of(key) != offer.resource_version:
+        return None
+    if seen.metadata.uid != offer.uid or seen.status.phase in FINISHED:
+        return None
+    annotations = seen.metadata.annotations | offered_annotations(offer)
+    pod = read_pod(replace(seen, metadata=replace(seen.metadata, annotations=annotations)))
+    if pod.node or pod.pinned or not volumes.are_bound(pod.resident):
+        return None
+    return replace(pod, offer=offer)
+
+
 class Offers:
-    def __init__(self, core: PlacementCore, pods: Informer[KubePod], volumes: Volumes) -> None:
-        self._core, self._pods, self._volumes = core, pods, volumes
+    def __init__(self, core: PlacementCore) -> None:
+        self._core = core
         self._standing: dict[str, PodOffer] = {}
 
-    def accept(self, offer: PodOffer) -> Pod | None:
-        """The pod as the core is to see it. None unless a Binding is all that it lacks."""
-        key = offer.namespace, offer.name
-        seen = self._pods.get(*key)
-        if seen is None or self._pods.version_of(key) != offer.resource_version:
-            return None
-        if seen.metadata.uid != offer.uid or self._core.is_binding(offer.uid):
-            return None
-        annotations = seen.metadata.annotations | annotations_of(offer)
-        pod = read_pod(replace(seen, metadata=replace(seen.metadata, annotations=annotations)))
-        if pod.node or pod.pinned or seen.status.phase in FINISHED:
-            return None
-        if not self._volumes.are_bound(pod.resident):
-            return None
+    def accept(self, offer: PodOffer) -> bool:
+        """For the pod's latest version. If so, the core must be given the offered pod."""
+        if self._core.is_binding(offer.uid):
+            return False
         self._standing[offer.uid] = offer
-        return replace(pod, offer=offer)
+        return True
 
     def is_taken(self, offer: PodOffer) -> bool:
         return self._standing.get(offer.uid) == offer and self._core.is_binding(offer.uid)
@@ -51,15 +56,10 @@ class Offers:
     def has_lapsed(self, bind: Bind) -> bool:
         return bind.offer is not None and self._standing.get(bind.uid) != bind.offer
 
-    def came_to_nothing(self, bind: Bind) -> bool:
-        seen = self._pods.get(bind.namespace, bind.name)
-        return self.has_lapsed(bind) and not (seen and seen.spec.node_name)
-
-    def end(self, old: KubePod, new: KubePod | None) -> bool:
+    def end(self, uid: str, still_waits: bool) -> bool:
         """Call for each change of a pod, before the core hears of it. Says if an offer stood."""
-        uid = old.metadata.uid
         if self._standing.pop(uid, None) is None:
             return False
-        if new and not new.spec.node_name and self._core.is_binding(uid):
+        if still_waits and self._core.is_binding(uid):
             self._core.remove_pod(uid)
         return True

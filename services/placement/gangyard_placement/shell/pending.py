@@ -10,7 +10,7 @@ from gangyard.errors import UnavailableError
 from gangyard.kube.client import ApiError, Kube, is_overtaken
 from gangyard.kube.containment import contained
 from gangyard_placement.core.pods import Pod
-from gangyard_placement.shell.sync_gate import SyncGate
+from gangyard_placement.shell.gate import Gate
 from gangyard_placement.shell.writes import fetch_pod, patch_pod
 
 log = structlog.get_logger()
@@ -49,7 +49,7 @@ class PendingPods:
     def remove(self, uid: str) -> None:
         self._pods.pop(uid, None)
 
-    async def run(self, gate: SyncGate) -> None:
+    async def run(self, gate: Gate) -> None:
         while True:
             await asyncio.sleep(_ROUND_SECONDS)
             for uid in list(self._pods):

@@ -1,7 +1,6 @@
 """Deletes a pod whose slot is taken away, so that its job doesn't hold it against the pod."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -10,7 +9,7 @@ from gangyard.errors import UnavailableError
 from gangyard.kube.client import Kube, api_path
 from gangyard_placement.core.pods import Removal
 from gangyard_placement.shell.pods import FINISHED
-from gangyard_placement.shell.writes import fetch_pod, patch_pod, persist
+from gangyard_placement.shell.writes import Wanted, fetch_pod, patch_pod, persist
 
 # The Job controller counts a deleted pod as failed, unless this finalizer is gone. It takes it off
 # itself when it deletes a pod that a Job has too many.
@@ -18,12 +17,12 @@ _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 _PAUSE_SECONDS = 15.0
 
 
-async def remove_pod(kube: Kube, removal: Removal, is_live: Callable[[str], bool]) -> None:
-    """Tries for as long as `is_live(uid)`. Nothing else would free the slot, so refusals too."""
+async def remove_pod(kube: Kube, removal: Removal, is_live: Wanted) -> None:
+    """Tries for as long as it `is_live`, even after a refusal: nothing else would free the slot."""
     pod, write = f"{removal.namespace}/{removal.name}", partial(_remove, kube, removal)
     while True:
         with suppress(UnavailableError):
-            if await persist("delete", pod, write, partial(is_live, removal.uid)) is None:
+            if await persist("delete", pod, write, is_live) is None:
                 return
         await asyncio.sleep(_PAUSE_SECONDS)
 

@@ -1,9 +1,11 @@
 """Feeds the core with topology, pods and calls, and carries out what it decides."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack
-from typing import Any
+from functools import partial
+from itertools import chain
+from typing import Any, TypeVar
 
 import grpc
 import structlog
@@ -20,9 +22,9 @@ from gangyard.model.placement import (
     Fence,
     FencedCall,
     Fits,
-    Gang,
     Placed,
     PlacementAnswer,
+    PlacementCall,
     Reserve,
     Sync,
     WhatIf,
@@ -33,27 +35,30 @@ from gangyard.placement.v1.placement_pb2_grpc import add_PlacementServiceService
 from gangyard.ports import TopologyPort
 from gangyard.runtime.clock import new_epoch
 from gangyard.runtime.feed import Feed
-from gangyard.runtime.pacing import in_stretches
+from gangyard.runtime.pacing import Pace
 from gangyard.runtime.series import Readings
 from gangyard.runtime.telemetry import workload_span
 from gangyard.wire.state import chunks, survey_lines
 from gangyard_placement.core.allocations import Allocation
 from gangyard_placement.core.fence import FenceKeeper
 from gangyard_placement.core.placement import PlacementCore
-from gangyard_placement.core.pods import Bind, Removal
+from gangyard_placement.core.pods import Bind, Pod, Removal
 from gangyard_placement.shell import metrics
 from gangyard_placement.shell.adopted_pods import catch_up
 from gangyard_placement.shell.binding import bind_pod
 from gangyard_placement.shell.claims import RESOURCE_CLAIMS, ResourceClaim, read_allocation
-from gangyard_placement.shell.offers import Offers
+from gangyard_placement.shell.gate import Gate
+from gangyard_placement.shell.offers import Offers, read_offered
 from gangyard_placement.shell.pending import PendingPods
 from gangyard_placement.shell.pods import FINISHED, SUCCEEDED, KubePod, kubelet_refusal, read_pod
 from gangyard_placement.shell.removal import remove_pod
 from gangyard_placement.shell.servicer import Servicer
-from gangyard_placement.shell.sync_gate import SyncGate
 from gangyard_placement.shell.volumes import Volumes
 
 log = structlog.get_logger()
+
+Call = TypeVar("Call", bound=PlacementCall)
+Answer = TypeVar("Answer")
 
 _CHANGES_KEPT = 4096
 _RETRY_SECONDS = 0.5
@@ -80,8 +85,8 @@ class PlacementService:
         self.core = core or PlacementCore(binds_pods=kube is not None)
         self._topology = topology
         self._kube = kube
-        self._gate = SyncGate()
-        on_pod, on_storage = self._gate.guarded(self._on_pod), self._gate.guarded(self._on_storage)
+        self._gate = gate = Gate(self.core)
+        on_pod = gate.guarded(self._on_pod)
         self._pods = Informer(kube, api_path("v1", "pods"), KubePod, on_pod) if kube else None
         self._fences = FenceKeeper(new_epoch())
         self._changes: Feed[CapacityChange] = Feed(_CHANGES_KEPT)
@@ -90,10 +95,8 @@ class PlacementService:
         self._binds = dict.fromkeys(metrics.BIND_RESULTS, 0)
         self._in_sync = asyncio.Event()
         self._pending = PendingPods(kube, self.core.why_pending, self._binds) if kube else None
-        self._volumes = Volumes(kube, self.core.census, on_storage) if kube else None
-        self._offers: Offers | None = None
-        if self._pods and self._volumes:
-            self._offers = Offers(self.core, self._pods, self._volumes)
+        self._volumes = Volumes(kube, self.core.census, gate, self._on_storage) if kube else None
+        self._offers = Offers(self.core)
         # Set after each event. A burst of them is then published as one change.
         self._stirred = asyncio.Event()
         self._writes: set[asyncio.Task[None]] = set()
@@ -116,9 +119,11 @@ class PlacementService:
                 self._stirred.clear()
                 self._publish()
                 binds, removals = self.core.take_binds(), self.core.take_removals()
-                for write in (*map(self._bind, binds), *map(self._remove, removals)):
+                pace = Pace()
+                for write in chain(map(self._bind, binds), map(self._remove, removals)):
                     self._writes.add(task := group.create_task(write))
                     task.add_done_callback(self._writes.discard)
+                    await pace.give_way()
 
     async def drain(self) -> None:
         """Waits for the binds that are under way."""
@@ -136,28 +141,31 @@ class PlacementService:
         log.info("synced", admission_epoch=admission_epoch, reservations=len(call.reservations))
         self._in_sync.set()
         self._stirred.set()
-        await self._gate.run(self.core.sync_in_steps(call))
-        return epoch, self.core.take_news()
+        return epoch, await self._gate.aside(partial(self.core.sync, call))
 
     async def change(self, fence: Fence, call: FencedCall) -> PlacementAnswer:
-        await self._available(call.gangs if isinstance(call, Reserve) else ())
+        await self._available()
         self._fences.admit(fence)
         self._stirred.set()
-        return self._reserve(call) if isinstance(call, Reserve) else self.core.handle(call)
+        if isinstance(call, Reserve):
+            return await self._answer(self._reserve, call)
+        return await self._answer(self.core.handle, call)
 
     async def offer_pods(self, offers: Sequence[PodOffer]) -> list[str]:
         await self._available()
-        if not (self._offers and self._pending):
+        if not (self._pods and self._volumes):
             return []
-        for pod in filter(None, map(self._offers.accept, offers)):
-            self.core.update_pod(pod)
-            self._pending.update(pod)
-        self._stirred.set()
+        for offer in offers:
+            pod = read_offered(offer, self._pods, self._volumes)
+            if pod and self._offers.accept(offer):
+                self._gate.at_once(partial(self._update_pod, pod))
+                self._stirred.set()
+                await self._gate.passage()
         return [offer.uid for offer in offers if self._offers.is_taken(offer)]
 
     async def what_if(self, call: WhatIf) -> Fits | NoRoom:
-        await self._available([call.gang])
-        return self.core.what_if(call)
+        await self._available()
+        return await self._answer(self.core.what_if, call)
 
     async def watch_capacity(self) -> AsyncIterator[CapacityChange]:
         await self._available()
@@ -198,12 +206,14 @@ class PlacementService:
             readings.add(metrics.BINDS, (result,), count)
         return readings
 
-    async def _available(self, gangs: Sequence[Gang] = ()) -> None:
-        """Until the core may be used, and is prepared to search for these gangs."""
+    async def _available(self) -> None:
         await self.ready.wait()
-        if gangs:
-            await in_stretches(self.core.prepare(gangs))
         await self._gate.passage()
+
+    async def _answer(self, answer: Callable[[Call], Answer], call: Call) -> Answer:
+        if self.core.is_quick(call):
+            return self._gate.at_once(partial(answer, call))
+        return await self._gate.aside(partial(answer, call))
 
     def _reserve(self, call: Reserve) -> list[Placed | NoRoom]:
         with ExitStack() as stack:
@@ -230,7 +240,7 @@ class PlacementService:
             try:
                 async for update in self._topology.watch():
                     await self._gate.passage()
-                    self.core.update_topology(update)
+                    await self._gate.aside(partial(self.core.update_topology, update))
                     self._has_topology.set()
                     self._follows_topology = True
                     self._stirred.set()
@@ -264,7 +274,7 @@ class PlacementService:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             await self._gate.passage()
-            self.core.tick()
+            self._gate.at_once(self.core.tick)
             self._stirred.set()
 
     async def _explain_pods(self) -> None:
@@ -274,14 +284,12 @@ class PlacementService:
 
     def _on_pod(self, old: KubePod | None, new: KubePod | None) -> None:
         assert self._pending is not None
-        assert self._offers is not None
-        was_offered = old is not None and self._offers.end(old, new)
+        still_waits = new is not None and not new.spec.node_name
+        was_offered = old is not None and self._offers.end(old.metadata.uid, still_waits)
         if new == old and not was_offered:
             return
         if new and new.status.phase not in FINISHED:
-            pod = read_pod(new)
-            self.core.update_pod(pod)
-            self._pending.update(pod)
+            self._update_pod(read_pod(new))
         elif ended := new or old:
             uid = ended.metadata.uid
             self._pending.remove(uid)
@@ -290,6 +298,11 @@ class PlacementService:
             else:
                 self.core.remove_pod(uid, succeeded=ended.status.phase == SUCCEEDED)
         self._stirred.set()
+
+    def _update_pod(self, pod: Pod) -> None:
+        assert self._pending is not None
+        self.core.update_pod(pod)
+        self._pending.update(pod)
 
     def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         if new:
@@ -305,34 +318,42 @@ class PlacementService:
     async def _bind(self, bind: Bind) -> None:
         assert self._kube is not None
         assert self._volumes is not None
-        assert self._offers is not None
-        node, offers = self.core.node(bind.node), self._offers
+        assert self._pods is not None
+        core, gate, offers = self.core, self._gate, self._offers
 
-        def is_open(uid: str) -> bool:
+        async def is_open() -> bool:
+            await gate.passage()
             # After its offer has lapsed, the pod may be on its way to a node by another bind.
-            return self.core.is_binding(uid) and not offers.has_lapsed(bind)
+            return core.is_binding(bind.uid) and not offers.has_lapsed(bind)
 
+        await gate.passage()
+        node = core.node(bind.node)
         try:
             refusal = None
             if node and not bind.pinned:
                 refusal = await self._volumes.prepare(bind.uid, bind.resident, node, is_open)
             refusal = refusal or await bind_pod(self._kube, bind, is_open)
-            await self._gate.passage()
-            if offers.came_to_nothing(bind):
+            await gate.passage()
+            seen = self._pods.get(bind.namespace, bind.name)
+            if offers.has_lapsed(bind) and not (seen and seen.spec.node_name):
                 return
-            if refusal and is_open(bind.uid):
-                self.core.bind_refused(bind.uid, refusal)
+            if refusal and await is_open():
+                gate.at_once(partial(core.bind_refused, bind.uid, refusal))
             self._binds[metrics.REFUSED if refusal else metrics.BOUND] += 1
         except Exception as error:
             if not isinstance(error, UnavailableError | PreconditionError):
                 log.exception("can't bind a pod", pod=f"{bind.namespace}/{bind.name}")
-            await self._gate.passage()
-            if is_open(bind.uid):
-                self.core.bind_abandoned(bind.uid, str(error))
+            if await is_open():
+                gate.at_once(partial(core.bind_abandoned, bind.uid, str(error)))
             self._binds[metrics.ABANDONED] += 1
         self._stirred.set()
 
     async def _remove(self, removal: Removal) -> None:
         assert self._kube is not None
+
+        async def is_live() -> bool:
+            await self._gate.passage()
+            return self.core.is_live(removal.uid)
+
         with contained("Pod", f"{removal.namespace}/{removal.name}"):
-            await remove_pod(self._kube, removal, self.core.is_live)
+            await remove_pod(self._kube, removal, is_live)

@@ -16,6 +16,7 @@ from gangyard.model.topology import Node
 from gangyard_placement.core.rules import Census, Resident
 from gangyard_placement.core.rules.queries import NamedClaim
 from gangyard_placement.core.rules.storage import VolumeClaim
+from gangyard_placement.shell.gate import Gate
 from gangyard_placement.shell.storage_objects import (
     SELECTED_NODE,
     KubeClaim,
@@ -26,6 +27,7 @@ from gangyard_placement.shell.storage_objects import (
     read_class,
     read_volume,
 )
+from gangyard_placement.shell.writes import Wanted
 
 log = structlog.get_logger()
 
@@ -49,18 +51,26 @@ class _RefusedError(Exception):
 class Volumes:
     """Keeps the census's storage current while its `informers` run, and then calls `on_change`."""
 
-    def __init__(self, kube: Kube, census: Census, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, kube: Kube, census: Census, gate: Gate, on_change: Callable[[], None]
+    ) -> None:
         self._kube, self._census, self._on_change = kube, census, on_change
         self._storage = census.storage
         self._storage.exists = True
-        self._claims = Informer(kube, api_path("v1", _CLAIMS), KubeClaim, self._on_claim)
-        self._volumes = Informer(kube, api_path("v1", _VOLUMES), KubeVolume, self._on_volume)
+        self._claims = Informer(
+            kube, api_path("v1", _CLAIMS), KubeClaim, gate.guarded(self._on_claim)
+        )
+        self._volumes = Informer(
+            kube, api_path("v1", _VOLUMES), KubeVolume, gate.guarded(self._on_volume)
+        )
         classes = api_path("storage.k8s.io/v1", "storageclasses")
         self.informers: list[Informer[Any]] = [
             self._claims,
             self._volumes,
-            Informer(kube, classes, KubeClass, self._on_class),
-            Informer(kube, api_path("v1", "namespaces"), KubeObject, self._on_namespace),
+            Informer(kube, classes, KubeClass, gate.guarded(self._on_class)),
+            Informer(
+                kube, api_path("v1", "namespaces"), KubeObject, gate.guarded(self._on_namespace)
+            ),
         ]
         # The claims that a write is under way for, each with the volume that it takes, if any.
         self._writing: dict[NamedClaim, str] = {}
@@ -72,9 +82,9 @@ class Volumes:
         return all(claim and claim.bound for claim in map(self._storage.claims.get, names))
 
     async def prepare(
-        self, uid: str, resident: Resident, node: Node, is_open: Callable[[str], bool]
+        self, uid: str, resident: Resident, node: Node, is_open: Wanted
     ) -> str | None:
-        """Waits, while `is_open(uid)`, until the pod's claims are bound. Else returns why not."""
+        """While the bind `is_open`, waits until the pod's claims are bound, or returns why not."""
         volumes = resident.rules.volumes if resident.rules else ()
         if not volumes:
             return None
@@ -86,7 +96,7 @@ class Volumes:
             self._waiters.setdefault(name, set()).add(changed)
         try:
             async with asyncio.timeout(BIND_TIMEOUT_SECONDS):
-                while is_open(uid):
+                while await is_open():
                     changed.clear()
                     if not (awaited := await self._advance(uid, claims, node, asked)):
                         break

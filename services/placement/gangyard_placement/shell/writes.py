@@ -20,9 +20,12 @@ _LONGEST_PAUSE_SECONDS = 5.0
 MOST_TRIES = 30
 _PASSING = (HTTPStatus.UNAUTHORIZED, HTTPStatus.REQUEST_TIMEOUT)
 
+# Whether a write is still wanted. The core may then be read until the next `await`.
+Wanted = Callable[[], Awaitable[bool]]
+
 
 async def persist(
-    action: str, pod: str, write: Callable[[], Awaitable[object]], is_wanted: Callable[[], bool]
+    action: str, pod: str, write: Callable[[], Awaitable[object]], is_wanted: Wanted
 ) -> str | None:
     """Tries while it is wanted. Returns the API server's reason if that refuses.
 
@@ -30,7 +33,7 @@ async def persist(
     """
     pause, failure = _FIRST_PAUSE_SECONDS, ""
     for _ in range(MOST_TRIES):
-        if not is_wanted():
+        if not await is_wanted():
             return None
         try:
             await write()

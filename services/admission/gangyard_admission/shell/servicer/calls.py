@@ -11,7 +11,7 @@ from gangyard.model.workloads import (
     State,
     Workload,
 )
-from gangyard.runtime.pacing import Turnstile
+from gangyard.runtime.pacing import Pace
 from gangyard.wire import admission as wire
 from gangyard_admission.shell.backend import Backend
 from gangyard_admission.shell.engine import Engine
@@ -25,7 +25,7 @@ _OVERTAKEN = (Blocked(Obstacle.NOT_EVALUATED, "A decision about it is being reco
 class Calls(AdmissionServiceServicer):
     def __init__(self, engine: Engine, published: Published, backend: Backend) -> None:
         self._engine = engine
-        self._large_batches = Turnstile()
+        self._large_batches = Pace()
         self._published = published
         self._backend = backend
 

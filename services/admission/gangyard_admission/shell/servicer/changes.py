@@ -91,7 +91,7 @@ class ChangeCalls(Calls):
 
     async def _await_turn(self, batch: Sized) -> None:
         if len(batch) >= _LARGE_BATCH:
-            await self._large_batches.enter()
+            await self._large_batches.give_way()
 
     async def _submit(
         self, submissions: Sequence[Submission], context: Any

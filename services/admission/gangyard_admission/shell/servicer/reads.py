@@ -9,7 +9,7 @@ from gangyard.errors import NotFoundError
 from gangyard.model.workloads import (
     Workload,
 )
-from gangyard.runtime.pacing import Turnstile
+from gangyard.runtime.pacing import Pace
 from gangyard.runtime.paging import key_before, take_page
 from gangyard.wire import admission as wire
 from gangyard_admission.core.estimates.answers import NOT_COMPUTED
@@ -27,7 +27,7 @@ class ReadCalls(Calls):
         super().__init__(engine, published, backend)
         self._advising = asyncio.Lock()
         self._snapshots = Snapshots(published)
-        self._scans = Turnstile()
+        self._scans = Pace()
 
     async def GetWorkload(
         self, request: pb.GetWorkloadRequest, context: Any
@@ -60,7 +60,7 @@ class ReadCalls(Calls):
             start = published.revision_of(request.resume_token)
         else:
             if not (request.filter.namespace and request.filter.name):
-                await self._scans.enter()  # After a restart, all watches begin again at once.
+                await self._scans.give_way()  # After a restart, all watches begin again at once.
             start = published.revision
             for workload in self._snapshots.send(self._select(request.filter)):
                 yield event(type=pb.EVENT_TYPE_UPDATED, workload=self._encode(workload))

@@ -1,6 +1,6 @@
 """What is taken in each NUMA zone and on each shared GPU of the cluster."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -146,19 +146,6 @@ class Interiors:
             return need_of(pod_set.requests, pod_set.anatomy)
         need = need_of(pod_set.requests, pod_set.anatomy) if self._nodes else None
         return need if need and need.steps else None
-
-    def prepare(self, pod_sets: Iterable[PodSet], table: NodeTable) -> Iterator[None]:
-        """A state's counts never change, so they can be worked out ahead of a search."""
-        if not self._nodes:
-            return
-        for need in dict.fromkeys(filter(None, map(self.need_of, pod_sets))):
-            for _ in range(len(self._stale)):
-                if self._stale:
-                    self._recode(self._stale.pop())
-                    yield
-            self.view(table)
-            codes = np.concatenate([self._codes, self._idle_codes])
-            yield from self._catalogue.count_in_steps(need, codes)
 
     def view(self, table: NodeTable, idle: bool = False) -> View:
         """Valid until anything here changes."""

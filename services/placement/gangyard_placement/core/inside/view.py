@@ -1,7 +1,6 @@
 """The inside of every node, for the search. Work is done once for each distinct state."""
 
-from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 
 import numpy as np
@@ -66,23 +65,18 @@ class Catalogue:
         return code
 
     def count(self, need: Need, codes: Ints) -> tuple[Ints, Ints]:
-        deque(self.count_in_steps(need, codes), maxlen=0)
-        counts = self._counts(need)
-        return counts.fitting[codes].astype(np.int64), counts.aligned[codes].astype(np.int64)
-
-    def count_in_steps(self, need: Need, codes: Ints) -> Iterator[None]:
         counts = self._counts(need)
         if len(counts.fitting) < len(self.states):
             unknown = np.full(2 * len(self.states) - len(counts.fitting), -1, np.int32)
             counts.fitting = np.concatenate([counts.fitting, unknown])
             counts.aligned = np.concatenate([counts.aligned, unknown])
-        codes = codes[counts.fitting[codes] < 0]
-        if len(codes) > _FEW_STATES and len(need.steps) == 1 and not need.asks:
+        new = codes[counts.fitting[codes] < 0]
+        if len(new) > _FEW_STATES and len(need.steps) == 1 and not need.asks:
             self._count_in_bulk(need, counts)
-            codes = codes[counts.fitting[codes] < 0]
-        for code in np.unique(codes).tolist() if len(codes) else ():
+            new = new[counts.fitting[new] < 0]
+        for code in np.unique(new).tolist() if len(new) else ():
             counts.fitting[code], counts.aligned[code] = _count(self.states[code], need)
-            yield
+        return counts.fitting[codes].astype(np.int64), counts.aligned[codes].astype(np.int64)
 
     def measure(self, key: Hashable, of: Callable[[State], int], codes: Ints) -> Ints:
         """`key` stands for the function, which is never negative and is called once a state."""

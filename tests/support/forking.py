@@ -16,7 +16,7 @@ _CONTEXT.set_forkserver_preload(
         __name__,
         *(f"gangyard_{name}.shell.service" for name in ("admission", "placement", "topology")),
         *("gangyard_cli.main", "gangyard_cli.launch.process", "gangyard.client"),
-        *("gangyard_admission.shell.kubernetes.backend", "gangyard.kube.login"),
+        *("gangyard_admission.shell.kubernetes_backend", "gangyard.kube.login"),
         "kubernetes.aio.client.rest",
     ]
 )

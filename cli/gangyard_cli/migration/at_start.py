@@ -25,7 +25,7 @@ CHECK_SECONDS = 60.0
 
 async def settings_at_start(kube: Kube, plan: Plan, given: Given) -> Settings:
     """Only reads, so a configuration that can't be read stops a start before it takes over."""
-    from gangyard_admission.shell.webhook.configurations import manageable_namespaces
+    from gangyard_admission.shell.kubernetes.namespaces import manageable_namespaces
     from gangyard_cli.migration.carrying import configurations_at_start, settings_in_force
 
     taking = await peers_with_webhooks(kube) if plan.install else []

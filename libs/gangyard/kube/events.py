@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Container
+from collections.abc import Awaitable, Callable, Container
 from typing import NamedTuple
 
 import structlog
@@ -86,11 +86,8 @@ class Events:
     def latest_of_pod(self, namespace: str, name: str, wanted: str) -> str:
         """As `latest`, for a pod that is gone, so that its UID is not known."""
         for (subject, reason), series in reversed(self._series.items()):
-            if (subject.kind, subject.namespace, subject.name) == (
-                "Pod",
-                namespace,
-                name,
-            ) and reason == wanted:
+            is_pod = (subject.kind, subject.namespace, subject.name) == ("Pod", namespace, name)
+            if is_pod and reason == wanted:
                 return series.message
         return ""
 
@@ -102,12 +99,15 @@ class Events:
         series = _Series(self._shown(subject, message), 1, now := now_ms(), now)
         await self._send(subject, reason, "Warning" if warning else "Normal", series, "standing")
 
-    async def run(self) -> None:
+    async def run(self, give_way: Callable[[], Awaitable[None]] | None = None) -> None:
+        """`give_way` is awaited before each note."""
         limit = RateLimit(_PER_SECOND)
         while True:
             await self._stirred.wait()
             self._stirred.clear()
             while self._warnings or self._notes:
+                if give_way and not self._warnings:
+                    await give_way()
                 await limit.acquire(lazy=False)
                 severity = "Warning" if self._warnings else "Normal"
                 (subject, reason), series = (self._warnings or self._notes).popitem(last=False)

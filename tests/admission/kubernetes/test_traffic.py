@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from gangyard.kube.conditions import Conditions
+from gangyard.kube.events import Events, Subject
 from gangyard.kube.informer import Informer
 from gangyard.model import workloads as model
 from gangyard.runtime import pacing
@@ -41,6 +42,39 @@ async def test_a_reason_is_written_though_decisions_never_end(monkeypatch):
     writes = traffic.Traffic()
     with writes.decision():
         await asyncio.wait_for(writes.give_way(), 10)
+
+
+async def test_a_rush_is_sat_out_until_it_ends_or_for_the_time_given(monkeypatch):
+    monkeypatch.setattr(traffic, "_RUSH_SECONDS", 3600)
+    writes = traffic.Traffic()
+    for _ in range(99):
+        writes.note_change()
+    await asyncio.wait_for(writes.sit_out_rush(3600), 10)
+    writes.note_change()
+    patient = asyncio.create_task(writes.sit_out_rush(3600))
+    await asyncio.wait_for(writes.sit_out_rush(0.01), 10)
+    assert not patient.done()
+    patient.cancel()
+    monkeypatch.setattr(traffic, "_RUSH_SECONDS", 0.02)
+    await asyncio.wait_for(writes.sit_out_rush(3600), 10)
+
+
+async def test_only_notes_give_way():
+    steps = []
+
+    async def call(_, __, body, **___):
+        steps.append(body["type"])
+
+    async def give_way():
+        steps.append("gave way")
+
+    events, subject = Events(Fake(call=call)), Subject("v1", "Pod", "n", "p", "u")
+    events.note(subject, "Started", "")
+    events.warn(subject, "Failed", "")
+    sending = asyncio.create_task(events.run(give_way))
+    await eventually(lambda: "Normal" in steps)
+    sending.cancel()
+    assert steps == ["Warning", "gave way", "Normal"]
 
 
 WAITS = model.WorkloadStatus()

@@ -104,7 +104,7 @@ class AdmissionService:
         election: Election | None = None,
     ) -> Self:
         # Imported late: the webhook's cryptography would slow the start of embedded mode.
-        from gangyard_admission.shell.kubernetes.backend import KubernetesBackend
+        from gangyard_admission.shell.kubernetes_backend import KubernetesBackend
 
         engine = Engine(AdmissionCore(settings), placement, has_pods=True, election=election)
         published = Published(str(engine.epoch))

@@ -14,6 +14,7 @@ from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard.model.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
 from gangyard.model.settings import Settings
 from gangyard_admission.shell.kubernetes.jobs import job_controls
+from gangyard_admission.shell.kubernetes.namespaces import manageable_namespaces
 from gangyard_admission.shell.webhook import pod_rows
 from gangyard_admission.shell.webhook.queues import CHECKED_KINDS
 
@@ -26,7 +27,6 @@ CRON_JOBS = "cron-jobs"
 SHARED_QUEUES, QUEUE_DELETIONS = "volcano-queues", "volcano-queue-deletions"
 VOLCANO_JOBS = "volcano-jobs"
 
-_SYSTEM_NAMESPACES = ("kube-system", "gangyard-system")
 _POD_RULE = {
     "apiGroups": [""],
     "apiVersions": ["v1"],
@@ -171,12 +171,6 @@ def _opted_in(settings: Settings) -> Selector:
     if settings.manage_unlabelled_jobs:
         return manageable_namespaces(settings)
     return (Requirement(MANAGED_LABEL, "In", ("true",)), *manageable_namespaces(settings))
-
-
-def manageable_namespaces(settings: Settings) -> Selector:
-    if settings.managed_namespaces is None:
-        return (Requirement(NAMESPACE_NAME_LABEL, "NotIn", _SYSTEM_NAMESPACES),)
-    return settings.managed_namespaces
 
 
 def _webhook(

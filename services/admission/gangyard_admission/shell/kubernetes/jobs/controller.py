@@ -32,6 +32,7 @@ from gangyard_admission.shell.kubernetes.jobs.runtimes import with_runtime
 from gangyard_admission.shell.kubernetes.jobs.switch import Switch, growing_sets
 from gangyard_admission.shell.kubernetes.jobs.unreadable import forgiving
 from gangyard_admission.shell.kubernetes.jobs.wishes import Comparison, wanted_workload
+from gangyard_admission.shell.kubernetes.namespaces import manageable_namespaces
 from gangyard_admission.shell.kubernetes.queues.catalog import DEFAULTS_KINDS, Catalog
 from gangyard_admission.shell.kubernetes.tending import (
     WorkloadsByJob,
@@ -43,7 +44,6 @@ from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota, re
 from gangyard_admission.shell.kubernetes.workloads.stored import StoredWorkload
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
-from gangyard_admission.shell.webhook.configurations import manageable_namespaces
 
 _ELASTIC_JOB = "kueue.x-k8s.io/elastic-job"
 _CANNOT_GROW = (

@@ -15,10 +15,12 @@ from gangyard_admission.shell.kubernetes.collection import Key, key_of
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
 from gangyard_admission.shell.kubernetes.queues.history import history_status
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
+from gangyard_admission.shell.kubernetes.workloads.traffic import Traffic
 
 # Each write costs the API server as much as an admission, so a large round earns a longer rest.
 _WRITES_PER_SECOND = 10
 _SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS = 1.0, 5.0
+_RESTS_ADDED_IN_A_RUSH = 2
 _WRITERS = 4
 _MAX_SHARE = 2**63 - 1
 
@@ -26,9 +28,10 @@ _MAX_SHARE = 2**63 - 1
 class QueueStatus:
     """Works each changed status out in rounds, and writes it if the object differs."""
 
-    def __init__(self, engine: Engine, catalog: Catalog) -> None:
+    def __init__(self, engine: Engine, catalog: Catalog, traffic: Traffic) -> None:
         self._engine = engine
         self._catalog = catalog
+        self._traffic = traffic
         self._changed: set[ObjectRef] = set()
         self._stirred = asyncio.Event()
         self._unwritten: dict[ObjectRef, Json] = {}
@@ -49,7 +52,9 @@ class QueueStatus:
                 async with self._engine.turn() as core:
                     self._stirred.clear()
                     self._work_out(core)
-                await asyncio.sleep(rest_after(sum(map(self._differs, self._unwritten))))
+                rest = rest_after(sum(map(self._differs, self._unwritten)))
+                await asyncio.sleep(rest)
+                await self._traffic.sit_out_rush(_RESTS_ADDED_IN_A_RUSH * rest)
 
     def _mark(self, ref: ObjectRef) -> None:
         self._changed.add(ref)

@@ -55,6 +55,7 @@ class Recorder:
         self._held_in_order: deque[tuple[int, Tracked]] = deque()
         self._late = LateRecords(engine, tracker)
         tracker.listeners.append(self._on_change)
+        tracker.collection.observers.append(lambda _: self.traffic.note_change())
 
     async def run(self) -> None:
         await self._work.run()

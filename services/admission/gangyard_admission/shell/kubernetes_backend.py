@@ -37,14 +37,12 @@ from gangyard_admission.shell.kubernetes.collection import (
 )
 from gangyard_admission.shell.kubernetes.controllers import Controllers
 from gangyard_admission.shell.kubernetes.creation import Creator
-from gangyard_admission.shell.kubernetes.crowding import Crowding
 from gangyard_admission.shell.kubernetes.expiry import Expiry
 from gangyard_admission.shell.kubernetes.from_kueue.ungater import Ungater
 from gangyard_admission.shell.kubernetes.job_lookup import JobLookup
 from gangyard_admission.shell.kubernetes.job_names import workload_owned_by
 from gangyard_admission.shell.kubernetes.notices import Notices
 from gangyard_admission.shell.kubernetes.pod_survey import PodSurvey
-from gangyard_admission.shell.kubernetes.pods.kinds import pod_reviewers
 from gangyard_admission.shell.kubernetes.provisioning.controller import Provisioner
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
 from gangyard_admission.shell.kubernetes.queues.commands import QueueCommands
@@ -70,6 +68,8 @@ from gangyard_admission.shell.published import Published
 from gangyard_admission.shell.usage.config_maps import ConfigMapShelf
 from gangyard_admission.shell.webhook import WebhookOptions, WebhookPort, run_webhook
 from gangyard_admission.shell.webhook.configurations import PODS, VOLCANO_JOBS
+from gangyard_admission.shell.webhook.crowding import Crowding
+from gangyard_admission.shell.webhook.pod_routes import pod_reviewers
 from gangyard_admission.shell.webhook.pods import review_unless_adopted
 from gangyard_admission.shell.webhook.prospects import foresee
 from gangyard_admission.shell.webhook.reviews import Reviewer
@@ -107,7 +107,7 @@ class KubernetesBackend:
         self._reasons = WaitingReasons(engine, tracker, self._recorder, events)
         self._revisions = EstimateRevisions(engine, tracker, self._recorder)
 
-        self._queue_status = QueueStatus(engine, catalog)
+        self._queue_status = QueueStatus(engine, catalog, self._recorder.traffic)
         self._histories = NamespaceHistories(kube, engine)
         self._shared_status = SharedQueueStatus(engine, catalog)
         self._shared_reviewer = SharedQueueReviewer(kube, engine, catalog)
@@ -185,12 +185,15 @@ class KubernetesBackend:
                 self._provisioner.run,
                 self._ungater.run,
                 self._slices.run,
-                self._events.run,
+                self._send_events,
                 self._checkpoints.run,
                 self._expiry.run,
                 *self._controllers.loops,
             ):
                 group.create_task(kept_running(run))
+
+    async def _send_events(self) -> None:
+        await self._events.run(self._recorder.traffic.sit_out_rush)
 
     async def _load(self, group: asyncio.TaskGroup) -> None:
         """Workloads come last: they are read in the light of classes, LimitRanges and jobs."""

@@ -30,6 +30,7 @@ class Claims:
         self._registry = registry
         self._life = life
         self._link = link
+        self._short: set[Entry] = set()
 
     def file(self, entry: Entry, plan: Plan, grant: Grant) -> None:
         registry, status = self._registry, entry.record.status
@@ -64,6 +65,7 @@ class Claims:
         """Takes each claim as far as it can go."""
         registry = self._registry
         registry.claims_affected = False
+        self._short.clear()
         for claim in sorted(registry.claims, key=lambda claim: claim.order):
             if claim.state is State.PREEMPTING:
                 yield from self._advance(claim)
@@ -74,7 +76,7 @@ class Claims:
         untold = {v: g for v, g in victims.items() if v.doomed_by is claim and not v.told_to_stop}
         grant = claim.record.status.grant
         assert grant
-        if isinstance(registry.route(claim.local_key), Blocked) or self._stranded(claim):
+        if isinstance(registry.route(claim.local_key), Blocked) or self._stranded(claim, victims):
             life.drop_claim(claim)
         elif registry.blocked_by_pods:
             pass
@@ -92,13 +94,22 @@ class Claims:
                 life.drop_claim(claim)
         elif victims:
             pass
-        elif books.fits_now(queue, claim.usage):
+        elif self._fits_now(claim):
             if all(victim.uid in registry.entries for victim in claim.record.status.victims):
                 self._start(claim, grant)
             else:
                 yield from self._start_once_vacated(claim, grant)
         elif not queue.family.leaving:
             life.drop_claim(claim)
+
+    def _fits_now(self, claim: Entry) -> bool:
+        """Advancing frees no quota that is held, so one look finds all that must go on waiting."""
+        if claim in self._short:
+            return False
+        queue = books.queue_of(claim)
+        if not (fits := books.fits_now(queue, claim.usage)):
+            self._short |= books.claims_short_now(queue)
+        return fits
 
     def _start(self, claim: Entry, grant: Grant) -> None:
         queue = books.queue_of(claim)
@@ -125,7 +136,7 @@ class Claims:
         """Whether quota and room have come free elsewhere."""
         record, queue = claim.record, books.queue_of(claim)
         assert record.status.grant
-        if not books.fits_now(queue, claim.usage) or self._owes_victims(claim, victims):
+        if not self._fits_now(claim) or self._owes_victims(claim, victims):
             return False
         # What other preemptors' victims have freed is theirs.
         with books.Trial([claim]), ExitStack() as staying:
@@ -175,9 +186,9 @@ class Claims:
 
         return all(map(may_go, victims))
 
-    def _stranded(self, claim: Entry) -> bool:
+    def _stranded(self, claim: Entry, victims: Iterable[Entry]) -> bool:
         """Whether it counted on another's victim that is overdue, and should plan without it."""
-        queue, victims = books.queue_of(claim), self._life.victims_of(claim)
+        queue = books.queue_of(claim)
         overdue = [victim for victim in victims if victim in books.queue_of(victim).family.stuck]
         if any(
             victim.doomed_by is claim or _preempted_before_restart(victim) for victim in overdue

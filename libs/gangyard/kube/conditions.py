@@ -1,7 +1,8 @@
 """Kubernetes' conditions and timestamps."""
 
+import time
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 
 from gangyard.manifests import Json
 from gangyard.runtime.clock import now_ms
@@ -10,7 +11,7 @@ MAX_MESSAGE = 32_768
 
 
 def timestamp(ms: int) -> str:
-    return datetime.fromtimestamp(ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(ms // 1000))
 
 
 def milliseconds(text: str) -> int:

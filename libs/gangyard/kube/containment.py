@@ -1,8 +1,7 @@
 """Keeps one object's fault from stopping the process, which would meet it again at each start."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 
 import structlog
 
@@ -13,15 +12,26 @@ log = structlog.get_logger()
 _RESTART_SECONDS = 5.0
 
 
-@contextmanager
-def contained(kind: str, name: object = "") -> Iterator[None]:
+class contained:  # noqa: N801
     """For code that reads what users wrote. A CRD may have checked none of it."""
-    try:
-        yield
-    except PreconditionError as error:  # A refusal made on purpose, as after the Lease was lost.
-        log.warning("can't handle an object", kind=kind, name=str(name), error=str(error))
-    except Exception:
-        log.exception("can't handle an object", kind=kind, name=str(name))
+
+    __slots__ = ("_kind", "_name")
+
+    def __init__(self, kind: str, name: object = "") -> None:
+        self._kind, self._name = kind, name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        about = {"kind": self._kind, "name": str(self._name)}
+        if isinstance(error, PreconditionError):  # Made on purpose, as after the Lease was lost.
+            log.warning("can't handle an object", **about, error=str(error))
+        else:
+            log.exception("can't handle an object", **about)
+        return True
 
 
 async def kept_running(run: Callable[[], Awaitable[None]]) -> None:

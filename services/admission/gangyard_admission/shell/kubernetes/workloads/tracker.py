@@ -361,8 +361,9 @@ class Tracker:
             self.tell_attempt(tracked, partial(self._core.set_pods_ready, tracked.uid, ready))
 
     def _notify(self, tracked: Tracked) -> None:
+        guard = contained(WORKLOAD.kind, tracked.durable.key)
         for listener in self.listeners:
-            with contained(WORKLOAD.kind, tracked.durable.key):
+            with guard:
                 listener(tracked)
 
 

@@ -25,9 +25,9 @@ def test_freed_quota_is_held_against_all_claims_in_one_look(monkeypatch):
     world, looks, fits_now = behind_a_slow_victim(20), [], books.fits_now
     monkeypatch.setattr(books, "fits_now", lambda *args: looks.append(1) or fits_now(*args))
     world.finish("brief")
-    assert world.running == {"first"}
-    assert len(looks) < 10
-    world.finish("first")
     assert world.running == {"w00"}
+    assert len(looks) < 10
+    world.finish("w00")
+    assert world.running == {"w01"}
     world.release("slow")
     assert len(world.running) == 20

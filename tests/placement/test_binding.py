@@ -3,11 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
+from gangyard.model.labels import JOB_UID_LABEL, POD_OWNERS_LABEL
 from gangyard.model.placement import Reservation, ReservationId, Retire
 from gangyard.model.resources import GPU
 from gangyard.model.workloads import Ranking
 from gangyard_placement.core.pods import Claim
-from gangyard_placement.core.slots import JOB_UID_LABEL, POD_OWNERS_LABEL, Slots
+from gangyard_placement.core.slots import Slots
 from tests.placement.support import RANK, Yard, foreign_pod, gang, held, ids, node, pod, pods
 
 

@@ -5,7 +5,8 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from gangyard.kube import labels
+from gangyard.model import labels
+from gangyard.model.labels import JOB_UID_LABEL
 from gangyard.model.placement import (
     Confirm,
     Grow,
@@ -16,7 +17,6 @@ from gangyard.model.placement import (
     WhatIf,
 )
 from gangyard_placement.core.eligibility import Constraint
-from gangyard_placement.core.slots import JOB_UID_LABEL
 from tests.placement.support import Yard, gang, ids, in_racks, node, pod, pods, required, sliced
 
 ANY_OWNER = {labels.POD_OWNERS_LABEL: labels.ANY_OWNER}

@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from gangyard.model.labels import JOB_UID_LABEL
 from gangyard.model.placement import Fits, Reservation, Retire
 from gangyard.model.pod_rules import HostPort, PodRules
 from gangyard_placement.core.lodgers import VACANCY_TICKS
-from gangyard_placement.core.pods import JOB_UID_LABEL
 from tests.placement.support import Yard, foreign_pod, gang, ids, node, pod, pods
 
 

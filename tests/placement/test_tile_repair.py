@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from gangyard.model.labels import POD_OWNERS_LABEL
 from gangyard.model.placement import Confirm, Reservation, SetFormations, WhatIf
 from gangyard.model.pod_rules import Exclusive, PodRules
 from gangyard.model.selectors import NodeTerm, Requirement
@@ -10,7 +11,6 @@ from gangyard.model.workloads import Ranking, TopologyRequest
 from gangyard_placement.core.binder import PATIENCE_TICKS
 from gangyard_placement.core.eligibility import Constraint
 from gangyard_placement.core.repair import BARRED_TICKS
-from gangyard_placement.core.slots import POD_OWNERS_LABEL
 from tests.placement.support import RANK, Yard, gang, ids, node, pod, pods
 from tests.placement.tiles import BLOCK, CUBE, PAIR, cubes, nodes_of, relabelled, taken, tiled
 

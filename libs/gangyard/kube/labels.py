@@ -22,11 +22,6 @@ PLACED_ANNOTATION = "gangyard.dev/placed"
 RESERVATION_ANNOTATION = "gangyard.dev/reservation"
 POD_SET_ANNOTATION = "gangyard.dev/pod-set"
 
-# A label on a Workload whose pods are not its job's own children, or have no job. Placement then
-# can't tell them from strays, and lets none of them end the gang.
-POD_OWNERS_LABEL = "gangyard.dev/pod-owners"
-ANY_OWNER = "any"
-
 # On a job that was started: what was changed in it, so that it can be changed back.
 STARTED_ANNOTATION = "gangyard.dev/started"
 

@@ -16,7 +16,6 @@ DEFAULT_QUEUE = "default"  # The LocalQueue of a job without the label.
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_CLASS_LABEL = "kueue.x-k8s.io/priority-class"
 MAX_RUN_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
-JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
 
 PLACEMENT_ANNOTATION = "gangyard.dev/placement"
 LEASE_ANNOTATION = "gangyard.dev/lease-seconds"

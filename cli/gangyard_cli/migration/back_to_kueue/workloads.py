@@ -1,23 +1,17 @@
 """A Workload's spec and metadata. Kueue stops a job whose Workload is not what it would make."""
 
 from gangyard.kube.conditions import Conditions
-from gangyard.kube.labels import (
-    GANG_ANNOTATION,
-    IN_USE_FINALIZER,
-    OWNER_ANNOTATION,
-    POD_OWNERS_LABEL,
-    ROUTE_LABEL,
-)
+from gangyard.kube.labels import GANG_ANNOTATION, IN_USE_FINALIZER, OWNER_ANNOTATION, ROUTE_LABEL
 from gangyard.kube.objects import Json
 from gangyard.manifests.annotations import PREFIX
 from gangyard.manifests.kueue_groups import IS_GROUP_ANNOTATION
 from gangyard.manifests.metadata import (
     ELASTIC_ANNOTATION,
     JOB_LABELS_ANNOTATION,
-    JOB_UID_LABEL,
     VOLCANO_QUEUE_ANNOTATION,
 )
 from gangyard.manifests.paths import read, written
+from gangyard.model.labels import JOB_UID_LABEL, POD_OWNERS_LABEL
 from gangyard_admission.shell.kubernetes.pods.identity import POD, POD_GROUP, REPLICA_INDEX
 from gangyard_cli.migration.bodies import annotations_of, labels_of
 

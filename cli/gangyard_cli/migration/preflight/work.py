@@ -7,10 +7,10 @@ from typing import NamedTuple
 from gangyard.kube.labels import ADMISSION_GATE, HELD_LABEL
 from gangyard.manifests import Json, kueue_groups
 from gangyard.manifests.jobs import JOB_KINDS
-from gangyard.manifests.metadata import JOB_UID_LABEL
 from gangyard.manifests.paths import read
 from gangyard.manifests.pod_owners import POD_OWNER_SHAPES
 from gangyard.manifests.volcano.pod_groups import group_named
+from gangyard.model.labels import JOB_UID_LABEL
 from gangyard_admission.shell.kubernetes.collection import Key, key_of
 from gangyard_cli.lint.waiting import holds_any, kind_id, owners_of
 from gangyard_cli.migration.bodies import annotations_of, has_gate, labels_of, uid_of

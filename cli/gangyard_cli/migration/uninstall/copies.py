@@ -17,9 +17,10 @@ from gangyard.kube.client import ApiError, Kube, api_path
 from gangyard.kube.conditions import Conditions
 from gangyard.kube.objects import Json, find, title_of
 from gangyard.manifests.kinds import KINDS, KUEUE_GROUP, Kind
-from gangyard.manifests.metadata import JOB_UID_LABEL, QUEUE_LABEL
+from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard.manifests.paths import read
 from gangyard.manifests.volcano.pod_groups import VOLCANO_GROUP, group_named
+from gangyard.model.labels import JOB_UID_LABEL
 from gangyard_admission.shell.kubernetes.pods.identity import POD
 from gangyard_admission.shell.kubernetes.pods.pod import as_created
 from gangyard_cli.migration import sweep

@@ -19,7 +19,6 @@ from gangyard.manifests.metadata import (
     ELASTIC_ANNOTATION,
     ENDLESS_ANNOTATION,
     INTERRUPTIBLE_ANNOTATION,
-    JOB_UID_LABEL,
     MAX_RUN_LABEL,
     PREEMPTABLE_ANNOTATION,
     PRIORITY_CLASS_LABEL,
@@ -47,6 +46,7 @@ from gangyard.manifests.volcano import queue_names
 from gangyard.manifests.volcano.pod_groups import QUEUE_ANNOTATION
 from gangyard.manifests.workloads import WorkloadShape, read_workload
 from gangyard.manifests.writing import without_empty
+from gangyard.model.labels import JOB_UID_LABEL
 from gangyard.model.workloads import Submission
 
 _VOLCANO = "volcano"

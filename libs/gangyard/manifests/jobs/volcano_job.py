@@ -11,10 +11,11 @@ from gangyard.manifests.metadata import MIN_PARALLELISM_ANNOTATION, PREEMPTABLE_
 from gangyard.manifests.volcano import minimums
 from gangyard.manifests.volcano.job.rules import check_job
 from gangyard.manifests.volcano.job.shapes import JobShape
-from gangyard.manifests.volcano.job.spec import TASK_INDEX, Job, Task, read_job
+from gangyard.manifests.volcano.job.spec import Job, Task, read_job
 from gangyard.manifests.volcano.job.templates import task_template
 from gangyard.manifests.volcano.network import Partition, bounded, read_bound
 from gangyard.manifests.volcano.queue_names import DEFAULT
+from gangyard.model.labels import TASK_INDEX
 
 
 def _pod_sets(

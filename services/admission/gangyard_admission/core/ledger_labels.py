@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
+from gangyard.model.labels import JOB_UID_LABEL
 from gangyard_admission.core.ledger import Account, Labels, Sheet, enter
 
 # No label can have this as its key or value, and no namespace as its name.
@@ -21,7 +22,7 @@ UNRECORDED = frozenset(
         "controller-revision-hash",
         "controller-uid",
         "job-name",
-        "kueue.x-k8s.io/job-uid",
+        JOB_UID_LABEL,
         "pod-template-hash",
     }
 )
@@ -37,9 +38,11 @@ class LabelLimits:
             self._note(labels)
 
     def kept(self, given: Mapping[str, str]) -> Labels:
+        if (pairs := tuple(sorted(given.items()))) in self._combinations:
+            return pairs
         labels = tuple(
             (key, value if self._has_room(key, value) else OTHER)
-            for key, value in sorted(given.items())
+            for key, value in pairs
             if key not in UNRECORDED
         )
         if labels and labels not in self._combinations:

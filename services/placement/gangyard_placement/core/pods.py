@@ -9,9 +9,6 @@ from gangyard.model.value import Value
 from gangyard_placement.core.eligibility import Constraint
 from gangyard_placement.core.rules import Resident
 
-# On the Workload of a job. Other pods of the namespace may copy a pod's annotations.
-JOB_UID_LABEL = "kueue.x-k8s.io/job-uid"
-
 
 class Claim(Value, frozen=True):
     """The pod set that a pod says it belongs to. `namespace` is the pod's own."""

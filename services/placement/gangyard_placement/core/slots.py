@@ -4,18 +4,14 @@ from collections.abc import Callable, Container, Iterable, Iterator
 
 from sortedcontainers import SortedSet
 
+from gangyard.model.labels import ANY_OWNER, JOB_UID_LABEL, POD_OWNERS_LABEL, TASK_INDEX
 from gangyard.model.resources import describe_resources
 from gangyard.model.workloads import PodSet, Ranking
 from gangyard_placement.core.holds import Hold, Slot
 from gangyard_placement.core.occupancy import Occupant, beyond
-from gangyard_placement.core.pods import JOB_UID_LABEL, Claim, Pod
+from gangyard_placement.core.pods import Claim, Pod
 from gangyard_placement.core.shapes import demand_of
 
-# With the value "any": its pods are further down from the job, or there is none.
-POD_OWNERS_LABEL = "gangyard.dev/pod-owners"
-
-# Admission creates the pods that are ranked by this only once there is a slot for each.
-_VOLCANO_RANK_LABEL = "volcano.sh/task-index"
 _MAX_INDEX_DIGITS = 10
 _PLAIN = Ranking()
 
@@ -233,7 +229,7 @@ class Slots:
         if not 0 <= slot.rank < self.pod_set.count + self.pod_set.spare:
             return False
         is_ungranted = slot.rank >= self.pod_set.count and not self.hold.has(slot)
-        if is_ungranted and self.pod_set.rank_label == _VOLCANO_RANK_LABEL:
+        if is_ungranted and self.pod_set.rank_label == TASK_INDEX:
             return False  # It was made for the slot of a pod that has ended.
         ready = self.hold.has(slot) and self.hold.is_open(slot)
         return not ready and slot not in self.hold.dropped
@@ -251,7 +247,7 @@ def _is_child(pod: Pod, job: str | None) -> bool:
 
 
 def _takes_any(hold: Hold) -> bool:
-    return hold.gang.labels.get(POD_OWNERS_LABEL) == "any"
+    return hold.gang.labels.get(POD_OWNERS_LABEL) == ANY_OWNER
 
 
 def _precedence(occupant: Occupant) -> tuple[bool, bool, bool, str]:

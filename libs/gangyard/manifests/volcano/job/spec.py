@@ -18,7 +18,6 @@ JOB_NAME = "volcano.sh/job-name"
 JOB_NAMESPACE = "volcano.sh/job-namespace"
 QUEUE_NAME = "volcano.sh/queue-name"
 TASK_NAME = "volcano.sh/task-spec"
-TASK_INDEX = "volcano.sh/task-index"
 PARTITION_ID = "volcano.sh/partition-id"
 
 _DEFAULT_RETRIES = 3

@@ -3,7 +3,6 @@
 import msgspec
 from msgspec.structs import replace
 
-from gangyard.kube.labels import ANY_OWNER, POD_OWNERS_LABEL
 from gangyard.manifests import Defaults, Json, job_workload_body
 from gangyard.manifests.affinity import AFFINITY_ANNOTATIONS
 from gangyard.manifests.defaults import WORKLOAD_CLASS
@@ -21,6 +20,7 @@ from gangyard.manifests.metadata import (
 )
 from gangyard.manifests.paths import read
 from gangyard.manifests.unsupported import WORKLOAD_ANNOTATIONS
+from gangyard.model.labels import ANY_OWNER, POD_OWNERS_LABEL
 from gangyard.model.settings import Settings
 from gangyard.model.workloads import WorkloadSpec, sizeless
 from gangyard_admission.shell.kubernetes.provisioning.requests import PARAMETER_PREFIX

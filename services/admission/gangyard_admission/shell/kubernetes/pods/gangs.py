@@ -19,8 +19,8 @@ from gangyard.kube.informer import Informer
 from gangyard.kube.labels import ADMISSION_GATE, GANG_ANNOTATION
 from gangyard.manifests import Json, ObjectRef
 from gangyard.manifests.jobs.interface import JobPodSet
-from gangyard.manifests.metadata import JOB_UID_LABEL
 from gangyard.manifests.submissions import MAX_POD_SETS
+from gangyard.model.labels import JOB_UID_LABEL
 from gangyard.model.workloads import Outcome, Result, State, WorkloadStatus, is_adopted
 from gangyard.runtime.clock import now_ms
 from gangyard_admission.shell.engine import Engine

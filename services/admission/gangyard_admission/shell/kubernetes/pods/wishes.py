@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from gangyard.kube.labels import ANY_OWNER, GANG_ANNOTATION, POD_OWNERS_LABEL
+from gangyard.kube.labels import GANG_ANNOTATION
 from gangyard.manifests import Defaults, Json, Kind
 from gangyard.manifests.defaults import WORKLOAD_CLASS
 from gangyard.manifests.findings import Findings
@@ -16,7 +16,6 @@ from gangyard.manifests.metadata import (
     ELASTIC_ANNOTATION,
     INTERRUPTIBLE_ANNOTATION,
     JOB_LABELS_ANNOTATION,
-    JOB_UID_LABEL,
     PREEMPTABLE_ANNOTATION,
     TIME_ANNOTATIONS,
     VOLCANO_QUEUE_ANNOTATION,
@@ -26,6 +25,7 @@ from gangyard.manifests.paths import read
 from gangyard.manifests.pod_owners import pod_deadline
 from gangyard.manifests.roles import job_annotations, shape_hash
 from gangyard.manifests.serving import PARENTS
+from gangyard.model.labels import ANY_OWNER, JOB_UID_LABEL, POD_OWNERS_LABEL
 from gangyard.model.settings import Settings
 from gangyard_admission.shell.kubernetes.pods.identity import POD
 from gangyard_admission.shell.kubernetes.pods.interface import Gang, Plan

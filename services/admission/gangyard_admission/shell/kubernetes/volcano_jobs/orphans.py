@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gangyard.kube.events import Subject
 from gangyard.manifests.jobs.building import workload_name
-from gangyard.manifests.metadata import JOB_UID_LABEL
+from gangyard.model.labels import JOB_UID_LABEL
 from gangyard.model.workloads import State
 from gangyard_admission.shell.kubernetes.volcano_jobs.pod_bodies import VOLCANO_JOB
 from gangyard_admission.shell.kubernetes.volcano_jobs.pod_watch import PodWatch, in_batches

@@ -7,9 +7,10 @@ from gangyard.manifests import KINDS, Json
 from gangyard.manifests.devices import missing_card_counts
 from gangyard.manifests.jobs.building import owner_reference
 from gangyard.manifests.paths import written
-from gangyard.manifests.volcano.job.spec import PARTITION_ID, TASK_INDEX, Job, Task
+from gangyard.manifests.volcano.job.spec import PARTITION_ID, Job, Task
 from gangyard.manifests.volcano.job.templates import task_template
 from gangyard.model.devices import VGPU_NUMBER
+from gangyard.model.labels import TASK_INDEX
 from gangyard.model.queues import Flavor
 from gangyard_admission.shell.kubernetes import injection
 from gangyard_admission.shell.kubernetes.volcano_jobs.plugins import plugged, plugged_annotations

@@ -6,7 +6,8 @@ import msgspec
 
 from gangyard.kube.conditions import milliseconds
 from gangyard.kube.labels import RESERVATION_ANNOTATION
-from gangyard.manifests.volcano.job.spec import JOB_NAME, TASK_INDEX, TASK_NAME
+from gangyard.manifests.volcano.job.spec import JOB_NAME, TASK_NAME
+from gangyard.model.labels import TASK_INDEX
 from gangyard.model.value import Value
 from gangyard_admission.shell.kubernetes.collection import Key, Metadata, controller_of
 

@@ -231,10 +231,10 @@ def test_a_changed_node_is_patched_into_the_indexes(change):
     first, second = (node(name, rack="b1/r1", labels={"pool": "a"}) for name in "ab")
     cluster, wanted = Cluster(), pods(1, node_selector={"pool": "a"}, topology=required("rack"))
     cluster.apply(snapshot([first, second]))
-    before = cluster.shape_of(wanted), cluster.traits.label("rack")
+    before = cluster.parts_of([wanted])[0].shape, cluster.traits.label("rack")
     for each, fit in [(replace(first, **change), [0, 1]), (first, [1, 1])] * 3:
         cluster.apply(TopologyUpdate(1, 2, nodes=(each,)))
-        shape = cluster.shape_of(wanted)
+        ((_, shape),) = cluster.parts_of([wanted])
         assert shape.fit(cluster.table.idle).tolist() == fit
         assert shape.layout is before[0].layout
         assert "labels" in change or cluster.traits.label("rack") is before[1]

@@ -50,7 +50,7 @@ class Binder:
         self._waiting_at: dict[str, dict[Occupant, None]] = {}
 
     def awaited(self, nodes: set[str]) -> set[str]:
-        return {node for node in self._waiting_at if node in nodes}
+        return self._waiting_at.keys() & nodes
 
     def tick(self) -> None:
         for waiter in self._waiters.values():

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache, partial
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from gangyard.model.resources import MAX_AMOUNT, Resources
 from gangyard.model.tiling import Formation, Tiling
 from gangyard.model.topology import Node, Supernode, TopologyUpdate, Tree
 from gangyard.model.workloads import PodSet, TopologyRequest
-from gangyard_placement.core.eligibility import Constraint, Eligible, eligible_nodes
+from gangyard_placement.core.eligibility import Constraint, Eligible, constraint_of, eligible_nodes
 from gangyard_placement.core.formations import Formations, taken_tiles
 from gangyard_placement.core.layout import Layout, layout_of_tree
 from gangyard_placement.core.nodes import NodeTable, NodeTraits
@@ -29,6 +30,8 @@ Item = TypeVar("Item")
 _CACHED_CONSTRAINTS = 256
 _CACHED_SHAPES = 1024
 _ANYWHERE = TopologyRequest()
+
+_tiling = attrgetter("tiling")
 
 
 class Reshaping(NamedTuple):
@@ -121,21 +124,16 @@ class Cluster:
 
     def parts_of(self, pod_sets: Sequence[PodSet], reserved: bool = False) -> list[Part]:
         """Sets that are `reserved` have their tiles already, and choose none."""
-        if not any(pod_set.tiling for pod_set in pod_sets):
-            return [Part(pod_set, self.shape_of(pod_set)) for pod_set in pod_sets]
-        return [
-            Part(s, self.shape_of(s, levels_for(s, pod_sets), None if reserved else s.tiling))
-            for s in pod_sets
-        ]
-
-    def shape_of(self, pod_set: PodSet, levels: Levels = (), tiling: Tiling | None = None) -> Shape:
-        constraint = Constraint(
-            tuple(pod_set.node_selector.items()), pod_set.node_affinity, pod_set.tolerations
-        )
-        requests = tuple(pod_set.requests.items())
-        if levels:
-            return self._labelled_shape(requests, constraint, pod_set.topology, levels, tiling)
-        return self._shape(requests, constraint, pod_set.topology)
+        parts, has_tiles = [], any(map(_tiling, pod_sets))
+        for each in pod_sets:
+            requests, constraint = tuple(each.requests.items()), constraint_of(each)
+            if has_tiles and (levels := levels_for(each, pod_sets)):
+                tiling = None if reserved else each.tiling
+                shape = self._labelled_shape(requests, constraint, each.topology, levels, tiling)
+            else:
+                shape = self._shape(requests, constraint, each.topology)
+            parts.append(Part(each, shape))
+        return parts
 
     def set_formations(self, formations: tuple[Formation, ...]) -> bool:
         """Returns whether a tile that was taken is so no more."""

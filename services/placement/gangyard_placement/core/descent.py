@@ -120,8 +120,9 @@ def node_criteria(offer: Offer, fit: Ints, sums: list[Ints] | None = None) -> It
         yield offer.shape.strands, None
     if offer.spread:
         yield -fit, None
-    for values, lookup in _free(offer, fit, sums):
-        yield -values if offer.spread else values, lookup
+        yield from ((-values, lookup) for values, lookup in _free(offer, fit, sums))
+    else:
+        yield from _free(offer, fit, sums)
 
 
 def _free(offer: Offer, fit: Ints, sums: list[Ints] | None) -> Iterator[tuple[Ints, Ints | None]]:

@@ -1,7 +1,6 @@
 """Which nodes a pod may run on, full or not."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,15 +13,22 @@ from gangyard.model.selectors import (
     untolerated,
 )
 from gangyard.model.topology import Node
+from gangyard.model.value import Value
+from gangyard.model.workloads import PodSet
 from gangyard_placement.core.nodes import Mask, NodeTraits, meeting
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 
-class Constraint(NamedTuple):
+class Constraint(Value, frozen=True):
     node_selector: tuple[tuple[str, str], ...] = ()
     node_affinity: tuple[NodeTerm, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+
+
+def constraint_of(pod_set: PodSet) -> Constraint:
+    selector = tuple(pod_set.node_selector.items())
+    return Constraint(selector, pod_set.node_affinity, pod_set.tolerations)
 
 
 @dataclass(frozen=True, slots=True)

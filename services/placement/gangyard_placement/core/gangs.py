@@ -15,9 +15,10 @@ from gangyard_placement.core.arranging import Miss, arrange
 from gangyard_placement.core.cluster import Cluster
 from gangyard_placement.core.earmarks import Clearance
 from gangyard_placement.core.extending import extend
-from gangyard_placement.core.fitting import Trial
+from gangyard_placement.core.fitting import Offer, Trial
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.nodes import Mask
+from gangyard_placement.core.packing import pack
 from gangyard_placement.core.refusals import refusal
 from gangyard_placement.core.rules import GangRules
 from gangyard_placement.core.shapes import Part, units_of
@@ -54,7 +55,19 @@ class GangSearch:
 
     def place(self, ledger: Ledger) -> Placed | Miss:
         self._ledger = ledger
+        if len(self._all_parts) == 1 and not self._gang.affinity and self.reads_only_room(ledger):
+            pod_set, shape = part = self._all_parts[0]
+            if pod_set.count and not (pod_set.spare or pod_set.tiling or shape.problem):
+                return self._place_alone(part, ledger)
         return self._place(self._trial(ledger))
+
+    def _place_alone(self, part: Part, ledger: Ledger) -> Placed | Miss:
+        """Most gangs are one set that only needs room. It is offered all that it fits on."""
+        (pod_set, shape), room = part, ledger.room(self.table)
+        rows = pack(Offer(shape, room, shape.fit(room), shape.eligible), pod_set.count)
+        if rows is None:
+            return Miss(part, self._trial(ledger))
+        return Placed({pod_set.name: self.table.names_of(rows)})
 
     def reads_only_room(self, ledger: Ledger) -> bool:
         """Whether no rule, earmark or inside of a node concerns it, whoever is left out."""
@@ -72,11 +85,10 @@ class GangSearch:
             return found
         if len(self.parts) < len(self._all_parts):
             found = self._with_room_for_empty_sets(trial) or found
-        name_of = self.table.names.__getitem__
         nodes: Assignment = {pod_set.name: () for pod_set in self._gang.pod_sets}
         seats = {}
         for (pod_set, _), rows, its_seats in found.steps:
-            nodes[pod_set.name] = tuple(map(name_of, rows.tolist()))
+            nodes[pod_set.name] = self.table.names_of(rows)
             if its_seats:
                 seats[pod_set.name] = its_seats
         return Placed(nodes, seats)

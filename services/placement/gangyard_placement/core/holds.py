@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from gangyard.model.devices import NO_SEAT, Seat
 from gangyard.model.placement import Assignment, Gang, Placed, ReservationId
-from gangyard.model.resources import Resources
 from gangyard.model.workloads import PodSet
-from gangyard_placement.core.ledger import Ledger
+from gangyard_placement.core.ledger import Ledger, Load
 from gangyard_placement.core.lodgers import Lodgers
 from gangyard_placement.core.shapes import demand_of
 from gangyard_placement.core.tile_homes import TileHomes
@@ -36,7 +35,7 @@ class FormerRoom:
 
     def __init__(self) -> None:
         self.places: set[tuple[Slot, str]] = set()
-        self.load: list[tuple[Resources, Counter[str]]] = []
+        self.load: Load = []
 
     def lift(self, ledger: Ledger) -> None:
         for demand, pods_on in self.load:
@@ -101,7 +100,6 @@ class Hold:
     ) -> None:
         self.id = gang.id
         self.gang = replace(gang, keep_clear=()) if gang.keep_clear else gang
-        self.pod_sets = {pod_set.name: pod_set for pod_set in gang.pod_sets}
         self.assignment = placed.nodes
         self.seats = placed.seats
         self.replaces = replaces
@@ -119,12 +117,14 @@ class Hold:
         self.shedding: set[Slot] = set()
         self.refusals: dict[tuple[str, Slot], int] = {}
         self.strikes: list[tuple[Slot, int]] = []
-        self.load: list[tuple[Resources, Counter[str]]] = []
+        self.pod_sets: dict[str, PodSet] = {}
+        self.load: Load = []
         self.elastic = self.oversized = False
         for pod_set in gang.pod_sets:
+            self.pod_sets[pod_set.name] = pod_set
             nodes = placed.nodes.get(pod_set.name, ())
-            self.load.append((demand_of(pod_set.requests), pods_on := Counter(nodes)))
-            self.elastic |= bool(pod_set.spare)
+            self.load.append((demand_of(pod_set.requests), pods_on := _pods_by_node(nodes)))
+            self.elastic |= pod_set.spare > 0
             self.oversized |= len(nodes) > pod_set.count + pod_set.spare
             if pods_on.pop("", 0):
                 needed = enumerate(nodes[: pod_set.count])
@@ -145,7 +145,10 @@ class Hold:
         return _cell(self.seats.get(slot.pod_set, ()), slot.rank, NO_SEAT)
 
     def nodes(self) -> set[str]:
-        return {node for _, pods_on in self.load for node in pods_on}
+        nodes: set[str] = set()
+        for _, pods_on in self.load:
+            nodes.update(pods_on)
+        return nodes
 
     def has(self, slot: Slot) -> bool:
         return bool(self.node_of(slot)) and slot not in self.dropped
@@ -216,7 +219,7 @@ class Hold:
         self.gang = replace(self.gang, pod_sets=pod_sets)
         self.elastic = any(pod_set.spare for pod_set in pod_sets)
         self.pod_sets = names = {pod_set.name: pod_set for pod_set in pod_sets}
-        self.load = [(demand_of(s.requests), loads.get(s.name, Counter())) for s in pod_sets]
+        self.load = [(demand_of(s.requests), loads.get(s.name, {})) for s in pod_sets]
         self.assignment = {name: self.assignment.get(name, ()) for name in names}
         self.seats = {name: seats for name, seats in self.seats.items() if name in names}
         self.counts = {name: count for name, count in self.counts.items() if name in names}
@@ -234,7 +237,7 @@ class Hold:
         if pod_set not in self.counts:
             return 0
         lost = sum(slot.pod_set == pod_set for slot in self.missing)
-        return max(0, self._pods_on(pod_set).total() + lost - self.counts[pod_set])
+        return max(0, sum(self._pods_on(pod_set).values()) + lost - self.counts[pod_set])
 
     def inherit(self, former: "Hold") -> None:
         """Keeps what a sync doesn't tell. Call before it is charged."""
@@ -291,18 +294,20 @@ class Hold:
             self.charge_ranks(ledger, slot.pod_set, (slot.rank,), 1)
 
     def charge(self, ledger: Ledger, sign: int = 1) -> None:
-        for pod_set, (demand, pods_on) in zip(self.gang.pod_sets, self.load, strict=True):
+        for index, pod_set in enumerate(self.gang.pod_sets):
+            demand, pods_on = self.load[index]
             ledger.charge(demand, pods_on, sign)
             ledger.census.charge_slots(self.gang, pod_set, pods_on, sign)
-        self.charge_seats(ledger, sign)
-
-    def charge_seats(self, ledger: Ledger, sign: int = 1) -> None:
-        """Doing it twice does no harm."""
-        for pod_set in self.gang.pod_sets:
             ledger.interiors.charge(self.id, pod_set, self._spots(pod_set.name), sign)
 
+    def charge_seats(self, ledger: Ledger) -> None:
+        """Doing it twice does no harm."""
+        for pod_set in self.gang.pod_sets:
+            ledger.interiors.charge(self.id, pod_set, self._spots(pod_set.name))
+
     def charge_ranks(self, ledger: Ledger, name: str, ranks: Sequence[int], sign: int) -> None:
-        pod_set, pods_on = self.pod_sets[name], Counter(self.assignment[name][r] for r in ranks)
+        pod_set, nodes = self.pod_sets[name], self.assignment[name]
+        pods_on = _pods_by_node(nodes[rank] for rank in ranks)
         ledger.charge(demand_of(pod_set.requests), pods_on, sign)
         ledger.census.charge_slots(self.gang, pod_set, pods_on, sign)
         ledger.interiors.charge(self.id, pod_set, self._spots(name, ranks), sign)
@@ -331,12 +336,12 @@ class Hold:
         for rank in self.ranks(pod_set) if ranks is None else ranks:
             yield rank, nodes[rank], _cell(seats, rank, NO_SEAT)
 
-    def _pods_on(self, pod_set: str) -> Counter[str]:
+    def _pods_on(self, pod_set: str) -> dict[str, int]:
         return self.load[list(self.pod_sets).index(pod_set)][1]
 
     def _count(self, slot: Slot, step: int) -> None:
         pods_on, node = self._pods_on(slot.pod_set), self.node_of(slot)
-        pods_on[node] += step
+        pods_on[node] = pods_on.get(node, 0) + step
         if not pods_on[node]:
             del pods_on[node]
 
@@ -368,10 +373,10 @@ class Selection:
     def __init__(self, hold: Hold, name: ReservationId, ranks: dict[str, list[int]]) -> None:
         self.id = name
         self._hold, self._ranks = hold, ranks
-        self.load = [
+        self.load: Load = [
             (
                 demand_of(hold.pod_sets[pod_set].requests),
-                Counter(hold.assignment[pod_set][rank] for rank in chosen),
+                _pods_by_node(hold.assignment[pod_set][rank] for rank in chosen),
             )
             for pod_set, chosen in ranks.items()
         ]
@@ -452,6 +457,14 @@ def whole_id(name: ReservationId) -> ReservationId:
 
 def slot_id(hold: Hold, slot: Slot) -> ReservationId:
     return ReservationId(hold.id.uid, hold.id.attempt, *slot)
+
+
+def _pods_by_node(nodes: Iterable[str]) -> dict[str, int]:
+    """A Counter takes several times as long to make."""
+    pods_on: dict[str, int] = {}
+    for node in nodes:
+        pods_on[node] = pods_on.get(node, 0) + 1
+    return pods_on
 
 
 def _cell(cells: Sequence[Cell], rank: int, empty: Cell) -> Cell:

@@ -7,7 +7,7 @@ from gangyard.model.placement import ReservationId
 from gangyard.model.resources import Resources, describe_resources
 from gangyard.model.topology import Node
 from gangyard_placement.core.allocations import Allocations
-from gangyard_placement.core.eligibility import Constraint, objection
+from gangyard_placement.core.eligibility import constraint_of, objection
 from gangyard_placement.core.holds import Hold, Slot, slot_id
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.occupancy import beyond
@@ -85,9 +85,7 @@ class Inspector:
             return f"node {name} has refused its pod"
         if slot in hold.astray:
             return f"node {name} is no longer in the required domain"
-        pod_set = hold.pod_sets[slot.pod_set]
-        selector = tuple(pod_set.node_selector.items())
-        cause = objection(node, Constraint(selector, pod_set.node_affinity, pod_set.tolerations))
+        cause = objection(node, constraint_of(hold.pod_sets[slot.pod_set]))
         return cause and f"node {name} {cause}"
 
     def _lasting_excess(self, hold: Hold, name: str, neighbours: list[Hold]) -> Counter[str]:

@@ -33,7 +33,7 @@ def check_invariants(
             if node not in cluster.nodes and not (hold.id in news.doomed or slot in hold.shedding):
                 raise InvariantError(f"{hold.id} keeps a slot on {node}, which is gone")
         for demand, pods_on in hold.former.load:
-            for node in pods_on.elements():
+            for node in Counter(pods_on).elements():
                 _add(recount, node, demand)
         _check_repair(hold, repairs, news)
     _add_pods(recount, holds, roster)

@@ -51,9 +51,9 @@ class Layout:
     def sums(self, by_row: Ints, grains: Sequence[int] = ()) -> list[Ints]:
         """For each level, the total of each domain, rounded down to that level's grain."""
         totals = [by_row[self.rows]]
-        for level in range(len(self.tiers)):
+        for level in range(self.top + 1):
             if level:
-                totals.append(self.totals(level, totals[-1]))
+                totals.append(np.add.reduceat(totals[-1], self._first_children[level - 1]))
             if grains and grains[level] > (grains[level - 1] if level else 1):
                 totals[-1] = totals[-1] // grains[level] * grains[level]
         return totals

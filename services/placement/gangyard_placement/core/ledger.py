@@ -1,6 +1,6 @@
 """What is charged to each node."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Protocol
 
@@ -16,13 +16,15 @@ from gangyard_placement.core.tenancies import Tenancies
 
 # Per resource, the amount on each node. No amount is zero.
 Usage = Mapping[str, Mapping[str, int]]
+# For each of some pod sets, what one pod takes and the number of pods on each node.
+Load = list[tuple[Resources, dict[str, int]]]
 
 
 class Loaded(Protocol):
-    """Slots of a reservation. `load` has what one pod of each set takes, and the pods by node."""
+    """Slots of a reservation."""
 
     id: ReservationId
-    load: list[tuple[Resources, Counter[str]]]
+    load: Load
 
 
 class Ledger:

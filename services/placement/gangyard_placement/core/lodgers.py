@@ -1,12 +1,11 @@
 """The pods that another scheduler has bound for a workload whose reservation has no slots."""
 
-from collections import Counter
 from collections.abc import Collection
 
+from gangyard.model.labels import JOB_UID_LABEL
 from gangyard.model.placement import Gang, ReservationId
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.occupancy import Occupant
-from gangyard_placement.core.pods import JOB_UID_LABEL
 
 # A Job waits up to 6 minutes before it replaces a pod.
 VACANCY_TICKS = 28
@@ -23,7 +22,7 @@ class Lodgers:
     def __init__(self, name: ReservationId, occupants: Collection[Occupant]) -> None:
         self.id = name
         self._occupants = occupants
-        self.load = [(each.charged, Counter((each.node,))) for each in occupants]
+        self.load = [(each.charged, {each.node: 1}) for each in occupants]
 
     def charge(self, ledger: Ledger, sign: int = 1) -> None:
         for occupant in self._occupants:

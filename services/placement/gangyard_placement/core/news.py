@@ -108,11 +108,12 @@ class News:
         return Damage(reservation, message, hold.placed, len(hold.missing))
 
     def _largest_free(self) -> Resources | None:
-        nodes = [node for name in self._gainers if (node := self._cluster.nodes.get(name))]
+        nodes = list(filter(None, map(self._cluster.nodes.get, self._gainers)))
         largest: Resources = {}
         used = self._ledger.used
         for node in nodes:
             for resource, amount in node.allocatable.items():
                 free = amount - used[resource].get(node.name, 0)
-                largest[resource] = max(free, largest.get(resource, 0))
+                if free > largest.setdefault(resource, 0):
+                    largest[resource] = free
         return largest if nodes else None

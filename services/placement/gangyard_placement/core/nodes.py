@@ -79,6 +79,9 @@ class NodeTable:
         self.nothing = np.zeros(len(rows), np.int64)
         self.accelerators = self._accelerators()
 
+    def names_of(self, rows: Ints) -> tuple[str, ...]:
+        return tuple(map(self.names.__getitem__, rows.tolist()))
+
     def resized(self, nodes: Iterable[Node]) -> Self:
         """The same rows, of which these hold other amounts now."""
         table = copy(self)

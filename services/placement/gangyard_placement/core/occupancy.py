@@ -75,6 +75,8 @@ class Occupancy:
 
     def take_relieved(self) -> set[str]:
         """The nodes where pods have come to cost less since the last time."""
+        if not self._former_charges:
+            return set()
         former, self._former_charges = self._former_charges, {}
         return {o.node for o, was in former.items() if beyond(was, o.charged)}
 

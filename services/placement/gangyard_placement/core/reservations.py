@@ -40,10 +40,10 @@ class Reservations:
 
     def spare_slots(self, ids: Iterable[ReservationId]) -> Iterator[tuple[Hold, Slot]]:
         for name in ids:
-            hold = self._holds.get(whole_id(name)) if name.pod_set else None
-            slot = Slot(name.pod_set, name.rank)
-            if hold and name.pod_set in hold.pod_sets and hold.is_spare(slot):
-                yield hold, slot
+            if name.pod_set and (hold := self._holds.get(whole_id(name))):
+                slot = Slot(name.pod_set, name.rank)
+                if name.pod_set in hold.pod_sets and hold.is_spare(slot):
+                    yield hold, slot
 
     def hold(self, gang: Gang, placed: Placed, replaces: Collection[ReservationId]) -> Hold:
         return Hold(gang, placed, replaces, has_pods=self._binds_pods and not gang.by_client)

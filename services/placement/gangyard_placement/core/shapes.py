@@ -106,10 +106,10 @@ class Shape:
 
     def fit(self, room: Room, demand: Resources | None = None) -> Ints:
         """How many pods each node has room for."""
-        fit = self._unlimited
-        for resource, amount in (demand or self.demand).items():
-            free = room.get(resource, self.table.nothing)
-            fit = np.minimum(fit, free if amount == 1 else free // amount)
+        fit, nothing = self._unlimited, self.table.nothing
+        for resource, divisor in _divisors(demand) if demand else self._divisors:
+            free = room.get(resource, nothing)
+            fit = np.minimum(fit, free if divisor is None else free // divisor)
         return fit
 
     def room_after(self, rows: Ints, room: Room) -> Room:
@@ -160,6 +160,10 @@ class Shape:
         return self.eligible.mask * MOST_PODS
 
     @cached_property
+    def _divisors(self) -> list[tuple[str, Ints | None]]:
+        return _divisors(self.demand)
+
+    @cached_property
     def most_if_idle(self) -> int:
         return self.most(self.fit(self.table.idle))
 
@@ -198,6 +202,13 @@ class Shape:
         devices = [r for r in asked if "/" in r or is_accelerator(r)]
         first = devices + self.unused_accelerators + ([] if devices else asked[:1])
         return first, [r for r in asked if r not in first]
+
+
+def _divisors(demand: Resources) -> list[tuple[str, Ints | None]]:
+    """None for 1. On a small cluster, NumPy takes longer to convert an int than to divide by it."""
+    return [
+        (r, None if amount == 1 else np.array(amount, np.int64)) for r, amount in demand.items()
+    ]
 
 
 class Part(NamedTuple):

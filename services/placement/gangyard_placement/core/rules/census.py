@@ -49,6 +49,8 @@ class Census:
         self._namespaces: dict[str, dict[str, str]] = {}
         self._groups: dict[Group, None] = {}
         self._sets: dict[SetKey, _Slots] = {}
+        # Until there is a pod, a rule or a question, slots are only noted, with their nodes.
+        self._noted: dict[SetKey, tuple[Gang, PodSet, dict[str, int]]] | None = {}
         self._pods: dict[str, tuple[Group, SetKey | None]] = {}
         self._pods_on: dict[str, dict[Group, None]] = {}
         self._seated: dict[tuple[SetKey, str], list[Group]] = {}
@@ -74,6 +76,14 @@ class Census:
         self, gang: Gang, pod_set: PodSet, pods_on: Mapping[str, int], sign: int = 1
     ) -> None:
         key = (gang.id, pod_set.name)
+        if pod_set.rules or gang.affinity:
+            self._begin()
+        if self._noted is not None:
+            on = self._noted.setdefault(key, (gang, pod_set, {}))[2]
+            _add(on, pods_on, sign)
+            if not on:
+                del self._noted[key]
+            return
         slots = self._sets.get(key)
         if slots is None:
             slots = self._sets[key] = self._new_slots(gang, pod_set)
@@ -85,14 +95,18 @@ class Census:
                 workload.set(node, workload.on.get(node, 0) + sign * pods)
                 self._balance(key, node)
         else:
-            for node, pods in pods_on.items():
-                if total := workload.on.get(node, 0) + sign * pods:
-                    workload.on[node] = vacant.on[node] = total
-                elif pods:
-                    del workload.on[node], vacant.on[node]
+            _add(workload.on, pods_on, sign)
+            _add(vacant.on, pods_on, sign)
         if not workload.on:
             for group in self._sets.pop(key):
                 self._leave(group)
+
+    def _begin(self) -> None:
+        if self._noted is not None:
+            noted, self._noted = self._noted, None
+            for slots in noted.values():
+                self.charge_slots(*slots)
+            self._slots_before.clear()
 
     def _new_slots(self, gang: Gang, pod_set: PodSet) -> _Slots:
         pod = pod_of(gang, pod_set)
@@ -109,6 +123,7 @@ class Census:
 
     def put_pod(self, uid: str, resident: Resident, node: str, slot: SetKey | None = None) -> None:
         """A pod in a `slot` counts instead of it, and only while the slot is charged."""
+        self._begin()
         if known := self._pods.get(uid):
             if (known[0].resident, known[0].node, known[1]) == (resident, node, slot):
                 return
@@ -167,6 +182,7 @@ class Census:
     @contextmanager
     def supposing(self, pods: Iterable[tuple[Resident, Iterable[str]]]) -> Iterator[None]:
         """Counts more pods, each with its nodes, until the block ends."""
+        self._begin()
         groups = []
         for resident, nodes in pods:
             group = Group(resident, marks_of(resident))
@@ -187,6 +203,7 @@ class Census:
     def selected(self, query: Query) -> Tally:
         tally = self._answers.pop(query, None)
         if tally is None:
+            self._begin()
             tally = Tally()
             self._answered.add(query, [query.requirements])
             for group in self._candidates(query):
@@ -216,6 +233,7 @@ class Census:
         return bool(self._influences)
 
     def own_slots(self, gang: Gang) -> list[Group]:
+        self._begin()
         keys = ((gang.id, pod_set.name) for pod_set in gang.pod_sets)
         return [self._sets[key].workload for key in keys if key in self._sets]
 
@@ -225,6 +243,7 @@ class Census:
     def watch(self, queries: Iterable[Query], storage: bool) -> None:
         """Has `take_loosened` tell when these answers change, or a pod that bars others goes."""
         if self._watched is None:
+            self._begin()
             self._watched = LabelIndex()
         for query in queries:
             self._watched.add(query, [query.requirements])
@@ -337,3 +356,11 @@ class Census:
         if len(self._by_label) > _INDEXED_LABELS:
             del self._by_label[next(iter(self._by_label))]
         return index
+
+
+def _add(on: dict[str, int], pods_on: Mapping[str, int], sign: int) -> None:
+    for node, pods in pods_on.items():
+        if total := on.get(node, 0) + sign * pods:
+            on[node] = total
+        elif pods:
+            del on[node]

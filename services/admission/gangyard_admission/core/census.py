@@ -167,7 +167,7 @@ class Census:
 def waiting_since(record: Workload, until: int) -> int:
     """When it was created or, if that is later, last evicted or let back into its queue."""
     status = record.status
-    if not status.attempt:
+    if not (status.attempt and (status.requeue_at or status.eviction or status.past_evictions)):
         return record.created_at
     moments = (status.requeue_at or 0, *(each.at for each in evictions_of(status)))
     return max([record.created_at, *(moment for moment in moments if moment <= until)])

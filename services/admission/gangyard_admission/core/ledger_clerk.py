@@ -6,7 +6,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from gangyard.model.resources import counts_accelerators
-from gangyard.model.workloads import State, Workload, evictions_of
+from gangyard.model.workloads import PREEMPTING, Workload, evictions_of
 from gangyard_admission.core.grants import usage_of
 from gangyard_admission.core.ledger import HOUR_MS, Account, Charges, Hold, Ledger, Posting
 from gangyard_admission.core.ledger_labels import LabelLimits
@@ -29,9 +29,9 @@ class Clerk:
         holdings, earliest = self.ledger.holdings, now - _MAX_BACKDATING_MS
         holds, untimed = [], []
         for uid, (record, deleted) in {each[0].uid: each for each in changes}.items():
-            since, outcome = charged_since(record), record.status.outcome
-            held = holdings.get(uid, ())
-            charges = () if since is None or outcome or deleted else self._charges(record, now)
+            outcome, held = record.status.outcome, holdings.get(uid, ())
+            since = None if outcome or deleted else charged_since(record)
+            charges = () if since is None else self._charges(record, now)
             if charges == held:
                 continue
             at = outcome.at if outcome else None if held else since
@@ -91,16 +91,11 @@ class Clerk:
     def _charges(self, record: Workload, now: int) -> Charges:
         grant = record.status.grant
         assert grant
-        usage = [
-            (pool, amount)
-            for pool, amount in usage_of(record, grant).items()
-            if amount and counts_accelerators(pool[1])
-        ]
-        labels = self._limits_at(now).kept(record.labels) if usage and record.labels else ()
-        return tuple(
-            (Account(grant.cluster_queue, *pool, record.namespace, labels), amount)
-            for pool, amount in sorted(usage)
-        )
+        usage = usage_of(record, grant)
+        pools = sorted([pool for pool in usage if usage[pool] and counts_accelerators(pool[1])])
+        labels = self._limits_at(now).kept(record.labels) if pools and record.labels else ()
+        queue, namespace = grant.cluster_queue, record.namespace
+        return tuple([(Account(queue, *pool, namespace, labels), usage[pool]) for pool in pools])
 
     def _limits_at(self, now: int) -> LabelLimits:
         if (day := now // _DAY_MS) != self._limits_day:
@@ -112,7 +107,7 @@ class Clerk:
 def charged_since(record: Workload) -> int | None:
     """When its grant began to keep accelerators from others. None if it has not."""
     status, grant = record.status, record.status.grant
-    if grant is None or status.state is State.PREEMPTING:
+    if grant is None or status.state is PREEMPTING:
         return None
     # Without nodes, its checks wait for an autoscaler, and there is nothing to keep yet.
     return grant.reserved_at if any(part.nodes for part in grant.pod_sets) else grant.admitted_at

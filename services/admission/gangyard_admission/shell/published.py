@@ -1,16 +1,17 @@
 """The workloads as clients see them: only what is durable."""
 
 import asyncio
+import logging
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing
-from typing import NamedTuple
 
 import structlog
-from sortedcontainers import SortedDict
+from sortedcontainers import SortedList
 
 from gangyard.errors import InvalidInputError, ResyncError
-from gangyard.model.workloads import State, Workload
+from gangyard.model.value import Value
+from gangyard.model.workloads import EVICTING, Workload
 from gangyard.runtime.feed import Feed
 from gangyard.runtime.telemetry import workload_span
 
@@ -19,7 +20,7 @@ log = structlog.get_logger()
 HISTORY = 100_000
 
 
-class Change(NamedTuple):
+class Change(Value, frozen=True):
     workload: Workload
     deleted: bool = False
     before: Workload | None = None
@@ -33,6 +34,7 @@ class Published:
 
     def __init__(self, history_id: str, logs: bool = True) -> None:
         self._logs = logs
+        self._logs_all = log.is_enabled_for(logging.DEBUG)
         self.listeners: list[Callable[[Change], None]] = []
         self._sleepers: dict[str, set[asyncio.Future[int]]] = {}  # By the name that they follow.
         self.restore(history_id, 0, ())
@@ -43,7 +45,10 @@ class Published:
         self._feed: Feed[Change] = Feed(HISTORY, revision)
         # The revision of the last change of each name in the history, oldest first.
         self._last_changes: OrderedDict[str, int] = OrderedDict()
-        self._workloads: SortedDict[str, Workload] = SortedDict({w.key: w for w in workloads})
+        self._workloads = {workload.key: workload for workload in workloads}
+        # Each key is in one of these. Sorting is left to the next scan, which may never come.
+        self._sorted: SortedList[str] = SortedList(self._workloads)
+        self._unsorted: set[str] = set()
 
     @property
     def revision(self) -> int:
@@ -54,39 +59,52 @@ class Published:
 
     def scan(self, namespace: str = "", after: str = "") -> Iterator[Workload]:
         """By key. Nothing may be published while the iterator is in use."""
+        self._sorted.update(self._unsorted)
+        self._unsorted = set()
         # "0" is the character after "/".
         low, high = (f"{namespace}/", f"{namespace}0") if namespace else ("", None)
-        return map(self._workloads.__getitem__, self._workloads.irange(max(low, after), high))
+        return map(self._workloads.__getitem__, self._sorted.irange(max(low, after), high))
 
     def publish(self, workload: Workload, is_news: bool = True) -> None:
         before = self._workloads.get(key := workload.key)
         self._workloads[key] = workload
+        if before is None:
+            self._unsorted.add(key)
         self._tell(Change(workload, False, before), is_news)
         if self._logs and (before is None or before.status.state is not workload.status.state):
-            _announce(workload)
+            self._announce(workload)
 
     def retract(self, workload: Workload) -> None:
-        last = self._workloads.get(workload.key)
+        last = self._workloads.get(key := workload.key)
         # The name may already belong to a later workload.
         if last and last.uid == workload.uid:
-            workload = self._workloads.pop(workload.key)
+            workload = self._workloads.pop(key)
+            (self._unsorted if key in self._unsorted else self._sorted).remove(key)
         self._tell(Change(workload, deleted=True), is_news=True)
 
     def _tell(self, change: Change, is_news: bool) -> None:
-        self._feed.publish(change)
-        self._note_change_of(change.workload.name)
-        for sleeper in self._sleepers.get(change.workload.name, ()):
+        feed, last, name = self._feed, self._last_changes, change.workload.name
+        feed.publish(change)
+        last[name] = feed.revision
+        last.move_to_end(name)
+        if next(iter(last.values())) <= feed.oldest:
+            last.popitem(last=False)
+        for sleeper in self._sleepers.get(name, ()):
             if not sleeper.done():
-                sleeper.set_result(self.revision)
+                sleeper.set_result(feed.revision)
         for listener in self.listeners if is_news else ():
             listener(change)
 
-    def _note_change_of(self, name: str) -> None:
-        last = self._last_changes
-        last[name] = self.revision
-        last.move_to_end(name)
-        if next(iter(last.values())) <= self._feed.oldest:
-            last.popitem(last=False)
+    def _announce(self, workload: Workload) -> None:
+        status = workload.status
+        if status.state is EVICTING and status.eviction:
+            log.info("evicting", workload=workload.key, why=status.eviction.message)
+        elif self._logs_all:
+            log.debug(status.state.lower(), workload=workload.key, attempt=status.attempt)
+        if workload.trace:
+            name = f"admission.{status.state.lower()}"
+            with workload_span(workload.trace, name, attempt=status.attempt):
+                pass
 
     def token(self, revision: int) -> str:
         return f"{self._history_id}:{revision}"
@@ -125,15 +143,3 @@ class Published:
             self._sleepers[name].remove(sleeper)
             if not self._sleepers[name]:
                 del self._sleepers[name]
-
-
-def _announce(workload: Workload) -> None:
-    status = workload.status
-    if status.state is State.EVICTING and status.eviction:
-        log.info("evicting", workload=workload.key, why=status.eviction.message)
-    else:
-        log.debug(status.state.lower(), workload=workload.key, attempt=status.attempt)
-    if workload.trace:
-        name = f"admission.{status.state.lower()}"
-        with workload_span(workload.trace, name, attempt=status.attempt):
-            pass

@@ -5,7 +5,7 @@ from itertools import islice, takewhile
 from sortedcontainers import SortedList
 
 from gangyard.model.settings import Settings
-from gangyard.model.workloads import State, Workload
+from gangyard.model.workloads import WAITING, Workload
 
 FINISHED_KEPT = 100_000
 
@@ -38,7 +38,7 @@ class Retention:
         self._finished.put(key, outcome.at + settings.finished_retention_ms if outcome else None)
         until = None
         # Not one that its user has deactivated, nor one whose pods may still run.
-        at_rest = status.state is State.WAITING and not workload.spec.active
+        at_rest = status.state is WAITING and not workload.spec.active
         if at_rest and eviction and eviction.deactivation:
             kept_ms = settings.deactivated_retention_ms
             until = None if kept_ms is None else eviction.at + kept_ms

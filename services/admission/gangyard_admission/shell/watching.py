@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from gangyard.errors import ResyncError
 from gangyard.model.workloads import Workload
-from gangyard_admission.shell.published import HISTORY, Published
+from gangyard_admission.shell.published import HISTORY, Change, Published
 
 # Each is a reference of 8 bytes.
 MAX_UNSENT = 8_000_000
@@ -23,7 +23,7 @@ class Snapshots:
     def __init__(self, published: Published) -> None:
         self._published = published
         self._open: dict[_Snapshot, None] = {}  # Oldest first.
-        published.listeners.append(lambda change: self._cut_off_stale())
+        published.listeners.append(self._cut_off_stale)
 
     def send(self, workloads: Iterable[Workload]) -> Iterator[Workload]:
         """Reads all of them at its first step. Raises ResyncError if it is read too slowly."""
@@ -40,7 +40,7 @@ class Snapshots:
         finally:
             self._open.pop(snapshot, None)
 
-    def _cut_off_stale(self) -> None:
+    def _cut_off_stale(self, _: Change) -> None:
         while self._open:
             oldest = next(iter(self._open))
             if self._published.revision - oldest.revision <= HISTORY:

@@ -19,6 +19,7 @@ from gangyard.manifests.tree_problems import gives_tree, tree_warnings
 from gangyard.manifests.volcano.queues import QUEUE, built_in_bodies, ref_of_key
 from gangyard.model.queues import StopPolicy
 from gangyard.model.workloads import (
+    FINISHED,
     Check,
     EvictionCause,
     Outcome,
@@ -398,6 +399,7 @@ def _is_topology(manifest: Manifest) -> bool:
 
 def _tell_recorded(core: AdmissionCore, workloads: list[Workload]) -> None:
     for workload in workloads:
-        core.recorded(workload)
-        if workload.status.state is State.FINISHED:
+        if workload.status.state is FINISHED:
             core.delete(workload.uid)
+        else:
+            core.recorded(workload)

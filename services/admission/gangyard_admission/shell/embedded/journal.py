@@ -67,11 +67,11 @@ class Journal:
             decisions, self._decisions = self._decisions, []
             seals = self._seals
             await self._write(batch)
-            for workload, _, deleted in batch.records:
-                if deleted:
-                    self._published.retract(workload)
+            for record in batch.records:
+                if record.deleted:
+                    self._published.retract(record.workload)
                 else:
-                    self._published.publish(workload)
+                    self._published.publish(record.workload)
             self._durable_seals = seals
             self._report("")
             # Last, so that the callers are answered before the pass that this causes.

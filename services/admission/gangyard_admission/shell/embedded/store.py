@@ -2,8 +2,9 @@
 
 import sqlite3
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import msgspec
 from gangyard.errors import PreconditionError
 from gangyard.manifests import Json, ObjectRef
 from gangyard.model.reports import UsageHistory
+from gangyard.model.value import Value
 from gangyard.model.workloads import Workload
 from gangyard.runtime.database import Database, Result
 from gangyard_admission.core.entry import LocalKey
@@ -63,15 +65,19 @@ MIGRATIONS = (
 
 # The columns of each table's key. One more column holds the value; for workloads, two more.
 _KEYS = {
-    "workloads": ("sequence",),
-    "objects": ("kind", "namespace", "name"),
-    "histories": ("namespace", "name"),
-    "started": ("name",),
-    "ledger_postings": ("serial",),
+    "workloads": "sequence",
+    "objects": "kind, namespace, name",
+    "histories": "namespace, name",
+    "started": "name",
+    "ledger_postings": "serial",
 }
+# A connection keeps a prepared statement for each number of rows that it has lately seen.
+_ROWS_IN_A_STATEMENT = 200
+
+_encode = msgspec.json.Encoder().encode
 
 
-class Record(NamedTuple):
+class Record(Value, frozen=True):
     """`request` is a digest of the submission or manifest that last set the workload's spec."""
 
     workload: Workload
@@ -179,38 +185,43 @@ def _read(database: sqlite3.Connection) -> Contents:
 
 
 def _write(database: sqlite3.Connection, batch: Batch, revision: int) -> None:
-    changes: dict[str, Mapping[tuple[Any, ...], tuple[Any, ...] | None]] = {
+    changes: dict[str, Mapping[tuple[Any, ...], tuple[str, ...] | None]] = {
         "workloads": {
-            (workload.sequence,): None if deleted else (request, workload)
-            for workload, request, deleted in batch.records
+            (each.workload.sequence,): None
+            if each.deleted
+            else (each.request, _encode(each.workload).decode())
+            for each in batch.records
         },
         "objects": {
-            (ref.kind, ref.namespace, ref.name): None if text is None else (msgspec.Raw(text),)
+            (ref.kind, ref.namespace, ref.name): None if text is None else (text.decode(),)
             for ref, text in batch.objects.items()
         },
-        "histories": {key: (each,) if each else None for key, each in batch.histories.items()},
+        "histories": {
+            key: (_encode(each).decode(),) if each else None
+            for key, each in batch.histories.items()
+        },
         "started": {(name,): (request,) for name, request in batch.started.items()},
-        "ledger_postings": {(serial,): (each,) for serial, each in batch.postings.items()},
+        "ledger_postings": {
+            (serial,): (_encode(each).decode(),) for serial, each in batch.postings.items()
+        },
     }
     for table, rows in changes.items():
-        if kept := [(*key, *value) for key, value in rows.items() if value]:
-            _for_rows(database, f"INSERT OR REPLACE INTO {table} {{}}", kept)
-        if gone := [key for key, value in rows.items() if not value]:
-            _for_rows(
-                database, f"DELETE FROM {table} WHERE ({_joined(_KEYS[table])}) IN ({{}})", gone
-            )
+        if not rows:
+            continue
+        kept = [key + value for key, value in rows.items() if value]
+        _for_rows(database, f"INSERT OR REPLACE INTO {table} {{}}", kept)
+        gone = [key for key, value in rows.items() if not value]
+        _for_rows(database, f"DELETE FROM {table} WHERE ({_KEYS[table]}) IN ({{}})", gone)
     database.execute("UPDATE watch SET revision = ?", (revision,))
 
 
 def _for_rows(database: sqlite3.Connection, statement: str, rows: Sequence[Sequence[Any]]) -> None:
-    """Passes all rows as one JSON array, selected in place of `{}`.
+    """Puts many rows in place of `{}`.
 
-    `executemany` gives up the GIL for each row, and waits 5 ms for it while the scheduler is busy.
+    `executemany` gives up the GIL for each row, and has to wait for it while the scheduler is busy.
     """
-    columns = _joined(f"json_extract(value, '$[{index}]')" for index in range(len(rows[0])))
-    selection = f"SELECT {columns} FROM json_each(?)"
-    database.execute(statement.format(selection), (msgspec.json.encode(rows).decode(),))
-
-
-def _joined(columns: Iterable[str]) -> str:
-    return ", ".join(columns)
+    for start in range(0, len(rows), _ROWS_IN_A_STATEMENT):
+        some = rows[start : start + _ROWS_IN_A_STATEMENT]
+        row = f"({', '.join('?' * len(some[0]))})"
+        values = ", ".join([row] * len(some))
+        database.execute(statement.format(f"VALUES {values}"), list(chain(*some)))

@@ -65,7 +65,7 @@ def upgraded(record: Record, defaults: Defaults) -> Record:
     kind, workload = origin_of(record).partition("/")[0], record.workload
     if workload.spec.endless or not (kind and _serves(kind, defaults)):
         return record
-    return record._replace(workload=replace(workload, spec=replace(workload.spec, endless=True)))
+    return Record(replace(workload, spec=replace(workload.spec, endless=True)), record.request)
 
 
 def _serves(kind: str, defaults: Defaults) -> bool:

@@ -56,7 +56,9 @@ class Workloads:
     def restore(self, records: Iterable[Record]) -> None:
         for record in records:
             workload = record.workload
-            self._file(record)
+            self._file(workload.key, record)
+            self._retention.note(workload.key, workload)
+            self._note_origin(record)
             self._sequence = max(self._sequence, workload.sequence)
             if not workload.status.outcome:
                 self._core.add(workload)
@@ -82,6 +84,7 @@ class Workloads:
         self, submission: Submission, spec: WorkloadSpec, request: str, traceparent: str = ""
     ) -> Workload:
         self._sequence += 1
+        key = f"{submission.namespace}/{submission.name}"
         workload = Workload(
             uid=str(uuid.uuid4()),
             namespace=submission.namespace,
@@ -90,9 +93,9 @@ class Workloads:
             created_at=now_ms(),
             sequence=self._sequence,
             labels=submission.labels,
-            trace=begin_trace(f"{submission.namespace}/{submission.name}", traceparent),
+            trace=begin_trace(key, traceparent),
         )
-        self._put(Record(workload, request))
+        self._put(key, Record(workload, request))
         self._core.add(workload)
         return workload
 
@@ -100,7 +103,9 @@ class Workloads:
         self, workload: Workload, spec: WorkloadSpec, labels: dict[str, str], request: str
     ) -> None:
         self._core.update(workload.uid, spec, labels)
-        self._put(Record(self._core.get(workload.uid) or workload, request))
+        workload = self._core.get(workload.uid) or workload
+        self._put(workload.key, Record(workload, request))
+        self._retention.note(workload.key, workload)
 
     def delete(self, workload: Workload) -> None:
         self._core.delete(workload.uid)
@@ -112,37 +117,40 @@ class Workloads:
 
     def take(self, changes: Iterable[Workload]) -> list[Workload]:
         """Stages and returns the core's changes, but for those of deleted workloads."""
-        staged = self._journal.staged
-        taken = {}
+        staged, taken = self._journal.staged, {}
         for workload in changes:
-            record = self._records.get(workload.key)
+            record = self._records.get(key := workload.key)
             if record and record.workload.uid == workload.uid:
-                taken[workload.uid] = Record(workload, record.request)
-        # A workload that is admitted at once is written once.
-        staged.records = [each for each in staged.records if each.workload.uid not in taken]
-        for record in taken.values():
-            self._put(record)
+                taken[workload.uid] = record = Record(workload, record.request)
+                self._file(key, record)
+                self._retention.note(key, workload)
+        if taken:
+            # A workload that is admitted at once is written once.
+            staged.records = [each for each in staged.records if each.workload.uid not in taken]
+            staged.records += taken.values()
         for key in self._retention.surplus():
             self._drop(key)
         return [record.workload for record in taken.values()]
 
-    def _put(self, record: Record) -> None:
-        self._file(record)
+    def _put(self, key: str, record: Record) -> None:
+        """For a new request."""
+        self._file(key, record)
+        self._note_origin(record)
         self._journal.staged.records.append(record)
 
-    def _file(self, record: Record) -> None:
-        workload = record.workload
-        self._records[key := workload.key] = record
-        self._retention.note(key, workload)
-        self.room.note(workload)
+    def _file(self, key: str, record: Record) -> None:
+        self._records[key] = record
+        self.room.note(record.workload)
+
+    def _note_origin(self, record: Record) -> None:
         if mark := origin_of(record):
-            self._made_from[workload.namespace, mark].add(workload.name)
+            self._made_from[record.workload.namespace, mark].add(record.workload.name)
 
     def _drop(self, key: str) -> None:
         record = self._records.pop(key)
         self._retention.forget(key)
         self.room.note(record.workload, gone=True)
-        self._journal.staged.records.append(record._replace(deleted=True))
+        self._journal.staged.records.append(Record(record.workload, record.request, deleted=True))
         source = record.workload.namespace, origin_of(record)
         if names := self._made_from.get(source):
             names.discard(record.workload.name)

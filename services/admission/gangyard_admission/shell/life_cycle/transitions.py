@@ -4,12 +4,23 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from gangyard.admission.v1 import workload_events_pb2 as pb
-from gangyard.model.workloads import HOLDING, Grant, PodSetGrant, State, Workload, WorkloadStatus
+from gangyard.model.workloads import (
+    ADMITTED,
+    EVICTING,
+    FINISHED,
+    HOLDING,
+    PREEMPTING,
+    WAITING,
+    Grant,
+    PodSetGrant,
+    Workload,
+    WorkloadStatus,
+)
 from gangyard_admission.shell.published import Change
 
 EventType: TypeAlias = pb.WorkloadEventType.ValueType
 
-_CHARGED = (*HOLDING, State.EVICTING)
+_CHARGED = (*HOLDING, EVICTING)
 _NEW = WorkloadStatus()
 
 
@@ -29,25 +40,26 @@ def _steps(old: WorkloadStatus, was_active: bool, after: Workload) -> Iterator[E
     new, active = after.status, after.spec.active
     if active != was_active:
         yield pb.WORKLOAD_EVENT_TYPE_REACTIVATED if active else pb.WORKLOAD_EVENT_TYPE_DEACTIVATED
-    if old.attempt != new.attempt or new.state is State.WAITING:
+    if old.attempt != new.attempt or new.state is WAITING:
         if old.state in _CHARGED:
             yield pb.WORKLOAD_EVENT_TYPE_EVICTED
-        if old.state in (*_CHARGED, State.PREEMPTING) and active and _went_back(old, new):
+        if old.state in (*_CHARGED, PREEMPTING) and active and _went_back(old, new):
             yield pb.WORKLOAD_EVENT_TYPE_REQUEUED
         old = _NEW
-    if new.state is State.PREEMPTING and old.state is not State.PREEMPTING:
+    if new.state is PREEMPTING and old.state is not PREEMPTING:
         yield pb.WORKLOAD_EVENT_TYPE_PREEMPTING
-    if _was_granted(new) and not _was_granted(old):
+    is_admitted, was_admitted = _was_admitted(new), _was_admitted(old)
+    if (is_admitted or new.state in _CHARGED) and not (was_admitted or old.state in _CHARGED):
         yield pb.WORKLOAD_EVENT_TYPE_QUOTA_RESERVED
-    if _was_admitted(new) and not _was_admitted(old):
+    if is_admitted and not was_admitted:
         yield pb.WORKLOAD_EVENT_TYPE_ADMITTED
-    elif old.state is State.ADMITTED and old.grant and new.grant:
+    elif old.state is ADMITTED and old.grant and new.grant:
         yield from _slot_steps(after, old.grant, new.grant)
-    if new.state is State.ADMITTED and (ready := _is_ready(new)) != _is_ready(old):
+    if new.state is ADMITTED and (ready := _is_ready(new)) != _is_ready(old):
         yield pb.WORKLOAD_EVENT_TYPE_PODS_READY if ready else pb.WORKLOAD_EVENT_TYPE_PODS_NOT_READY
-    if new.state is State.EVICTING and old.state is not State.EVICTING:
+    if new.state is EVICTING and old.state is not EVICTING:
         yield pb.WORKLOAD_EVENT_TYPE_EVICTING
-    if new.state is State.FINISHED and old.state is not State.FINISHED:
+    if new.state is FINISHED and old.state is not FINISHED:
         yield pb.WORKLOAD_EVENT_TYPE_FINISHED
 
 
@@ -75,11 +87,7 @@ def _slot_steps(workload: Workload, old: Grant, new: Grant) -> Iterator[EventTyp
 
 def _went_back(old: WorkloadStatus, new: WorkloadStatus) -> bool:
     """A preemptor that goes straight on to another attempt has only changed its plan."""
-    return old.state is not State.PREEMPTING or new.state is State.WAITING
-
-
-def _was_granted(status: WorkloadStatus) -> bool:
-    return status.state in _CHARGED or _was_admitted(status)
+    return old.state is not PREEMPTING or new.state is WAITING
 
 
 def _was_admitted(status: WorkloadStatus) -> bool:
@@ -93,6 +101,6 @@ def _is_ready(status: WorkloadStatus) -> bool:
 def _shown(workload: Workload) -> object:
     """What clients can see of it, apart from its state."""
     status = workload.status
-    grant = None if status.state is State.PREEMPTING else status.grant
+    grant = None if status.state is PREEMPTING else status.grant
     checks = [(check.name, check.state, check.message) for check in status.checks]
     return workload.spec, workload.labels, status.attempt, grant, checks, status.eviction

@@ -1,13 +1,17 @@
 """Counts what happens to workloads, once it is durable."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from gangyard.admission.v1 import workload_events_pb2 as pb
 from gangyard.model.workloads import (
+    ADMITTED,
+    EVICTING,
+    FINISHED,
+    WAITING,
     Eviction,
     EvictionCause,
     Grant,
-    State,
     Workload,
     WorkloadStatus,
     evictions_of,
@@ -29,19 +33,23 @@ class Recorder:
 
     def __init__(self, exists: Callable[[str | LocalKey], bool]) -> None:
         self._exists = exists
-        self._counts: dict[str | LocalKey, Readings] = {}
+        self._counts: dict[str | LocalKey, Readings] = defaultdict(Readings)
         self._kept = 0
 
     def current(self) -> list[Readings]:
-        self._counts = {q: each for q, each in self._counts.items() if not q or self._exists(q)}
+        for queue in [queue for queue in self._counts if queue and not self._exists(queue)]:
+            del self._counts[queue]
         self._kept = len(self._counts)
         return list(self._counts.values())
 
     def hear(self, change: Change) -> None:
         workload, before = change.workload, change.before
         new = workload.status
-        if change.deleted or (new.state is State.WAITING and not new.attempt):
+        if change.deleted or (new.state is WAITING and not new.attempt):
             return
+        # Deleted queues must not pile up where nobody scrapes.
+        if len(self._counts) > 2 * self._kept + _FEW_QUEUES:
+            self.current()
         old = before.status if before and before.uid == workload.uid else _NEW
         for step in event_types(change):
             match step:
@@ -53,7 +61,7 @@ class Recorder:
                     self._ready(workload, new.grant, old)
                 case pb.WORKLOAD_EVENT_TYPE_REPAIRED if new.grant:
                     queue = new.grant.cluster_queue
-                    self._of(queue).add(own.REPAIRS, (queue,))
+                    self._counts[queue].add(own.REPAIRS, (queue,))
                 case pb.WORKLOAD_EVENT_TYPE_FINISHED:
                     self._finished(workload)
         if new.eviction or new.past_evictions:
@@ -86,7 +94,7 @@ class Recorder:
         self._count(kueue.FINISHED, kueue.LOCAL_FINISHED, workload, queue)
         if grant and grant.admitted_at is not None and status.outcome:
             # An eviction has already added its attempt to the past runs.
-            is_added = status.attempt in _told_to_stop(status)
+            is_added = evictions_of(status) and status.attempt in _told_to_stop(status)
             last_run = 0 if is_added else status.outcome.at - grant.admitted_at
             self._time(kueue.EXECUTION, workload, grant, status.past_run_ms + last_run)
 
@@ -100,10 +108,10 @@ class Recorder:
             if attempt in counted or attempt < old.attempt:
                 continue
             self._evicted(workload, queue, eviction, old)
-        has_stopped = new.state is State.WAITING or new.attempt != old.attempt
-        if old.state is State.EVICTING and old.eviction and has_stopped:
+        has_stopped = new.state is WAITING or new.attempt != old.attempt
+        if old.state is EVICTING and old.eviction and has_stopped:
             labels, seconds = (queue, old.eviction.cause.value), (now_ms() - old.eviction.at) / 1000
-            self._of(queue).observe(kueue.STOP_WAIT, labels, max(0, seconds))
+            self._counts[queue].observe(kueue.STOP_WAIT, labels, max(0, seconds))
 
     def _evicted(
         self, workload: Workload, queue: str, eviction: Eviction, old: WorkloadStatus
@@ -112,38 +120,30 @@ class Recorder:
         if eviction.cause is EvictionCause.PODS_NOT_READY:
             cause = "WaitForRecovery" if old.readiness else "WaitForStart"
         self._count(kueue.EVICTED, kueue.LOCAL_EVICTED, workload, queue, (reason, cause))
-        self._of(queue).add(own.EVICTIONS, (queue, reason))
-        self._of(queue).add(own.LOST, (queue, reason), eviction.lost_gpu_seconds)
+        self._counts[queue].add(own.EVICTIONS, (queue, reason))
+        self._counts[queue].add(own.LOST, (queue, reason), eviction.lost_gpu_seconds)
         if eviction.ground and eviction.cause is EvictionCause.PREEMPTED:
             preempting = eviction.by.cluster_queue if eviction.by else ""
-            self._of(preempting).add(kueue.PREEMPTED, (preempting, eviction.ground.value))
+            self._counts[preempting].add(kueue.PREEMPTED, (preempting, eviction.ground.value))
 
     def _count(
         self, series: Series, local: Series, workload: Workload, queue: str, more: Labels = ()
     ) -> None:
         namespace, spec = workload.namespace, workload.spec
-        self._of(queue).add(series, (queue, *more, spec.priority_class))
+        self._counts[queue].add(series, (queue, *more, spec.priority_class))
         if spec.queue:
             labels = spec.queue, namespace, *more, spec.priority_class
-            self._of((namespace, spec.queue)).add(local, labels)
+            self._counts[namespace, spec.queue].add(local, labels)
 
     def _time(self, series: Series, workload: Workload, grant: Grant, ms: int) -> None:
         labels = grant.cluster_queue, workload.spec.priority_class
-        self._of(grant.cluster_queue).observe(series, labels, max(0, ms) / 1000)
-
-    def _of(self, queue: str | LocalKey) -> Readings:
-        if queue not in self._counts:
-            # Deleted queues must not pile up where nobody scrapes.
-            if len(self._counts) > 2 * self._kept + _FEW_QUEUES:
-                self.current()
-            self._counts[queue] = Readings()
-        return self._counts[queue]
+        self._counts[grant.cluster_queue].observe(series, labels, max(0, ms) / 1000)
 
 
 def _told_to_stop(status: WorkloadStatus) -> dict[int, Eviction]:
     """By attempt. One that runs on to checkpoint is not evicted yet, and may finish instead."""
     evictions: Iterable[Eviction] = evictions_of(status)
-    runs_on = status.state in (State.ADMITTED, State.FINISHED)
+    runs_on = status.state in (ADMITTED, FINISHED)
     if runs_on and status.eviction and status.eviction.checkpoint_by is not None:
         evictions = status.past_evictions
     return {each.attempt: each for each in evictions}

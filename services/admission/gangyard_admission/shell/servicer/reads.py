@@ -67,7 +67,8 @@ class ReadCalls(Calls):
             yield event(type=pb.EVENT_TYPE_SYNCED, resume_token=published.token(start))
         matches = requests.read_filter(request.filter)
         changes = published.follow(start, request.filter.name)
-        async for revision, (workload, deleted, before) in changes:
+        async for revision, change in changes:
+            workload, deleted, before = change.workload, change.deleted, change.before
             if matches(workload):
                 kind = pb.EVENT_TYPE_DELETED if deleted else pb.EVENT_TYPE_UPDATED
             elif before and matches(before):

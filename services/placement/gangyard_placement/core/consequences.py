@@ -48,11 +48,13 @@ class Consequences:
             disturbed |= nodes
             self.binder.bind(nodes, claims)
         self.gained(roster.occupancy.take_relieved())
-        resizer.report_vacated(disturbed)
-        if self.postpones_repairs and self.repairs.worth_trying and self.repairs.queue:
-            self.owes_repairs = True
-            return
-        self.repairs.mend()
+        if disturbed:
+            resizer.report_vacated(disturbed)
+        if self.repairs.queue:
+            if self.postpones_repairs and self.repairs.worth_trying:
+                self.owes_repairs = True
+                return
+            self.repairs.mend()
         if roster.stirred_slots or roster.stirred_nodes:
             self.settle()
         elif self.ledger.census.take_loosened():
@@ -62,9 +64,10 @@ class Consequences:
                 self.settle()
 
     def gained(self, nodes: set[str]) -> None:
-        self.news.gained(nodes)
-        self.roster.stirred_nodes |= self.binder.awaited(nodes)
-        self.repairs.worth_trying |= bool(nodes)
+        if nodes:
+            self.news.gained(nodes)
+            self.roster.stirred_nodes |= self.binder.awaited(nodes)
+            self.repairs.worth_trying = True
 
     def find_astray(self, holds: Iterable[Hold]) -> set[str]:
         """Returns their nodes. A client may be running in any slot, so its gang stays put."""

@@ -147,14 +147,16 @@ class PlacementCore:
     def _reserve_each(self, call: Reserve) -> list[Placed | NoRoom]:
         answers: list[Placed | NoRoom] = []
         for gang in call.gangs:
-            if gang.id not in self._holds:
+            if hold := self._holds.get(gang.id):
+                answers.append(hold.placed)
+            else:
                 search = self._searches.search(gang)
                 found = search.place(self._ledger)
                 if isinstance(found, Miss):
                     answers.append(search.explain(found, self._news.revision))
                     break
                 self._reservations.begin(self._reservations.hold(gang, found, call.replacing))
-            answers.append(self._holds[gang.id].placed)
+                answers.append(found)
         return answers
 
     def commit(self, call: Commit) -> None:
@@ -190,14 +192,14 @@ class PlacementCore:
             self._consequences.settle()
 
     def release(self, call: Release) -> CapacityChange:
+        gained: set[str] = set()
         for hold in self._reservations.known(call.ids):
-            nodes = hold.nodes() | hold.former.nodes()
+            nodes = hold.nodes() | hold.former.nodes() if hold.former.places else hold.nodes()
             # A slot's pod may take over its whole charge, and then nothing is gained yet.
             before = self._ledger.snapshot(nodes) if self._roster.slots else None
             self._reservations.end(hold)
-            self._consequences.gained(
-                nodes if before is None else self._ledger.relieved_since(before)
-            )
+            gained |= nodes if before is None else self._ledger.relieved_since(before)
+        self._consequences.gained(gained)
         spare: dict[Hold, dict[Slot, None]] = {}
         for hold, slot in self._reservations.spare_slots(call.ids):
             spare.setdefault(hold, {})[slot] = None

@@ -56,6 +56,7 @@ def _enter(tables: Tables, holder: Entry, queue: Queue, usage: Usage, tenure: Te
     tables.usage.hold(holder, 1)
     if tenure is LEAVES:
         tables.leaving[holder] = None
+        tables.parking.offers.vacancies.may_have_grown()
         if is_overdue(holder, tables.now):
             queue.family.stuck[holder] = None
             tables.claims_affected = True

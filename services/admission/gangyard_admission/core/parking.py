@@ -223,8 +223,7 @@ class Parking:
 
     def room_changed(self, change: CapacityChange, now: int) -> None:
         self._times.events += 1
-        if change.reshaped or change.largest_free is not None:
-            self.offers.vacancies.may_have_grown()
+        self.offers.vacancies.room_changed(change)
         if change.largest_free is not None:
             self.shares_changed(now)
         if change.loosened:

@@ -4,6 +4,7 @@ It only asks placement what-if questions, so `explain` runs the same search as t
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ from gangyard_admission.core.lending import Bid
 from gangyard_admission.core.long_grace import not_counting_on, slow_among
 from gangyard_admission.core.lost_work import RoomPlan
 from gangyard_admission.core.nomination import Choice, Contender
+from gangyard_admission.core.refusals import Refusals
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.room_victims import RoomVictims, pick, reservations
 from gangyard_admission.core.shared_tree import SharedLeaf
@@ -44,7 +46,9 @@ class Plan:
 class RoomSearch:
     """If it finds no plan, `reasons` says why not, for the smallest size."""
 
-    def __init__(self, registry: Registry, contender: Contender) -> None:
+    def __init__(
+        self, registry: Registry, contender: Contender, refusals: Refusals | None = None
+    ) -> None:
         self.reasons: list[Reason] = []
         # The plans, at that size, that lacked only room which could come free.
         self.missed: list[tuple[Plan, NoRoom]] = []
@@ -56,7 +60,11 @@ class RoomSearch:
         self._registry = registry
         self._contender = contender
         self._lending = registry.lending
-        self._leaving = sorted(registry.leaving_in_time(), key=lambda entry: entry.order)
+        self._refusals = refusals
+
+    @cached_property
+    def _leaving(self) -> list[Entry]:
+        return sorted(self._registry.leaving_in_time(), key=lambda entry: entry.order)
 
     def run_unless_kept(
         self, choice: Choice, miss: NoRoom | None = None, remember: bool = True
@@ -181,7 +189,7 @@ class RoomSearch:
         """Goes through the flavors, ruling out one for a pod set each time that it has no room."""
         contender = self._contender
         self.reasons, self.missed = [], []
-        postponed: list[Plan] = []
+        postponed: list[tuple[Plan, NoRoom]] = []
         misses: dict[tuple[str, ...], NoRoom | None] = {}  # None where its quota is booked.
         pending: list[frozenset[tuple[int, str]]] = [frozenset()]
         seen = set(pending)
@@ -198,8 +206,7 @@ class RoomSearch:
             elif names not in misses:
                 gang = terms.bind(contender.gang(contender.grant(choice)))
                 plan = Plan(choice, gang, choice.victims)
-                known = miss if choice is first else None
-                answer = known or (yield WhatIf(plan.gang, reservations(plan.victims)))
+                answer = yield from self._answer_to(plan, miss if choice is first else None)
                 if isinstance(answer, Fits):
                     return plan
                 misses[names] = answer
@@ -210,17 +217,25 @@ class RoomSearch:
                 if answer.needed <= answer.fitting_if_idle:
                     self.missed.append((plan, answer))
                     if contender.queue.spec.fungibility.next_before_preempting:
-                        postponed.append(plan)
-                    elif found := (yield from self._make_room(plan)):
+                        postponed.append((plan, answer))
+                    elif found := (yield from self._make_room(plan, answer)):
                         return found
             for index in reversed(self._slots_to_vary(misses[names])):
                 if (more := bans | {(index, names[index])}) not in seen:
                     seen.add(more)
                     pending.append(more)
-        for plan in postponed:
-            if found := (yield from self._make_room(plan)):
+        for plan, answer in postponed:
+            if found := (yield from self._make_room(plan, answer)):
                 return found
         return None
+
+    def _answer_to(self, plan: Plan, known: NoRoom | None) -> Dialogue[Fits | NoRoom]:
+        refusals = None if plan.victims else self._refusals
+        known = known or (refusals.of(plan.gang) if refusals else None)
+        answer: Fits | NoRoom = known or (yield WhatIf(plan.gang, reservations(plan.victims)))
+        if refusals and isinstance(answer, NoRoom):
+            refusals.note(plan.gang, answer)
+        return answer
 
     def _flavors_of(self, miss: NoRoom, choice: Choice) -> tuple[str, ...]:
         demand = self._contender.demand
@@ -239,8 +254,11 @@ class RoomSearch:
             and (not miss or miss.crowded or demand.serves(slot, miss.pod_set))
         ]
 
-    def _make_room(self, plan: Plan) -> Dialogue[Plan | None]:
+    def _make_room(self, plan: Plan, miss: NoRoom) -> Dialogue[Plan | None]:
         """The victims that quota needs, if any, don't leave room enough."""
+        refusals = self._refusals
+        if refusals and (yield from refusals.is_final(self._contender, plan.gang, miss)):
+            return None
         usage = plan.choice.usage
         need = self._contender.need(usage, tuple(usage), for_room=True)
         if not ((sweeps := self._contender.sweeps(need)) or self._leaving):

@@ -87,6 +87,7 @@ class Scheduler:
                     return
         finally:
             self.timeline.end_pass()
+            self._turns.refusals.end_pass()
             self._batch.close(0)
             self._cycle.end_withholding()
             self._cycle = Cycle([], self._fair)
@@ -152,7 +153,9 @@ class Scheduler:
     def _terms_if_plain(self, turn: Turn) -> Terms | None:
         """None if it takes more than placement's word to grant this."""
         contender, choice = turn.contender, turn.choice
-        if choice.victims != {} or not books.can_start(contender.queue, choice.usage):
+        if choice.victims != {} or self._turns.refusals.foresees(contender, choice):
+            return None
+        if not books.can_start(contender.queue, choice.usage):
             return None
         if self._turns.may_be_refused(self._cycle, turn):
             return None

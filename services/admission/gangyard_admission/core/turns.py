@@ -21,6 +21,7 @@ from gangyard_admission.core.nomination import Choice, Contender
 from gangyard_admission.core.parking import could_pass, is_plain_shortage, refused_by_rules
 from gangyard_admission.core.prospects import least_counts
 from gangyard_admission.core.queues import Line
+from gangyard_admission.core.refusals import Refusals
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.room import Plan, RoomSearch
 from gangyard_admission.core.scanning import Scanning
@@ -30,6 +31,7 @@ from gangyard_admission.core.shared_tree import SharedLeaf
 
 class Turns:
     def __init__(self, registry: Registry, life: Lifecycle, claims: Claims) -> None:
+        self.refusals = Refusals(registry)
         self._registry = registry
         self._life = life
         self._claims = claims
@@ -66,7 +68,7 @@ class Turns:
                 self._scanning.pass_over(turn)
             return
         with cycle.without_withheld():
-            search = RoomSearch(self._registry, contender)
+            search = RoomSearch(self._registry, contender, self.refusals)
             outcome = yield from search.run_unless_kept(choice, miss)
             if isinstance(outcome, Plan):
                 yield from self._carry_out(cycle, contender, outcome)

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gangyard.model.devices import CARD_RESOURCES
-from gangyard.model.placement import Gang, ReservationId, WhatIf
+from gangyard.model.placement import CapacityChange, Gang, ReservationId, WhatIf
 from gangyard.model.reasons import NoRoom
 from gangyard.model.workloads import PodSet, TopologyRequest
 from gangyard_admission.core.dialogue import Dialogue
@@ -68,6 +68,7 @@ class Vacancies:
     """The room of those who are `leaving` counts as free."""
 
     def __init__(self, leaving: Callable[[], list[Entry]]) -> None:
+        self.revision = 0  # The latest of placement's that it knows of.
         self._leaving = leaving
         self._most: dict[bytes, int] = {}
         self._least: dict[bytes, float] = {}
@@ -78,6 +79,18 @@ class Vacancies:
     def least(self, kind: bytes) -> float:
         """Up to so many, another question would rule nothing out."""
         return self._least.get(kind, 0) if kind else inf
+
+    def room_changed(self, change: CapacityChange) -> None:
+        if change.reshaped or change.largest_free is not None:
+            # A placement that has restarted counts from the beginning.
+            self.revision = change.revision
+            self.may_have_grown()
+
+    def heard_of(self, revision: int) -> None:
+        """An answer may show a gain of room before its event has come."""
+        if revision > self.revision:
+            self.revision = revision
+            self.may_have_grown()
 
     def may_have_grown(self) -> None:
         self._most.clear()

@@ -53,3 +53,9 @@ async def test_one_that_died_since_the_last_look_needs_no_growth(monkeypatch):
 )
 async def test_an_older_one_goes_with_lasting_growth(sizes, kept, monkeypatch):
     assert await survives(gc.freeze, sizes, monkeypatch) is kept
+
+
+@pytest.mark.parametrize(("checks", "kept"), [(15, True), (20, False)])
+async def test_a_busy_loop_puts_that_off_but_not_for_ever(checks, kept, monkeypatch):
+    monkeypatch.setattr(garbage, "_BUSY_SECONDS", -1)
+    assert await survives(gc.freeze, [1000, *[9000] * checks], monkeypatch) is kept

@@ -75,6 +75,8 @@ def open_database(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
             )
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
+        # Some builds zero each freed page, which holds up all writes behind a large deletion.
+        database.execute("PRAGMA secure_delete = FAST")
         for number, script in enumerate(migrations[version:], version + 1):
             database.executescript(f"BEGIN; {script}\n; PRAGMA user_version = {number}; COMMIT")
     except sqlite3.Error as error:

@@ -7,12 +7,15 @@ objects have grown old, even if they have all been freed since, and so every few
 import asyncio
 import gc
 import sys
+import time
 
 # Young objects are collected as usual, in pauses of milliseconds. Old ones never by themselves.
 _THRESHOLDS = 5000, 3, 2**31 - 1
 _MOST_GROWTH = 1.5
 # A large request swells the heap for up to a minute, with objects that need no collection.
 _CHECK_SECONDS, _LARGE_CHECKS = 15.0, 5
+# A loop that works so long between two checks has callers to hold up. They get five minutes.
+_BUSY_SECONDS, _MOST_LARGE_CHECKS = 5.0, 20
 
 
 def spare_old_objects() -> None:
@@ -25,11 +28,13 @@ async def collect_old_garbage() -> None:
     """Looks at each object once, and at all of them when the heap has stayed larger by half."""
     least, large = sys.getallocatedblocks(), 0
     while True:
+        began = time.thread_time()
         await asyncio.sleep(_CHECK_SECONDS)
+        is_busy = time.thread_time() - began > _BUSY_SECONDS
         blocks = sys.getallocatedblocks()
         large = large + 1 if blocks > _MOST_GROWTH * least else 0
         least = min(least, blocks)
-        if large == _LARGE_CHECKS:
+        if large >= (_MOST_LARGE_CHECKS if is_busy else _LARGE_CHECKS):
             gc.unfreeze()
             _collect()
             least, large = sys.getallocatedblocks(), 0

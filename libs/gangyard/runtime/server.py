@@ -62,13 +62,19 @@ class _StatusInterceptor(grpc.aio.ServerInterceptor):
             return handler
 
         async def unary(request: Any, context: Any) -> Any:
-            async with _reporting(service, context):
+            try:
+                _require_ready(service)
                 return await handler.unary_unary(request, context)
+            except Exception as error:
+                await _report(error, service, context)
 
         async def stream(request: Any, context: Any) -> AsyncIterator[Any]:
-            async with _reporting(service, context):
+            try:
+                _require_ready(service)
                 async for response in handler.unary_stream(request, context):
                     yield response
+            except Exception as error:
+                await _report(error, service, context)
 
         def serialize(response: Any) -> Any:
             """A stream may yield bytes, so that many callers can share one serialisation."""
@@ -80,21 +86,20 @@ class _StatusInterceptor(grpc.aio.ServerInterceptor):
         return handler._replace(unary_unary=unary)
 
 
-@asynccontextmanager
-async def _reporting(service: Service, context: Any) -> AsyncIterator[None]:
-    try:
-        if not service.ready.is_set():
-            raise UnavailableError(f"{service.names[0]} is starting")
-        yield
-    except GangyardError as error:
-        code = next(
-            (code for kind, code in STATUS_CODES.items() if isinstance(error, kind)),
-            grpc.StatusCode.INTERNAL,
-        )
+def _require_ready(service: Service) -> None:
+    if not service.ready.is_set():
+        raise UnavailableError(f"{service.names[0]} is starting")
+
+
+async def _report(error: Exception, service: Service, context: Any) -> None:
+    """Ends the call with the error's status."""
+    if isinstance(error, GangyardError):
+        codes = (code for kind, code in STATUS_CODES.items() if isinstance(error, kind))
+        code = next(codes, grpc.StatusCode.INTERNAL)
         details = str(error).encode(errors="backslashreplace")
         more = " [...]" if len(details) > _MAX_DETAIL_BYTES else ""
         await context.abort(code, details[:_MAX_DETAIL_BYTES].decode(errors="ignore") + more)
-    except Exception:
+    else:
         log.exception("call failed", service=service.names[0])
         await context.abort(grpc.StatusCode.INTERNAL, "internal error; see the server's log")
 

@@ -1,7 +1,6 @@
 """The messages of gangyard.admission.v1."""
 
-from collections.abc import Iterable, Mapping, MutableMapping
-from typing import TypeVar
+from collections.abc import Iterable
 
 import msgspec
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -40,8 +39,6 @@ from gangyard.wire.common import (
 from gangyard.wire.devices import encode_seat
 from gangyard.wire.memo import Memo
 
-Item = TypeVar("Item")
-
 DEFAULT_NAME = "default"  # Of a namespace, and of a LocalQueue.
 
 STATES = {
@@ -61,7 +58,7 @@ _RESULT_OF = {number: each for each, number in _RESULTS.items()}
 _CHECK_STATE_OF = {number: each for each, number in _CHECK_STATES.items()}
 
 _spelt_out = msgspec.msgpack.Encoder().encode
-_serialized_specs = Memo[bytes]()
+_serialized_specs, _serialized_quotas = Memo[bytes](), Memo[bytes]()
 
 
 def decode_submission(
@@ -125,8 +122,9 @@ def set_workload(message: pb.Workload, workload: Workload, reasons: Iterable[Rea
     message.namespace, message.name, message.uid = workload.namespace, workload.name, workload.uid
     message.state = state = STATES[status.state]
     message.attempt = status.attempt
-    _set_map(message.labels, workload.labels)
-    message.spec.MergeFromString(_serialized(workload.spec))
+    for key, value in workload.labels.items():  # A map's own `update` takes twice as long.
+        message.labels[key] = value
+    message.spec.MergeFromString(_serialized_spec(workload.spec))
     for reason in reasons:
         message.reasons.append(encode_reason(reason))
     set_time(message.create_time, workload.created_at)
@@ -152,7 +150,7 @@ def set_workload(message: pb.Workload, workload: Workload, reasons: Iterable[Rea
         set_time(ending.finish_time, outcome.at)
 
 
-def _serialized(spec: WorkloadSpec) -> bytes:
+def _serialized_spec(spec: WorkloadSpec) -> bytes:
     key = _spelt_out(spec)
     if (data := _serialized_specs.get(key)) is None:
         data = pb.WorkloadSpec(
@@ -211,9 +209,7 @@ def _set_booking(message: pb.Booking, booking: Booking) -> None:
 
 
 def _set_assignment(message: pb.PodSetAssignment, granted: PodSetGrant) -> None:
-    message.name, message.count = granted.name, granted.count
-    _set_map(message.flavors, granted.flavors)
-    _set_map(message.usage, granted.usage)
+    message.MergeFromString(_serialized_quota(granted))
     message.nodes.extend(granted.nodes)
     if granted.seats:
         message.seats.extend(map(encode_seat, granted.seats))
@@ -221,10 +217,14 @@ def _set_assignment(message: pb.PodSetAssignment, granted: PodSetGrant) -> None:
         message.shedding_ranks.extend(granted.shedding)
 
 
-def _set_map(field: MutableMapping[str, Item], items: Mapping[str, Item]) -> None:
-    """A map's own `update` is the abstract base class's, and takes twice as long."""
-    for key, item in items.items():
-        field[key] = item
+def _serialized_quota(granted: PodSetGrant) -> bytes:
+    """The fields that like workloads have in common."""
+    name, count, flavors, usage = granted.name, granted.count, granted.flavors, granted.usage
+    key = _spelt_out((name, count, flavors, usage))
+    if (data := _serialized_quotas.get(key)) is None:
+        message = pb.PodSetAssignment(name=name, count=count, flavors=flavors, usage=usage)
+        _serialized_quotas.put(key, data := message.SerializeToString())
+    return data
 
 
 def set_time(message: Timestamp, milliseconds: int) -> None:

@@ -1,6 +1,7 @@
 """Drives the core: feeds it events and time, and carries its calls to placement."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, closing, suppress
@@ -30,6 +31,10 @@ from gangyard_admission.shell.metrics.passes import Passes
 from gangyard_admission.shell.placement_line import UNREACHABLE, PlacementLine
 
 log = structlog.get_logger()
+
+_UNHURRIED_SECONDS = 0.025
+# In a crowd, a pass waits for so long for each further caller, and for so long in all.
+_NEXT_CALLER_SECONDS, _GATHERING_SECONDS = 0.001, 0.01
 
 
 def _no_answer(call: PlacementCall) -> NoRoom:
@@ -76,7 +81,9 @@ class Engine:
         )
         self._posted: deque[tuple[int, Callable[[], None]]] = deque()
         self._stirred = asyncio.Event()
+        self._reminder: asyncio.TimerHandle | None = None
         self._next_pass = asyncio.Event()
+        self._crowd = 0  # Those who wait for the next pass, from the first that came in a crowd.
 
     @property
     def epoch(self) -> int:
@@ -90,6 +97,11 @@ class Engine:
         """Runs `event` when the next turn starts, in the order and as of the time of posting."""
         self._posted.append((now_ms(), event))
         self._stirred.set()
+
+    def post_unhurried(self, event: Callable[[], None]) -> None:
+        """As `post`, for what nobody waits for. On a busy server it needs no pass of its own."""
+        self._posted.append((now_ms(), event))
+        self._reminder = self._reminder or self._stir_after(_UNHURRIED_SECONDS)
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[AdmissionCore]:
@@ -108,8 +120,13 @@ class Engine:
             await self._follow_policy()
             yield self.core
 
-    async def decided(self) -> None:
-        """Waits until the changes of all turns so far have been handed to `persist`."""
+    async def decided(self, in_crowd: bool = False) -> None:
+        """Waits until the changes of all turns so far have been handed to `persist`.
+
+        `in_crowd` says that more calls may be close behind, which should share the pass.
+        """
+        if in_crowd or self._crowd:
+            self._crowd += 1
         self._stirred.set()
         await self._next_pass.wait()
 
@@ -170,6 +187,10 @@ class Engine:
             while True:
                 async with self._lock:
                     self._stirred.clear()
+                    self._crowd = 0
+                    if self._reminder:
+                        self._reminder.cancel()
+                        self._reminder = None
                     done, self._next_pass = self._next_pass, asyncio.Event()
                     await self._catch_up()
                     rescues = self.core.watchdog_rescues
@@ -182,6 +203,7 @@ class Engine:
                     self.estimator.outdate()
                     done.set()
                 await self._rest()
+                await self._gather()
 
     async def _catch_up(self) -> None:
         pace, backlog = Pace(), len(self._posted)
@@ -212,9 +234,20 @@ class Engine:
             await asyncio.sleep(0)
             return
         deadline = self.core.next_deadline()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None if deadline is None else (deadline - now_ms()) / 1000):
-                await self._stirred.wait()
+        alarm = None if deadline is None else self._stir_after((deadline - now_ms()) / 1000)
+        await self._stirred.wait()
+        if alarm:
+            alarm.cancel()
+
+    async def _gather(self) -> None:
+        """gRPC hands over the calls that have piled up one by one, each rounds after the last."""
+        seen, until = 0, time.monotonic() + _GATHERING_SECONDS
+        while self._crowd > seen and time.monotonic() < until:
+            seen = self._crowd
+            await asyncio.sleep(_NEXT_CALLER_SECONDS)
+
+    def _stir_after(self, seconds: float) -> asyncio.TimerHandle:
+        return asyncio.get_running_loop().call_later(seconds, self._stirred.set)
 
     async def _conduct(self, dialogue: LongDialogue[Conclusion]) -> Conclusion:
         answer, pace = None, Pace()

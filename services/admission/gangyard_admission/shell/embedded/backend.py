@@ -19,7 +19,9 @@ from gangyard.manifests.tree_problems import gives_tree, tree_warnings
 from gangyard.manifests.volcano.queues import QUEUE, built_in_bodies, ref_of_key
 from gangyard.model.queues import StopPolicy
 from gangyard.model.workloads import (
+    EVICTING,
     FINISHED,
+    PREEMPTING,
     Check,
     EvictionCause,
     Outcome,
@@ -225,7 +227,7 @@ class EmbeddedBackend:
         async with self._engine.turn() as core:
             self._journal.require_writable()
             yield core
-        await self._engine.decided()
+        await self._engine.decided(in_crowd=self._journal.is_writing)
         await self._journal.durable()
 
     async def _sweep(self) -> None:
@@ -254,8 +256,12 @@ class EmbeddedBackend:
         self._workloads.room.require_room(new)
 
     def _on_recorded(self, workloads: list[Workload]) -> None:
-        if workloads:
-            self._engine.post(partial(_tell_recorded, self._engine.core, workloads))
+        event = partial(_tell_recorded, self._engine.core, workloads)
+        # Evictions follow from these. A start needs only its commit, and no pod waits for that.
+        if any(each.status.state in (PREEMPTING, EVICTING) for each in workloads):
+            self._engine.post(event)
+        elif workloads:
+            self._engine.post_unhurried(event)
 
     def _check_submission(self, submission: Submission, request: str) -> Workload | WorkloadSpec:
         """The workload that it repeats, or else the spec of a new one."""

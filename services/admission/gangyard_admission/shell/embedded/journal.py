@@ -38,6 +38,10 @@ class Journal:
         self._has_work = asyncio.Event()
         self._tried = asyncio.Event()
 
+    @property
+    def is_writing(self) -> bool:
+        return self._durable_seals < self._seals
+
     def seal(self, decisions: list[Workload]) -> None:
         """`on_recorded` gets `decisions` once they are durable."""
         if self.staged:

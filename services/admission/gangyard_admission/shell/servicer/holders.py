@@ -72,7 +72,7 @@ class HolderCalls(Calls):
         )
         workloads = [each for each in found if each]
         # A posted event counts from now, however long it then waits for its turn.
-        self._engine.post(partial(_renew, self._engine.core, workloads))
+        self._engine.post_unhurried(partial(_renew, self._engine.core, workloads))
         return pb.RenewLeasesResponse(
             workloads=map(self._encode, workloads),
             missing=[ref for ref, each in zip(request.workloads, found, strict=True) if not each],

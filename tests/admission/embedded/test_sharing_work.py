@@ -1,0 +1,75 @@
+"""What a call costs whatever its size, a pass and a commit, is paid as seldom as it can be."""
+
+import asyncio
+import threading
+
+from gangyard_admission.shell import engine, requests
+from tests.admission.embedded.support import FINISHED, basics, request, running
+from tests.support.waiting import eventually
+
+
+def count_passes(yard, monkeypatch):
+    """The list gets the number of changes of each pass."""
+    passes, backend = [], yard.service.backend
+    persist = backend.persist
+    monkeypatch.setattr(backend, "persist", lambda new: passes.append(len(new)) or persist(new))
+    return passes
+
+
+async def test_calls_that_trickle_in_during_a_write_share_a_pass(tmp_path, monkeypatch):
+    async with running(tmp_path, basics()) as yard:
+        await yard.submit("first", gpus=1)
+        monkeypatch.setattr(engine, "_NEXT_CALLER_SECONDS", 0.2)
+        monkeypatch.setattr(engine, "_GATHERING_SECONDS", 60)
+        backend, disk = yard.service.backend, threading.Event()
+        passes = count_passes(yard, monkeypatch)
+        backend._store._database._in_thread(disk.wait)
+        calls = []
+        try:
+            for index in range(9):
+                submission = requests.read_submission(request(f"w{index}", gpus=1))
+                calls.append(asyncio.create_task(backend.submit([submission], "")))
+                for _ in range(10):
+                    await asyncio.sleep(0)
+        finally:
+            disk.set()
+        await asyncio.gather(*calls)
+        assert list(filter(None, passes)) == [1, 8]
+
+
+async def test_a_call_that_follows_another_does_its_leftovers(tmp_path, monkeypatch):
+    monkeypatch.setattr(engine, "_UNHURRIED_SECONDS", 3600)
+    async with running(tmp_path, basics()) as yard:
+        await yard.submit("first", gpus=1)
+        monkeypatch.setattr(engine, "_NEXT_CALLER_SECONDS", 3600)  # Nor may it wait for company.
+        passes = count_passes(yard, monkeypatch)
+        for index in range(5):
+            await yard.submit(f"w{index}", gpus=1)
+        assert passes == [1] * 5
+
+
+async def test_the_leftovers_of_the_last_call_are_done_by_themselves(tmp_path):
+    async with running(tmp_path, basics()) as yard:
+        for name in ("a", "b"):
+            await yard.submit(name)
+            ended = await yard.finish(name)
+            assert ended.state == FINISHED
+            await eventually(lambda uid=ended.uid: yard.service.engine.core.get(uid) is None)
+
+
+async def test_a_batch_larger_than_a_statement_is_stored_and_deleted_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("gangyard_admission.shell.embedded.store._ROWS_IN_A_STATEMENT", 2)
+    monkeypatch.setattr("gangyard_admission.shell.retention.FINISHED_KEPT", 0)
+    names = [f"w{index}" for index in range(8)]
+    async with running(tmp_path, basics()) as yard:
+        await yard.submit_all(request(name, gpus=1) for name in names)
+        assert await yard.names() == names
+        await yard.submit("listed-later", gpus=1)
+        ends = [
+            yard.service._published.get("default", name) for name in (*names[:4], "listed-later")
+        ]
+        outcome = requests.read_outcome(requests.Result.SUCCEEDED, "")
+        await yard.service.backend.finish([(each, outcome) for each in ends])
+        assert await yard.names() == names[4:]
+    async with running(tmp_path) as yard:
+        assert await yard.names() == names[4:]

@@ -1,14 +1,11 @@
 """Victims that the counts of resources alone would get wrong."""
 
-from copy import deepcopy
-
 import pytest
 from msgspec.structs import replace
 
 from gangyard.model.placement import Reservation, WhatIf
 from gangyard.model.pod_rules import HostPort, PodRules, PodTerm
 from gangyard.model.selectors import Requirement
-from gangyard_placement.core.holds import LeavingOut
 from tests.placement.support import Yard, gang, held, ids, in_racks, pods, required, sliced
 
 RED = {"colour": "red"}
@@ -59,18 +56,3 @@ def test_only_the_spare_pod_that_is_in_the_way_goes():
     spare = [replace(elastic.id, pod_set="main", rank=rank) for rank in (2, 1)]
     wanted = gang("job", pods(2, topology=required("rack")))
     assert yard.call(WhatIf(wanted, (), (*spare, elastic.id))).victims == (spare[1],)
-
-
-def test_leaving_out_only_room_frees_the_same_room_and_puts_it_all_back():
-    yard = Yard(*in_racks({"a": 2}))
-    yard.sync(held("wide", 2, "a1", "a1", "a2"), held("small", 1, "a1"), held("other", 4, "a2"))
-    ledger, holds = yard.core._ledger, list(yard.core._holds.values())
-
-    def charges(only_room):
-        with LeavingOut(ledger, holds[:1], only_room) as out:
-            for portions in holds[:2], holds[1:], holds:
-                out.only(portions)
-                yield deepcopy(dict(ledger.used))
-
-    assert list(charges(only_room=True)) == list(charges(only_room=False))
-    yard.core.check_invariants()

@@ -18,7 +18,7 @@ class Placed(Value, frozen=True):
     seats: dict[str, tuple[Seat, ...]] = {}
 
 
-class ReservationId(Value, frozen=True, order=True):
+class ReservationId(Value, frozen=True, order=True, cache_hash=True):
     """With a `pod_set` it names one spare slot, as a victim.
 
     In a list of victims, the plain id stands for the slots that are not spare.

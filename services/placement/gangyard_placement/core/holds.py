@@ -1,8 +1,7 @@
 """A reservation as placement keeps it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
-from types import TracebackType
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -10,13 +9,13 @@ from msgspec.structs import replace
 from gangyard.model.devices import NO_SEAT, Seat
 from gangyard.model.placement import Assignment, Gang, Placed, ReservationId
 from gangyard.model.workloads import PodSet
-from gangyard_placement.core.ledger import Ledger, Load
+from gangyard_placement.core.ledger import Ledger
+from gangyard_placement.core.loads import Load
 from gangyard_placement.core.lodgers import Lodgers
 from gangyard_placement.core.shapes import demand_of
 from gangyard_placement.core.tile_homes import TileHomes
 
 Cell = TypeVar("Cell")
-_Room = dict[str, dict[str, int]]  # By resource and node.
 
 
 class Slot(NamedTuple):
@@ -387,61 +386,6 @@ class Selection:
 
 
 Portion = Hold | Selection | Lodgers
-
-
-class LeavingOut:
-    """Takes reservations off the ledger until the `with` block ends.
-
-    For a search that reads `only_room`, the census and the insides of nodes stay as they are, and
-    the room is added up first. That is several times quicker for thousands of victims.
-    """
-
-    def __init__(
-        self, ledger: Ledger, portions: Iterable[Portion] = (), only_room: bool = False
-    ) -> None:
-        self._ledger = ledger
-        self._only_room = only_room
-        self._out: set[Portion] = set()
-        self._summed: _Room = {}
-        self.only(portions)
-
-    def only(self, portions: Iterable[Portion]) -> None:
-        wanted = set(portions)
-        changed = wanted ^ self._out
-        if self._only_room and changed:
-            self._charge_summed(1)
-            # Two reservations may name one lodger, so those can't be added up.
-            self._summed = _room_of(each for each in wanted if not isinstance(each, Lodgers))
-            self._charge_summed(-1)
-            changed = {each for each in changed if isinstance(each, Lodgers)}
-        for portion in changed:
-            portion.charge(self._ledger, -1 if portion in wanted else 1)
-        self._ledger.left_out -= self._out
-        self._ledger.left_out |= wanted
-        self._out = wanted
-
-    def _charge_summed(self, sign: int) -> None:
-        for resource, amounts in self._summed.items():
-            self._ledger.charge({resource: 1}, amounts, sign)
-
-    def __enter__(self) -> "LeavingOut":
-        return self
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self.only(())
-
-
-def _room_of(portions: Iterable[Portion]) -> _Room:
-    room: _Room = defaultdict(dict)
-    for portion in portions:
-        for demand, pods_on in portion.load:
-            for node, pods in pods_on.items():
-                for resource, amount in demand.items():
-                    amounts = room[resource]
-                    amounts[node] = amounts.get(node, 0) + amount * pods
-    return room
 
 
 def ranks_by_set(slots: Iterable[Slot]) -> dict[str, list[int]]:

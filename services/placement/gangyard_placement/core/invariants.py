@@ -52,7 +52,7 @@ def check_invariants(
         and amount > cluster.nodes[name].allocatable.get(resource, 0)
     }
     for resource, column in ledger.room(cluster.table).items():
-        balances = ledger.balances(cluster.table, resource)
+        balances = ledger.balances(cluster.table, resource).tolist()
         for name, free, balance in zip(cluster.table.names, column.tolist(), balances, strict=True):
             left = cluster.nodes[name].allocatable.get(resource, 0) - recount[name, resource]
             if balance != left:

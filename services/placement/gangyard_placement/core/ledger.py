@@ -2,29 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from typing import Protocol
 
 import numpy as np
 
 from gangyard.model.inventory import DEVICE_CLASS_PREFIX
-from gangyard.model.placement import ReservationId
 from gangyard.model.resources import Resources
 from gangyard_placement.core.inside import Interiors
+from gangyard_placement.core.loads import NARROW, Amounts, Footprints, Loaded, Loads
 from gangyard_placement.core.nodes import NodeTable, Room
 from gangyard_placement.core.rules import Census
 from gangyard_placement.core.tenancies import Tenancies
 
 # Per resource, the amount on each node. No amount is zero.
 Usage = Mapping[str, Mapping[str, int]]
-# For each of some pod sets, what one pod takes and the number of pods on each node.
-Load = list[tuple[Resources, dict[str, int]]]
 
-
-class Loaded(Protocol):
-    """Slots of a reservation."""
-
-    id: ReservationId
-    load: Load
+_MOST_FOOTPRINTS = 100_000
 
 
 class Ledger:
@@ -38,12 +30,16 @@ class Ledger:
         self.interiors = Interiors()
         self.tenancies = Tenancies()
         self.left_out: set[Loaded] = set()  # Taken off for the length of a search.
+        # Still charged, but `room` and `balances` count it as free. By who has left it out.
+        self.credits: dict[object, Loads] = {}
+        self.known: Footprints | None = None
         self._table = NodeTable({})
         self._room: Room = {}
         # By resource, the rows that may have been floored.
         self._overdrawn: defaultdict[str, set[int]] = defaultdict(set)
 
     def charge(self, demand: Resources, pods_on: Mapping[str, int], sign: int = 1) -> None:
+        self.known = None  # No reservation changes without a charge.
         row_of, capacity = self._table.row_of, self._table.capacity
         for resource, amount in demand.items():
             used, free, step = self.used[resource], self._room.get(resource), sign * amount
@@ -61,29 +57,45 @@ class Ledger:
                 self._mirror_devices(pods_on)
 
     def room(self, table: NodeTable) -> Room:
-        """Follows later charges. Callers must not change it."""
+        """Callers must not change it. Without credits, it follows later charges."""
         if table is not self._table:
             self._table, self._room = table, {}
             self._overdrawn.clear()
             for resource in table.capacity:
-                balances = self.balances(table, resource)
+                balances = self._count_balances(table, resource)
                 self._room[resource] = np.array([n if n > 0 else 0 for n in balances], np.int64)
                 self._overdrawn[resource] = {row for row, n in enumerate(balances) if n < 0}
             classes = [r for r in self.used if r.startswith(DEVICE_CLASS_PREFIX)]
             self._mirror_devices({node for resource in classes for node in self.used[resource]})
-        return self._room
+        return self._credited_room() if self.credits else self._room
 
-    def balances(self, table: NodeTable, resource: str) -> list[int]:
-        """What is free, by row; negative on an overcommitted node."""
-        used = self.used.get(resource, {})
-        capacity = table.capacity.get(resource) or [0] * len(table.names)
+    def balances(self, table: NodeTable, resource: str) -> Amounts:
+        """What is free, by row, in a new array; negative on an overcommitted node."""
         free = self._room.get(resource) if table is self._table else None
-        if free is not None and not resource.startswith(DEVICE_CLASS_PREFIX):
-            balances: list[int] = free.tolist()
-            for row in self._overdrawn[resource]:
-                balances[row] = capacity[row] - used.get(table.names[row], 0)
-            return balances
-        return [n - used.get(name, 0) for name, n in zip(table.names, capacity, strict=True)]
+        if free is None or resource.startswith(DEVICE_CLASS_PREFIX):
+            free, exact = table.nothing, dict(enumerate(self._count_balances(table, resource)))
+        else:
+            used, capacity = self.used.get(resource, {}), table.capacity[resource]
+            rows = self._overdrawn[resource]
+            exact = {row: capacity[row] - used.get(table.names[row], 0) for row in rows}
+        most = table.idle.get(resource, table.nothing).max(initial=0)
+        is_narrow = most < NARROW and min(exact.values(), default=0) > -NARROW
+        balances: Amounts = free.astype(np.int64 if is_narrow else object)
+        if exact:
+            balances[list(exact)] = np.array(list(exact.values()), balances.dtype)
+        for loads in self.credits.values():
+            loads.add_to(balances, resource)
+        return balances
+
+    def footprints(self, table: NodeTable) -> Footprints:
+        """One decision asks about the same reservations again and again."""
+        if (
+            (known := self.known) is None
+            or known.table is not table
+            or len(known) > _MOST_FOOTPRINTS
+        ):
+            known = self.known = Footprints(table)
+        return known
 
     def snapshot(self, nodes: Collection[str]) -> Usage:
         return {
@@ -100,10 +112,25 @@ class Ledger:
             if self.used[resource].get(node, 0) < amount
         }
 
+    def _count_balances(self, table: NodeTable, resource: str) -> list[int]:
+        used = self.used.get(resource, {})
+        capacity = table.capacity.get(resource) or [0] * len(table.names)
+        return [n - used.get(name, 0) for name, n in zip(table.names, capacity, strict=True)]
+
+    def _credited_room(self) -> Room:
+        classes = self._device_classes()
+        left = {r: self.balances(self._table, r) for r in {*self._room, *classes}}
+        room = {r: np.maximum(left[r], 0).astype(np.int64, copy=False) for r in self._room}
+        for resource in classes & room.keys():
+            room[resource][np.logical_or.reduce([left[r] < 0 for r in classes])] = 0
+        return room
+
+    def _device_classes(self) -> set[str]:
+        return {r for r in (*self.used, *self._table.capacity) if r.startswith(DEVICE_CLASS_PREFIX)}
+
     def _mirror_devices(self, nodes: Iterable[str]) -> None:
         """The devices of an overdrawn class may have passed to another, so none count as free."""
-        table = self._table
-        classes = {r for r in (*self.used, *table.capacity) if r.startswith(DEVICE_CLASS_PREFIX)}
+        table, classes = self._table, self._device_classes()
         for node in nodes:
             if (row := table.row_of.get(node)) is not None:
                 left = {

@@ -34,9 +34,10 @@ from gangyard_placement.core.cluster import Cluster
 from gangyard_placement.core.consequences import Consequences
 from gangyard_placement.core.effort import Effort
 from gangyard_placement.core.gangs import Miss
-from gangyard_placement.core.holds import Hold, LeavingOut, Slot
+from gangyard_placement.core.holds import Hold, Slot
 from gangyard_placement.core.inspection import Inspector
 from gangyard_placement.core.invariants import check_invariants
+from gangyard_placement.core.leaving_out import LeavingOut
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.news import News
 from gangyard_placement.core.occupancy import Occupant
@@ -134,10 +135,8 @@ class PlacementCore:
 
     def reserve(self, call: Reserve) -> list[Placed | NoRoom]:
         if call.replacing:
-            only_room = all(
-                self._searches.search(gang).reads_only_room(self._ledger) for gang in call.gangs
-            )
-            with LeavingOut(self._ledger, self._searches.portions(call.replacing), only_room):
+            searches = [self._searches.search(gang) for gang in call.gangs]
+            with LeavingOut(self._ledger, self._searches.portions(call.replacing), searches):
                 answers = self._reserve_each(call)
         else:
             answers = self._reserve_each(call)

@@ -14,7 +14,8 @@ from gangyard.model.reasons import NoRoom
 from gangyard_placement.core.cluster import Cluster
 from gangyard_placement.core.earmarks import Clearance
 from gangyard_placement.core.gangs import GangSearch
-from gangyard_placement.core.holds import Hold, LeavingOut, Portion, Slot, whole_id
+from gangyard_placement.core.holds import Hold, Portion, Slot, whole_id
+from gangyard_placement.core.leaving_out import LeavingOut
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.news import News
 from gangyard_placement.core.resizing import next_ranks
@@ -48,17 +49,14 @@ class Searches:
         if hold := self._holds.get(call.gang.id):
             empty = sorted(chain(hold.missing, *next_ranks(hold, call.more).values()))
             return self._what_if_filled(hold, empty, call) if empty else Fits(hold.assignment)
-        gone = set(call.gone)
-        candidates = self.portions([name for name in call.candidates if name not in gone])
+        candidates = self.portions(call.candidates, but=call.gone)
         search = self.search(call.gang)
-        only_room = bool(gone) and search.reads_only_room(self._ledger)
-        with LeavingOut(self._ledger, self.portions(call.gone), only_room):
+        with LeavingOut(self._ledger, self.portions(call.gone), [search]):
             return find_victims(search, self._ledger, candidates, self._news.revision)
 
     def _what_if_filled(self, hold: Hold, empty: list[Slot], call: WhatIf) -> Fits | NoRoom:
-        ignored = {hold.id, *call.gone}
-        gone = self.portions(name for name in call.gone if name != hold.id)
-        candidates = self.portions(name for name in call.candidates if name not in ignored)
+        gone = self.portions(call.gone, but=[hold.id])
+        candidates = self.portions(call.candidates, but=[hold.id, *call.gone])
         # A repair heeds no earmark, so neither does the question about one.
         clearance = None if hold.missing else self.clearance(hold.gang, call.gang.keep_clear)
         search = GangSearch(self._cluster, hold.gang, hold.homes, clearance)
@@ -70,15 +68,19 @@ class Searches:
         finally:
             hold.former.recharge(hold, self._ledger)
 
-    def portions(self, ids: Iterable[ReservationId]) -> list[Portion]:
-        get = self._holds.get
-        return [
-            portion
-            for name in dict.fromkeys(ids)
-            if (hold := get(name) or get(whole_id(name))) and (portion := self._portion(hold, name))
-        ]
+    def portions(
+        self, ids: Iterable[ReservationId], but: Iterable[ReservationId] = ()
+    ) -> list[Portion]:
+        names, named = dict.fromkeys(ids), self._ledger.footprints(self._cluster.table).named
+        for name in but:
+            names.pop(name, None)
+        return [each for name in names if (each := named.get(name) or self._portion(name, named))]
 
-    def _portion(self, hold: Hold, name: ReservationId) -> Portion | None:
-        if hold.pod_sets or name.pod_set:
-            return hold.portion(name)
-        return self._roster.lodgings.of(hold.gang)
+    def _portion(self, name: ReservationId, named: dict[ReservationId, Hold]) -> Portion | None:
+        if (hold := self._holds.get(name) or self._holds.get(whole_id(name))) is None:
+            return None
+        if not (hold.pod_sets or name.pod_set):
+            return self._roster.lodgings.of(hold.gang)
+        if (portion := hold.portion(name)) is hold:
+            named[name] = hold
+        return portion

@@ -8,7 +8,8 @@ import numpy as np
 from gangyard.model.placement import Assignment, Fits, Placed
 from gangyard.model.reasons import NoRoom
 from gangyard_placement.core.gangs import GangSearch, Miss
-from gangyard_placement.core.holds import Hold, LeavingOut, Portion, Slot, ranks_by_set, whole_id
+from gangyard_placement.core.holds import Hold, Portion, Slot, ranks_by_set, whole_id
+from gangyard_placement.core.leaving_out import LeavingOut
 from gangyard_placement.core.ledger import Ledger
 from gangyard_placement.core.nodes import Mask
 from gangyard_placement.core.tallies import Tallies
@@ -28,7 +29,7 @@ def find_victims(
         return search.explain(found, revision)
     rules = found.trial.rules
 
-    with LeavingOut(ledger, (), search.reads_only_room(ledger)) as out:
+    with LeavingOut(ledger, (), [search]) as out:
 
         def place_without(holds: Sequence[Portion]) -> Placed | Miss:
             out.only(holds)
@@ -151,7 +152,7 @@ def _by_counting(tallies: Tallies, candidates: Sequence[Portion]) -> list[Portio
     if length is None:
         return None
     tallies.no_more_to_leave_out()
-    return [each for each in reversed(candidates[:length]) if not tallies.spare(each)][::-1]
+    return tallies.needed_of(candidates[:length])
 
 
 def _by_searching(

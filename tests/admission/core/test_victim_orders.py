@@ -4,6 +4,7 @@ from gangyard.model.queues import SharedQueue
 from gangyard.model.resources import GPU
 from gangyard_admission.core import books
 from gangyard_admission.core.nomination import Contender
+from gangyard_admission.core.victims import all_of
 from tests.admission.core.world import FAIR, PREEMPTS, World, pods
 
 
@@ -45,7 +46,6 @@ def test_fair_sharing_turns_to_whoever_borrows_most_after_each_victim():
         world.submit(name, name[0], pods(1, gpus))
     world.add("gang", "c", pods(14, 1))
     with books.Trial() as trial:
-        taken = [
-            entry.record.name for entry, _ in first_sweep(contender_for(world, "gang")).run(trial)
-        ]
+        victims = all_of(first_sweep(contender_for(world, "gang")).run(trial))
+    taken = [victim.record.name for victim in victims]
     assert taken == ["a2", "b2", "b1", "a1", "b0", "a0"]

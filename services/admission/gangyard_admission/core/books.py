@@ -6,19 +6,23 @@ are made on that view, so freed quota is already the preemptor's. A workload sta
 also fits the cluster as it is now, so a victim's quota is not handed out until it has gone.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from types import MappingProxyType
 
 from gangyard_admission.core.branches import Branch
 from gangyard_admission.core.entry import CLAIMS, LEAVES, Entry, Spare, Tenure
 from gangyard_admission.core.queues import HEADS, Queue
 from gangyard_admission.core.quota_tree import Capped, Pool, Usage
 
+_FEW = 8  # So few are added up sooner than they are counted.
+
 
 def enter(entry: Entry, queue: Queue, usage: Usage, tenure: Tenure) -> None:
     entry.queue, entry.usage, entry.tenure = queue, usage, tenure
     family = queue.family
+    family.revision += 1
     if tenure is LEAVES:
         family.leaving[entry] = None
         if type(usage) is Capped:
@@ -37,6 +41,7 @@ def strike(entry: Entry) -> None:
     """Undoes `enter`. The record's priority must not have changed in between."""
     queue = queue_of(entry)
     family = queue.family
+    family.revision += 1
     if entry.tenure is LEAVES:
         del family.leaving[entry]
         family.stuck.pop(entry, None)
@@ -73,9 +78,16 @@ def queue_of(entry: Entry) -> Queue:
 
 
 class Trial:
-    """Takes workloads off the books for the length of a `with` block."""
+    """Takes workloads off the books for the length of a `with` block.
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+    With `alike`, which gives one holder for all that are charged alike, thousands are counted
+    rather than added up.
+    """
+
+    def __init__(
+        self, entries: Iterable[Entry] = (), alike: Callable[[Entry], Entry] | None = None
+    ) -> None:
+        self._alike = alike
         self.lifted: dict[Entry, None] = dict.fromkeys(entries)
         if self.lifted:
             self._shift(self.lifted, -1)
@@ -90,45 +102,75 @@ class Trial:
 
     def lift(self, entry: Entry) -> None:
         self._charge(queue_of(entry), entry.usage, -1)
-        _count_claim(entry, -1)
+        if entry.tenure is CLAIMS:
+            _count_claim(entry, -1)
         self.lifted[entry] = None
 
     def put_back(self, entry: Entry) -> None:
         self._charge(queue_of(entry), entry.usage, 1)
-        _count_claim(entry, 1)
+        if entry.tenure is CLAIMS:
+            _count_claim(entry, 1)
         del self.lifted[entry]
 
-    def _shift(self, entries: Collection[Entry], sign: int) -> None:
+    def lift_all(self, entries: Collection[Entry]) -> None:
+        self._shift(entries, -1)
+        self.lifted |= dict.fromkeys(entries)
+
+    def put_back_all(self, entries: Collection[Entry]) -> None:
+        self._shift(entries, 1)
         for entry in entries:
-            _count_claim(entry, sign)
-        for queue, usage in _summed(entries):
+            del self.lifted[entry]
+
+    def _shift(self, entries: Collection[Entry], sign: int) -> None:
+        counts: Mapping[Entry, int] = {}
+        if self._alike and len(entries) > _FEW:
+            entries = counts = Counter(map(self._alike, entries))
+        for entry in entries:
+            if entry.tenure is CLAIMS:
+                _count_claim(entry, sign)
+        for queue, usage in _summed(entries, counts):
             self._charge(queue, usage, sign)
 
     def _charge(self, queue: Queue, usage: Usage, sign: int) -> None:
         queue.charge(usage, sign)
 
 
-def _summed(entries: Iterable[Entry]) -> list[tuple[Queue, Usage]]:
+class Alike(dict[Entry, Entry]):
+    """For a holder, the first one seen that is charged alike. Valid until the books change."""
+
+    def __init__(self) -> None:
+        self._first: dict[object, Entry] = {}
+
+    def __missing__(self, entry: Entry) -> Entry:
+        # These two kinds show in more than the quota tree.
+        is_plain = entry.tenure is not CLAIMS and type(entry.usage) is not Capped
+        kind = (entry.queue, *entry.usage, *entry.usage.values()) if is_plain else entry
+        first = self[entry] = self._first.setdefault(kind, entry)
+        return first
+
+
+def _summed(
+    entries: Iterable[Entry], counts: Mapping[Entry, int] = MappingProxyType({})
+) -> list[tuple[Queue, Usage]]:
     """So that each queue's sum goes up the tree once. A capped usage has a way of its own."""
     capped: list[tuple[Queue, Usage]] = []
-    sums: dict[Queue, Usage] = defaultdict(lambda: defaultdict(int))
+    sums: dict[Queue, Usage] = {}
     for entry in entries:
         if type(entry.usage) is Capped:
             capped.append((queue_of(entry), entry.usage))
             continue
-        total = sums[queue_of(entry)]
+        total, count = sums.setdefault(queue_of(entry), {}), counts.get(entry, 1)
         for pool, amount in entry.usage.items():
-            total[pool] += amount
+            total[pool] = total.get(pool, 0) + count * amount
     return [*capped, *sums.items()]
 
 
-def _count_claim(entry: Entry, sign: int) -> None:
-    if entry.tenure is CLAIMS:
-        claims = queue_of(entry).family.claims
-        if sign > 0:
-            claims[entry] = None
-        else:
-            claims.pop(entry, None)
+def _count_claim(claim: Entry, sign: int) -> None:
+    claims = queue_of(claim).family.claims
+    if sign > 0:
+        claims[claim] = None
+    else:
+        claims.pop(claim, None)
 
 
 class FullTrial(Trial):

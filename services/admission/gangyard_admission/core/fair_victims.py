@@ -1,7 +1,7 @@
 """Fair sharing's order of eviction: from whoever borrows most, while that evens the shares out."""
 
 from collections import defaultdict, deque
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 
 from gangyard.model.settings import ShareRule
 from gangyard.model.workloads import PreemptionGround
@@ -10,7 +10,7 @@ from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.quota_tree import QuotaNode
 from gangyard_admission.core.shares import Share, share_of
-from gangyard_admission.core.victims import Need, Sweep
+from gangyard_admission.core.victims import Need, Sweep, Victims
 
 # A node's share, whether it is a cohort, how early its queue's next candidate is, and that queue.
 _Standing = tuple[Share, bool, int, Queue]
@@ -45,9 +45,7 @@ class _FairSweep:
             for pool in need.contested
         )
 
-    def run(
-        self, trial: books.Trial, among: Container[Entry] | None = None
-    ) -> Iterator[tuple[Entry, PreemptionGround]]:
+    def run(self, trial: books.Trial, among: Container[Entry] | None = None) -> Iterator[Victims]:
         left = [
             e for e in self._candidates if e not in trial.lifted and (among is None or e in among)
         ]
@@ -58,7 +56,7 @@ class _FairSweep:
                 entry = pile.popleft()
                 if ground := self._ground(entry, self._rules[0]):
                     trial.lift(entry)
-                    yield entry, ground
+                    yield {entry: ground}
                     break
                 refused.append(entry)
         # The weaker rule takes at most one victim from each queue.
@@ -68,7 +66,7 @@ class _FairSweep:
             pile.clear()
             if ground := self._ground(entry, self._rules[1]):
                 trial.lift(entry)
-                yield entry, ground
+                yield {entry: ground}
 
     def eligible(self, trial: books.Trial) -> list[Entry]:
         left = (entry for entry in self._candidates if entry not in trial.lifted)
@@ -84,7 +82,7 @@ class _FairSweep:
             pile.clear()
         return eligible
 
-    def permits_borrowing(self, victims: Container[Entry]) -> bool:
+    def permits_borrowing(self, victims: Collection[Entry]) -> bool:
         return True
 
     def _ground(self, victim: Entry, rule: ShareRule) -> PreemptionGround | None:

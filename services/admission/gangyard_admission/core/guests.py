@@ -1,11 +1,11 @@
 """The order in which a booked gang evicts: its guests first, whatever the policy says."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 
 from gangyard.model.workloads import PreemptionGround
 from gangyard_admission.core import books
 from gangyard_admission.core.entry import Entry, Tenure
-from gangyard_admission.core.victims import Need, Sweep
+from gangyard_admission.core.victims import Need, Sweep, Victims
 
 
 class GuestSweep:
@@ -18,14 +18,12 @@ class GuestSweep:
         settled = (g for g in guests if g.tenure is Tenure.HOLDS or g.state_is_durable)
         self._guests = need.in_order(settled)
 
-    def run(
-        self, trial: books.Trial, among: Container[Entry] | None = None
-    ) -> Iterator[tuple[Entry, PreemptionGround]]:
+    def run(self, trial: books.Trial, among: Container[Entry] | None = None) -> Iterator[Victims]:
         for guest in self._guests:
             if guest not in trial.lifted and (among is None or guest in among):
                 trial.lift(guest)
                 own = guest.queue is self._need.queue
-                yield guest, PreemptionGround.IN_QUEUE if own else PreemptionGround.RECLAIM
+                yield {guest: PreemptionGround.IN_QUEUE if own else PreemptionGround.RECLAIM}
         if self._then:
             yield from self._then.run(trial, among)
 
@@ -33,5 +31,5 @@ class GuestSweep:
         guests = [guest for guest in self._guests if guest not in trial.lifted]
         return list(dict.fromkeys(guests + (self._then.eligible(trial) if self._then else [])))
 
-    def permits_borrowing(self, victims: Container[Entry]) -> bool:
+    def permits_borrowing(self, victims: Collection[Entry]) -> bool:
         return self._then is None or self._then.permits_borrowing(victims)

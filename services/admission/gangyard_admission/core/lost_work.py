@@ -4,13 +4,14 @@ Each set comes from the ordinary search, which is only given another way to brea
 is allowed, sufficient and minimal, and one is found exactly when newest-first finds one.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
+from itertools import chain, count, filterfalse, repeat
 
 from gangyard.model.resources import counts_accelerators
-from gangyard_admission.core import books
+from gangyard_admission.core.covers import Item, cheapest_cover
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.entry import Entry, Spare
 from gangyard_admission.core.victims import Need, Sweep, Victims, fewest_victims, started_at
@@ -19,15 +20,17 @@ from gangyard_admission.core.victims import Need, Sweep, Victims, fewest_victims
 RESTART_MS = 300_000
 RESTART_GROWTH = 4
 _MOST_COUNTED_PREEMPTIONS = 12
+_RESTARTS_MS: list[int] = [
+    RESTART_MS * RESTART_GROWTH**n for n in range(_MOST_COUNTED_PREEMPTIONS + 1)
+]
 
-# These bound the search, which is exact for quota as long as the first is not reached.
-_MAX_PARTIAL_SETS = 256
+# These bound the search.
 _MAX_GROUPS = 4
 _MAX_REPRIEVES = 3
 
+_LAST = 2**30 - 1
+
 RoomPlan = tuple[Victims, list[Entry]]
-_Amounts = tuple[int, ...]
-_Chain = tuple[Entry, "_Chain"] | None  # A set's last member, and the set before it was added.
 
 
 def accelerators_in(amounts: Iterable[tuple[str, int]]) -> int:
@@ -60,11 +63,14 @@ class Thrift:
         self._need = need
         self._sweep = sweep
         self._sweep_for = sweep_for
-        with books.Trial() as trial:
-            self._costs = {each: _cost(each, need.now) for each in sweep.eligible(trial)}
+        self._costs = need.findings.costs
+        self._accelerators = cache(accelerators)  # Asked only of one of those that are alike.
+        with need.trial() as trial:
+            self._eligible = sweep.eligible(trial)
+        self._price(self._eligible)
 
     def for_quota(self, found: Victims) -> Victims:
-        def better(order: Sequence[Entry]) -> Victims:
+        def better(order: Iterable[Entry]) -> Victims:
             other = fewest_victims(*self._variant(order))
             return other if other and self._total(other) < self._total(found) else found
 
@@ -72,10 +78,10 @@ class Thrift:
             return found
         usual = self._by_unit_cost()
         found = better(usual)
-        for group in self._groups(found)[:_MAX_GROUPS]:
-            kept = [victim for victim in found if victim not in group]
+        for group in self._groups(found):
+            kept = list(filterfalse(set(group).__contains__, found))
             if cover := self._cheapest_cover(group, kept, self._total(found) - self._total(kept)):
-                found = better([*kept, *cover, *usual])
+                found = better(dict.fromkeys(chain(kept, cover, usual)))
         return found
 
     def for_room(
@@ -84,131 +90,102 @@ class Thrift:
         tried: list[list[Entry]] = []
 
         def better(order: list[Entry]) -> Dialogue[RoomPlan]:
-            if order in tried or not self._total(found[0]):
+            if order in tried or not (least := self._total(found[0])):
                 return found
             tried.append(order)
             other = yield from search(*self._variant(order))
-            return other if other and self._total(other[0]) < self._total(found[0]) else found
+            return other if other and self._total(other[0]) < least else found
 
-        by_cost = sorted(self._costs, key=self._costs.__getitem__)
+        by_cost = sorted(self._eligible, key=self._costs.__getitem__)
         for order in (self._by_unit_cost(), by_cost, *self._by_node(by_cost)):
             found = yield from better(order)
         # The cheapest victims may share their nodes with dear ones.
-        reprieved: list[Entry] = []
+        reprieved: dict[Entry, None] = {}
         for _ in range(_MAX_REPRIEVES):
-            if left := [victim for victim in found[0] if victim not in reprieved]:
-                reprieved.append(max(left, key=lambda victim: self._total([victim])))
-                rest = [each for each in by_cost if each not in reprieved]
-                found = yield from better(rest + reprieved)
+            if left := list(filterfalse(reprieved.__contains__, found[0])):
+                reprieved[max(left, key=self._costs.__getitem__)] = None
+                found = yield from better(
+                    [*filterfalse(reprieved.__contains__, by_cost), *reprieved]
+                )
         return found
 
-    def _variant(self, order: Sequence[Entry]) -> tuple[Need, Sweep]:
-        ties = {each: place for place, each in enumerate(dict.fromkeys(order))}
+    def _variant(self, order: Iterable[Entry]) -> tuple[Need, Sweep]:
+        """Holders that are not in `order` come after it."""
+        ties: dict[Entry, int] = defaultdict(repeat(_LAST).__next__, zip(order, count()))
         need = replace(self._need, ties=ties)
         return need, self._sweep_for(need)
 
-    def _total(self, victims: Iterable[Entry]) -> int:
-        return sum(self._costs.get(each) or _cost(each, self._need.now) for each in victims)
+    def _price(self, holders: Iterable[Entry]) -> None:
+        """Work without accelerators counts as a thousandth of one."""
+        now, costs, alike = self._need.now, self._costs, self._need.findings.alike
+        for holder in filterfalse(costs.__contains__, holders):
+            if isinstance(holder, Spare) or started_at(holder, now) is None:
+                costs[holder] = 0
+                continue
+            held = self._accelerators(alike(holder))
+            if holder.spares:
+                held += sum(map(accelerators, holder.spares.values()))
+            restart = _RESTARTS_MS[min(holder.record.status.preemptions, _MOST_COUNTED_PREEMPTIONS)]
+            costs[holder] = (unsaved_ms(holder, now) + restart) * (1000 * held or 1)
+
+    def _total(self, victims: Collection[Entry]) -> int:
+        self._price(victims)
+        return sum(map(self._costs.__getitem__, victims))
 
     def _by_unit_cost(self) -> list[Entry]:
-        return sorted(self._costs, key=lambda e: self._costs[e] / max(1, accelerators(e)))
+        costs, alike, held = self._costs, self._need.findings.alike, self._accelerators
+        return sorted(self._eligible, key=lambda each: costs[each] / (held(alike(each)) or 1))
 
     def _by_node(self, by_cost: list[Entry]) -> Iterator[list[Entry]]:
         """From the node that is cheapest to empty: alone, and with its gangs' other nodes."""
-        nodes = {each: _nodes_of(each) for each in by_cost}
-        for shared in (False, True):
-            price: dict[str, float] = defaultdict(float)
-            for each, names in nodes.items():
-                for name in names:
-                    price[name] += self._costs[each] / (len(names) if shared else 1)
-            first = {
-                each: min(((price[name], name) for name in names), default=(0.0, ""))
-                for each, names in nodes.items()
-            }
-            yield sorted(by_cost, key=first.__getitem__)
+        holders_on: dict[str, list[Entry]] = defaultdict(list)
+        whole: dict[str, float] = defaultdict(float)
+        divided: dict[str, float] = defaultdict(float)
+        for holder in by_cost:
+            cost, nodes = self._costs[holder], _nodes_of(holder)
+            for node in nodes:
+                holders_on[node].append(holder)
+                whole[node] += cost
+                divided[node] += cost / len(nodes)
+        # Those without nodes come first.
+        whole[""] = divided[""] = 0.0
+        names = sorted(holders_on)
+        for prices in (whole, divided):
+            nodes = sorted(names, key=prices.__getitem__)
+            yield list(dict.fromkeys(chain.from_iterable(map(holders_on.__getitem__, nodes))))
 
-    def _groups(self, found: Victims) -> list[dict[Entry, None]]:
+    def _groups(self, found: Victims) -> list[list[Entry]]:
         """Those that could stand in for the last victims: from one queue, and from all alike."""
-        groups: list[dict[Entry, None]] = []
-        ranks = {each: self._need.rank(each) for each in self._costs}
-        last = {(ranks[v], v.queue): None for v in reversed(found) if self._costs.get(v)}
+        groups: list[list[Entry]] = []
+        ranks, eligible = self._need.findings.ranks, set(self._eligible)
+        last = {
+            (ranks[v], v.queue): None for v in reversed(found) if v in eligible and self._costs[v]
+        }
+        peers = cache(lambda rank: [each for each in self._eligible if ranks[each] == rank])
         for rank, queue in last:
-            alike = [each for each in ranks if ranks[each] == rank]
-            for members in (alike, [each for each in alike if each.queue is queue]):
-                if len(members) > 1 and (group := dict.fromkeys(members)) not in groups:
+            for group in (peers(rank), [each for each in peers(rank) if each.queue is queue]):
+                if len(group) > 1 and not any(set(group) == set(other) for other in groups):
                     groups.append(group)
-        return groups
+            if len(groups) >= _MAX_GROUPS:
+                break
+        return groups[:_MAX_GROUPS]
 
-    def _cheapest_cover(self, group: Iterable[Entry], kept: list[Entry], bound: int) -> list[Entry]:
+    def _cheapest_cover(self, group: list[Entry], kept: list[Entry], bound: int) -> list[Entry]:
         """Those that free what `kept` leave short, for less than `bound`; empty if none do."""
-        need, queue = self._need, self._need.queue
-        with books.Trial(kept):
+        need, queue, alike = self._need, self._need.queue, self._need.findings.alike
+        with need.trial(kept):
             free = {pool: queue.available(pool) for pool in need.usage}
             if not self._sweep.may_borrow:
                 free = {p: min(n, queue.total[p] - queue.used[p]) for p, n in free.items()}
         short = {pool: n - free[pool] for pool, n in need.usage.items() if n > free[pool]}
-        items = [(each, tuple(each.usage.get(pool, 0) for pool in short)) for each in group]
-        return _cover(tuple(short.values()), items, self._costs, bound)
+        frees = {e: tuple(e.usage.get(p, 0) for p in short) for e in set(map(alike, group))}
+        items = (Item(each, frees[alike(each)], self._costs[each]) for each in group)
+        return cheapest_cover(tuple(short.values()), items, bound)
 
 
-def _cost(holder: Entry, now: int) -> int:
-    """Work without accelerators counts as a thousandth of one."""
-    if isinstance(holder, Spare) or started_at(holder, now) is None:
-        return 0
-    preemptions = min(holder.record.status.preemptions, _MOST_COUNTED_PREEMPTIONS)
-    restart: int = RESTART_MS * RESTART_GROWTH**preemptions
-    held = sum(map(accelerators, (holder, *holder.spares.values())))
-    return (unsaved_ms(holder, now) + restart) * max(1, 1000 * held)
-
-
-def _nodes_of(holder: Entry) -> list[str]:
+def _nodes_of(holder: Entry) -> Collection[str]:
+    """Just "" if it has none."""
     grant = holder.record.status.grant
     if grant is None or isinstance(holder, Spare):
-        return []
-    return list(dict.fromkeys(node for part in grant.pod_sets for node in part.nodes if node))
-
-
-def _cover(
-    short: _Amounts,
-    items: list[tuple[Entry, _Amounts]],
-    costs: dict[Entry, int],
-    bound: int,
-) -> list[Entry]:
-    """A knapsack: for each remainder of `short`, the cheapest set so far that leaves it."""
-    sets: dict[_Amounts, tuple[int, _Chain]] = {short: (0, None)}
-    best: _Chain = None
-    alike: Counter[_Amounts] = Counter()
-    met = (0,) * len(short)
-
-    # Workloads come in few sizes, so the same remainders turn up again and again.
-    @cache
-    def less(rest: _Amounts, frees: _Amounts) -> _Amounts:
-        return tuple(max(0, left - n) for left, n in zip(rest, frees, strict=True))
-
-    @cache
-    def covered(rest: _Amounts) -> float:
-        return sum(1 - left / whole for left, whole in zip(rest, short, strict=True))
-
-    def unit_cost(item: tuple[_Amounts, tuple[int, _Chain]]) -> float:
-        return item[1][0] / part if (part := covered(item[0])) else 0.0
-
-    for entry, frees in sorted(items, key=lambda item: costs[item[0]]):
-        # Cheaper ones of its size would do all that it could.
-        if all(not n or alike[frees] * n >= whole for n, whole in zip(frees, short, strict=True)):
-            continue
-        alike[frees] += 1
-        its_cost = costs[entry]
-        for rest, (cost, members) in list(sets.items()):
-            if (cost := cost + its_cost) >= bound:
-                continue
-            if (rest := less(rest, frees)) == met:
-                bound, best = cost, (entry, members)
-            elif (known := sets.get(rest)) is None or cost < known[0]:
-                sets[rest] = cost, (entry, members)
-        if len(sets) > _MAX_PARTIAL_SETS:
-            sets = dict(sorted(sets.items(), key=unit_cost)[:_MAX_PARTIAL_SETS])
-    chosen = []
-    while best:
-        entry, best = best
-        chosen.append(entry)
-    return chosen[::-1]
+        return ("",)
+    return {node for part in grant.pod_sets for node in part.nodes if node} or ("",)

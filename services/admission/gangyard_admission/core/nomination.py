@@ -25,6 +25,7 @@ from gangyard_admission.core.shared_tree import SharedLeaf
 from gangyard_admission.core.shared_victims import shared_sweeps
 from gangyard_admission.core.victims import (
     NO_PREEMPTION,
+    Findings,
     Need,
     Sweep,
     Victims,
@@ -97,6 +98,7 @@ class Contender:
         self.hurried = False
         self._registry = registry
         self._searches: dict[object, Victims | None] = {}
+        self._findings: dict[int, Findings] = {}  # For the family's present revision alone.
         self._memo: dict[object, object] = {}
 
     def choose(self, cursor: Cursor = ()) -> Choice:
@@ -150,9 +152,12 @@ class Contender:
 
     def need(self, usage: Usage, contested: tuple[Pool, ...], for_room: bool = False) -> Need:
         rights = self.rights or NO_PREEMPTION
-        need = Need(self.entry, self.queue, rights, usage, contested, self._score, for_room)
+        score = self._score if self._registry.usage.orders(self.queue) else None
+        need = Need(self.entry, self.queue, rights, usage, contested, score, for_room)
         need.now, need.protected, need.hurried = self.now, self.protected, self.hurried
         need.memo = self._memo
+        # They are handed over, as a search for room may add other families' holders to them.
+        need.findings = self._findings.pop(self.queue.family.revision, need.findings)
         return need
 
     def thrift(self, need: Need, index: int, sweep: Sweep) -> Thrift | None:
@@ -197,8 +202,7 @@ class Contender:
             )
 
     def _score(self, holder: Entry) -> float:
-        usage = self._registry.usage
-        return usage.score(holder.local_key) if usage.orders(self.queue) else 0.0
+        return self._registry.usage.score(holder.local_key)
 
     def _scan(
         self, index: int, choice: Choice, start: int, bans: Bans
@@ -294,6 +298,7 @@ class Contender:
             if is_out_of_reach(self.queue, usage, self.entry.priority, self._registry.settings):
                 return None
             need = self.need(usage, contested)
+            self._findings = {self.queue.family.revision: need.findings}
             for index, sweep in enumerate(self.sweeps(need)):
                 if victims := fewest_victims(need, sweep):
                     thrift = self.thrift(need, index, sweep)

@@ -102,6 +102,7 @@ class Family:
         self.resting: dict[Queue, None] = {}
         # Grows with each change that could give a cycle another outcome.
         self.progress = 0
+        self.revision = 0  # Grows whenever a holder is entered in the books, or struck.
         self.reclaims = False
         self.has_choices = False
 

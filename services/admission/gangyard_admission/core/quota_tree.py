@@ -66,6 +66,7 @@ class QuotaNode:
         self.total: Usage = defaultdict(int)
         self.kept: Usage = defaultdict(int)
         self.used: Usage = defaultdict(int)
+        self._limits_lending = any(q.lending_limit is not None for q in self.quotas.values())
         self._potential: Usage = {}
         self._lendable: dict[str, int] | None = None
 
@@ -85,6 +86,7 @@ class QuotaNode:
     def set_quota(self, pool: Pool, quota: Quota) -> None:
         """Of one queue in a tree that stays charged."""
         self.quotas[pool] = quota
+        self._limits_lending |= quota.lending_limit is not None
         for node in self.path():
             own = node.quotas.get(pool, NO_QUOTA)
             lent = sum(child.total[pool] - child.kept[pool] for child in node.children)
@@ -112,23 +114,22 @@ class QuotaNode:
         for pool, amount in usage.items():
             node: QuotaNode | None = self
             change = sign * amount
-            while node and change:
-                before = node.used[pool]
-                node.used[pool] = after = before + change
-                if kept := node.kept[pool]:
-                    change = max(0, after - kept) - max(0, before - kept)
+            while node is not None and change:
+                used = node.used
+                used[pool] = after = used[pool] + change
+                if node._limits_lending and (kept := node.kept[pool]):
+                    change = max(0, after - kept) - max(0, after - change - kept)
                 node = node.parent
 
     def available(self, pool: Pool) -> int:
         """What could be taken now. Negative after a quota was lowered below its use."""
-        used = self.used[pool]
         if self.parent is None:
-            return self.total[pool] - used
+            return self.total[pool] - self.used[pool]
         reach = self.parent.available(pool)
-        if (unlent := self.kept[pool] - used) > 0:
-            reach += unlent
+        if self._limits_lending:
+            reach += self._unlent(pool)
         limit = self.quotas.get(pool, NO_QUOTA).borrowing_limit
-        return reach if limit is None else min(reach, self.total[pool] - used + limit)
+        return reach if limit is None else min(reach, self.total[pool] - self.used[pool] + limit)
 
     def potential(self, pool: Pool) -> int:
         """What could be taken if nothing ran anywhere."""
@@ -151,7 +152,11 @@ class QuotaNode:
         return self._lendable[resource]
 
     def borrows(self, pools: Iterable[Pool]) -> bool:
-        return any(self.used[pool] > self.total[pool] for pool in pools)
+        used, total = self.used, self.total
+        for pool in pools:  # noqa: SIM110  # A generator would take twice as long.
+            if used[pool] > total[pool]:
+                return True
+        return False
 
     def lowest_holder(self, usage: Usage) -> QuotaNode | None:
         """The nearest node on the way up that has room for `usage` without borrowing."""
@@ -163,10 +168,12 @@ class QuotaNode:
 
     def borrow_height(self, pool: Pool, amount: int) -> int:
         """How far up the tree a request reaches: 0 if it borrows nothing."""
-        if self.parent is None or self.used[pool] + amount <= self.total[pool]:
-            return 0
-        *_, root = self.path()
-        return (self.lowest_holder({pool: amount}) or root).height
+        node = self
+        while node.parent is not None and node.used[pool] + amount > node.total[pool]:
+            if node._limits_lending:
+                amount = max(0, amount - node._unlent(pool))
+            node = node.parent
+        return 0 if node is self else node.height
 
     def _unlent(self, pool: Pool) -> int:
         return max(0, self.kept[pool] - self.used[pool])

@@ -1,8 +1,8 @@
 """Kueue's classical orders of eviction: back from borrowers, then by priority."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import compress, filterfalse
 
 from gangyard.model.queues import VictimRule
 from gangyard.model.workloads import PreemptionGround
@@ -10,10 +10,11 @@ from gangyard_admission.core import books
 from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.quota_tree import QuotaNode
-from gangyard_admission.core.victims import Need, Sweep, loss_of
+from gangyard_admission.core.victims import Need, Sweep, Victims, loss_of, stretches
 
 
-class _Footing(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class _Footing:
     """Why a candidate may go. `branch` leads from its queue to just below the ancestor that it
     shares with the preemptor, and it may go only while all of that borrows."""
 
@@ -32,26 +33,39 @@ _IN_QUEUE = _Footing(PreemptionGround.IN_QUEUE)
 @dataclass(slots=True)
 class _ClassicalSweep:
     need: Need
-    candidates: dict[Entry, _Footing]
+    order: list[Entry]
+    footings: dict[Entry, _Footing]
     may_borrow: bool
 
-    def run(
-        self, trial: books.Trial, among: Container[Entry] | None = None
-    ) -> Iterator[tuple[Entry, PreemptionGround]]:
-        for entry, footing in self.candidates.items():
-            is_offered = (among is None or entry in among) and entry not in trial.lifted
-            if is_offered and self._holds(footing):
-                trial.lift(entry)
-                yield entry, footing.ground
+    def run(self, trial: books.Trial, among: Container[Entry] | None = None) -> Iterator[Victims]:
+        offered = self.order if among is None else filter(among.__contains__, self.order)
+        for stretch in stretches(filterfalse(trial.lifted.__contains__, offered)):
+            # No lost footing comes back, so one that holds after them all has held for each.
+            if len(stretch) > 1:
+                stretch, firm = self._on_firm_footing(stretch)
+                trial.lift_all(stretch)
+                if all(map(self._holds, firm)):
+                    if stretch:
+                        yield {entry: self.footings[entry].ground for entry in stretch}
+                    continue
+                trial.put_back_all(stretch)
+            for entry in stretch:
+                if self._holds(footing := self.footings[entry]):
+                    trial.lift(entry)
+                    yield {entry: footing.ground}
 
     def eligible(self, trial: books.Trial) -> list[Entry]:
-        firm = set(filter(self._holds, set(self.candidates.values())))
-        return [e for e, each in self.candidates.items() if each in firm and e not in trial.lifted]
+        return self._on_firm_footing(list(filterfalse(trial.lifted.__contains__, self.order)))[0]
 
-    def permits_borrowing(self, victims: Container[Entry]) -> bool:
+    def permits_borrowing(self, victims: Collection[Entry]) -> bool:
         return self.may_borrow or all(
-            each.allows_borrowing for entry, each in self.candidates.items() if entry in victims
+            each.allows_borrowing for each in set(map(self.footings.get, victims)) if each
         )
+
+    def _on_firm_footing(self, entries: list[Entry]) -> tuple[list[Entry], set[_Footing]]:
+        footings = list(map(self.footings.__getitem__, entries))
+        firm = set(filter(self._holds, set(footings)))
+        return list(compress(entries, map(firm.__contains__, footings))), firm
 
     def _holds(self, footing: _Footing) -> bool:
         return footing is _IN_QUEUE or (
@@ -66,9 +80,8 @@ def classical_sweeps(need: Need) -> list[Sweep]:
     if not (footings := foreign | dict.fromkeys(need.candidates_in(queue), _IN_QUEUE)):
         return []
     ordered = need.in_order(footings)
-    if len(entitlements := {footing.entitled for footing in footings.values()}) > 1:
+    if len(entitlements := {footing.entitled for footing in set(footings.values())}) > 1:
         ordered.sort(key=lambda entry: (loss_of(entry), not footings[entry].entitled))
-    candidates = {entry: footings[entry] for entry in ordered}
     at_nominal = any(queue.used[pool] >= queue.total[pool] for pool in need.contested)
     if not foreign or (at_nominal and not rights.while_borrowing):
         borrowing = [True]
@@ -76,7 +89,7 @@ def classical_sweeps(need: Need) -> list[Sweep]:
         borrowing = [True, False]
     else:
         borrowing = [False, True]
-    return [_ClassicalSweep(need, candidates, may_borrow) for may_borrow in borrowing]
+    return [_ClassicalSweep(need, ordered, footings, may_borrow) for may_borrow in borrowing]
 
 
 def _foreign_candidates(need: Need) -> dict[Entry, _Footing]:

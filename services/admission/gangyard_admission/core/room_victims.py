@@ -1,15 +1,18 @@
 """One set of victims that frees both the quota and the room, of which none could be spared."""
 
 from collections.abc import Iterable
+from functools import partial
+from operator import attrgetter
 
 from gangyard.model.placement import Fits, Gang, ReservationId, WhatIf
 from gangyard_admission.core import books
 from gangyard_admission.core.dialogue import Dialogue
-from gangyard_admission.core.entry import Entry, Tenure
+from gangyard_admission.core.entry import LEAVES, Entry
 from gangyard_admission.core.victims import (
     Need,
     Sweep,
     Victims,
+    all_of,
     free_quota,
     spare,
     with_their_spares,
@@ -17,7 +20,7 @@ from gangyard_admission.core.victims import (
 
 
 def reservations(entries: Iterable[Entry]) -> tuple[ReservationId, ...]:
-    return tuple(entry.reservation for entry in entries)
+    return tuple(map(attrgetter("reservation"), entries))
 
 
 def pick(
@@ -47,7 +50,7 @@ class RoomVictims:
         more: dict[str, int] | None = None,
         trial: type[books.Trial] = books.Trial,
     ) -> None:
-        self._trial = trial
+        self._trial = partial(trial, alike=need.findings.alike)
         self._more = more
         self._gang = gang
         self._need = need
@@ -81,12 +84,12 @@ class RoomVictims:
         if picked is None:
             return None
         with self._trial(gone) as trial:
-            victims = dict(self._sweep.run(trial, set(picked)))
+            victims = all_of(self._sweep.run(trial, set(picked)))
         if len(victims) == len(picked):
             return victims
         # Each of them could go, but not all. Placement picks again, from a series that can.
         with self._trial(gone) as trial:
-            series = dict(self._sweep.run(trial))
+            series = all_of(self._sweep.run(trial))
         picked = yield from self._pick(gone, series)
         return None if picked is None else {victim: series[victim] for victim in picked}
 
@@ -110,5 +113,5 @@ class RoomVictims:
         picked = yield from pick(self._gang, gone, (*self._leaving, *candidates), self._more)
         if picked is None:
             return None
-        self._awaited = [entry for entry in picked if entry.tenure is Tenure.LEAVES]
-        return [entry for entry in picked if entry.tenure is not Tenure.LEAVES]
+        self._awaited = [entry for entry in picked if entry.tenure is LEAVES]
+        return [entry for entry in picked if entry.tenure is not LEAVES]

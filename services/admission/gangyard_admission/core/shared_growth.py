@@ -178,7 +178,7 @@ class SharedGrowth:
 
     def _victims(self, grower: _Grower, pods: int) -> Dialogue[Victims | None]:
         entry, leaf, usage = grower.entry, grower.leaf, grower.usage(pods)
-        need = Need(entry, leaf, leaf.spec.preemption, usage, tuple(usage), lambda _: 0.0, True)
+        need = Need(entry, leaf, leaf.spec.preemption, usage, tuple(usage), for_room=True)
         grant = entry.record.status.grant
         assert grant
         for sweep in shared_sweeps(need, leaf, to_grow=True):

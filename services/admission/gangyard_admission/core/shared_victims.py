@@ -1,7 +1,7 @@
 """SharedQueues' order of eviction: from whoever is furthest beyond its share, then by priority."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate
@@ -16,7 +16,7 @@ from gangyard_admission.core.dominance import dominant_share
 from gangyard_admission.core.entry import Entry, Spare, Tenure, gang_of
 from gangyard_admission.core.quota_tree import Usage
 from gangyard_admission.core.shared_tree import SharedLeaf
-from gangyard_admission.core.victims import Need, Sweep, loss_of
+from gangyard_admission.core.victims import Need, Sweep, Victims, loss_of
 
 # Follows the excesses in a flat key, so that fewer of them sort first, as a shorter list would.
 _END = float("-inf")
@@ -38,15 +38,13 @@ class _SharedSweep:
     ground: Usage
     may_borrow: bool = True
 
-    def run(
-        self, trial: books.Trial, among: Container[Entry] | None = None
-    ) -> Iterator[tuple[Entry, PreemptionGround]]:
+    def run(self, trial: books.Trial, among: Container[Entry] | None = None) -> Iterator[Victims]:
         elastic = [entry for entry in trial.lifted if entry.spares]
         for entry, sides in self.candidates.items():
             if (among is None or entry in among) and self._may_go(entry, trial, elastic):
                 trial.lift(entry)
                 elastic += [entry] if entry.spares else []
-                yield entry, PreemptionGround.RECLAIM if sides.ours else PreemptionGround.IN_QUEUE
+                yield {entry: PreemptionGround.RECLAIM if sides.ours else PreemptionGround.IN_QUEUE}
 
     def eligible(self, trial: books.Trial) -> list[Entry]:
         elastic = [entry for entry in trial.lifted if entry.spares]
@@ -63,7 +61,7 @@ class _SharedSweep:
                     eligible.append(entry)
         return eligible
 
-    def permits_borrowing(self, victims: Container[Entry]) -> bool:
+    def permits_borrowing(self, victims: Collection[Entry]) -> bool:
         return self.may_borrow or not any(
             sides.ours and entry in victims for entry, sides in self.candidates.items()
         )
@@ -200,7 +198,7 @@ class _Rivals:
         entries, distance, name = _in_order(need, other, holders), len(sides.ours), other.name
         excesses = zip(*(_excesses(b, entries) for b in reversed(sides.theirs)), strict=True)
         for place, (entry, excess) in enumerate(zip(entries, excesses, strict=True)):
-            loss, _, _, _, grace = need.rank(entry)
+            loss, _, _, _, grace = need.findings.ranks[entry]
             yield (loss, distance, *excess, _END, grace, place, name), entry, sides
 
 

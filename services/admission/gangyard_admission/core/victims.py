@@ -4,25 +4,28 @@ The rules of an order of eviction are in reclaim.py, fair_victims.py and shared_
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain, islice
+from operator import attrgetter
 from typing import Any, Protocol
 
 from gangyard.model.queues import PreemptionPolicy, VictimRule
 from gangyard.model.workloads import PreemptionGround, Workload
 from gangyard_admission.core import books
-from gangyard_admission.core.entry import Entry, Spare, Tenure
+from gangyard_admission.core.entry import CLAIMS, HOLDS, Entry, Spare
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.quota_tree import Pool, Usage
 
 NO_PREEMPTION = PreemptionPolicy()
 MAX_FUTILE_PREEMPTIONS = 3
+_LONGEST_STRETCH = 64
 
 Victims = dict[Entry, PreemptionGround]
+Rank = tuple[int, bool, float, int, int]
 
 # Looking up an enum's member is slow, and these are read for every holder.
-_HOLDS, _CLAIMS, _ANY = Tenure.HOLDS, Tenure.CLAIMS, VictimRule.ANY
-_LOWER_OR_NEWER, _NEVER = VictimRule.LOWER_OR_NEWER, VictimRule.NEVER
+_ANY, _LOWER_OR_NEWER, _NEVER = VictimRule.ANY, VictimRule.LOWER_OR_NEWER, VictimRule.NEVER
 
 
 def rights_of(record: Workload, queue: Queue) -> PreemptionPolicy | None:
@@ -48,7 +51,7 @@ def outranks(preemptor: Entry, holder: Entry, rule: VictimRule, same_queue: bool
 
 def loss_of(holder: Entry) -> int:
     """A claim has no work to lose, and a spare pod stops no gang. Then Kueue's order applies."""
-    return 0 if holder.tenure is _CLAIMS else 1 if isinstance(holder, Spare) else 2
+    return 0 if holder.tenure is CLAIMS else 1 if isinstance(holder, Spare) else 2
 
 
 def started_at(holder: Entry, now: int) -> int | None:
@@ -79,17 +82,32 @@ def grace_of(holder: Entry, now: int) -> int:
 
 def _newest_first(holder: Entry) -> tuple[object, ...]:
     pod = (-holder.rank, holder.pod_set) if isinstance(holder, Spare) else ()
-    return -holder.reserved_at, -holder.record.sequence, holder.record.uid, pod
+    record = holder.record
+    return -holder.reserved_at, -record.sequence, record.uid, pod
+
+
+class Findings:
+    """What one preemptor's searches have worked out about holders. Valid until the books change.
+
+    `by_rank` has holders in groups of one rank, each newest first. `costs` are lost_work.py's.
+    """
+
+    def __init__(self) -> None:
+        self.candidates: dict[tuple[Queue, tuple[Pool, ...] | None], list[Entry]] = {}
+        self.by_rank: dict[tuple[Entry, ...], list[list[Entry]]] = {}
+        self.ranks: dict[Entry, Rank] = {}
+        self.costs: dict[Entry, int] = {}
+        self.alike = books.Alike().__getitem__
 
 
 @dataclass(slots=True)
 class Need:
-    """`contested` are the pools to make space in. `score` is admission fair sharing's.
+    """`contested` are the pools to make space in. `score` is admission fair sharing's, if in use.
 
     `protected` collects those that only their minimum run time has saved, with its end. `ties`
-    orders the holders that the policy ranks alike, in place of newest first. A `hurried` one takes
-    no victim that has a grace period. `ranks` are remembered, so a need serves one search.
-    `memo` is shared by a contender's needs, so what is kept there must be checked before its use.
+    has a place for every holder, and orders those that the policy ranks alike, in place of newest
+    first. A `hurried` one takes no victim that has a grace period. `memo` outlives changes to the
+    books, so what is kept there must be checked before its use.
     """
 
     entry: Entry
@@ -97,66 +115,77 @@ class Need:
     rights: PreemptionPolicy
     usage: Usage
     contested: tuple[Pool, ...]
-    score: Callable[[Entry], float]
+    score: Callable[[Entry], float] | None = None
     for_room: bool = False
     now: int = 0
     protected: dict[Entry, int] = field(default_factory=dict)
-    ties: Mapping[Entry, int] = field(default_factory=dict)
+    ties: Mapping[Entry, int] | None = None
     hurried: bool = False
     memo: dict[object, Any] = field(default_factory=dict)
-    ranks: dict[Entry, tuple[object, ...]] = field(default_factory=dict)
+    findings: Findings = field(default_factory=Findings)
+
+    def trial(self, lifted: Iterable[Entry] = ()) -> books.Trial:
+        return books.Trial(lifted, self.findings.alike)
 
     def candidates_in(self, queue: Queue) -> list[Entry]:
         """The holders that the policy allows it to evict, in no particular order."""
         own = queue is self.queue
         rule = self.rights.within_queue if own else self.rights.reclaim
         lowest, priority = min(queue.priorities, default=None), self.entry.priority
-        if lowest is None or (rule is not VictimRule.ANY and lowest > priority):
+        if lowest is None or (rule is not _ANY and lowest > priority):
             return []
-        holders: Iterable[Entry] = queue.holders
-        if rule is VictimRule.NEVER or (rule is VictimRule.LOWER_PRIORITY and lowest == priority):
-            holders = queue.spares if own else ()
         # Flavors may share nodes, so its own queue's holders can be in the way on any.
-        anywhere = own and self.for_room
-        allowed = [
-            holder
-            for holder in holders
-            if (rule is _ANY or outranks(self.entry, holder, rule, own))
-            and (anywhere or not holder.usage.keys().isdisjoint(self.contested))
-            # Dropping a plan that is not yet durable would bring its victims back.
-            and (holder.tenure is _HOLDS or holder.state_is_durable)
-        ]
-        if self.hurried:
-            allowed = [holder for holder in allowed if not grace_of(holder, self.now)]
-        if not queue.spec.timing.min_run_ms:
-            return allowed
-        now = self.now
-        young = {each: end for each in allowed if (end := protected_until(each, now)) > now}
-        self.protected.update(young)
-        return [holder for holder in allowed if holder not in young]
+        pools = None if own and self.for_room else self.contested
+        if (allowed := self.findings.candidates.get((queue, pools))) is None:
+            holders: Iterable[Entry] = queue.holders
+            if rule is _NEVER or (rule is VictimRule.LOWER_PRIORITY and lowest == priority):
+                holders = queue.spares if own else ()
+            if rule is _NEVER or (rule is not _ANY and max(queue.priorities) >= priority):
+                holders = [each for each in holders if outranks(self.entry, each, rule, own)]
+            allowed = [
+                holder
+                for holder in holders
+                if (pools is None or not holder.usage.keys().isdisjoint(pools))
+                # Dropping a plan that is not yet durable would bring its victims back.
+                and (holder.tenure is HOLDS or holder.state_is_durable)
+            ]
+            allowed = self.findings.candidates[queue, pools] = self._in_time(queue, allowed)
+        return allowed
 
-    def rank(self, holder: Entry) -> tuple[object, ...]:
-        """The policy's own order, and then who is gone soonest."""
-        if (rank := self.ranks.get(holder)) is None:
-            own = holder.queue is self.queue
-            score = -self.score(holder) if own else 0.0
-            rank = loss_of(holder), own, score, holder.priority, grace_of(holder, self.now)
-            self.ranks[holder] = rank
-        return rank
+    def _in_time(self, queue: Queue, holders: list[Entry]) -> list[Entry]:
+        now = self.now
+        if self.hurried:
+            holders = [holder for holder in holders if not grace_of(holder, now)]
+        if not queue.spec.timing.min_run_ms:
+            return holders
+        young = {each: end for each in holders if (end := protected_until(each, now)) > now}
+        self.protected.update(young)
+        return [holder for holder in holders if holder not in young]
 
     def in_order(self, holders: Iterable[Entry]) -> list[Entry]:
-        """By rank, then by `ties`, then the newest first."""
-        ordered = sorted(holders, key=_newest_first)
-        if ties := self.ties:
-            last = len(ties)
-            ordered.sort(key=lambda holder: ties.get(holder, last))
+        """By rank, then by `ties`, then the newest first. It notes their ranks in `findings`."""
+        holders = tuple(holders)
+        if (groups := self.findings.by_rank.get(holders)) is None:
+            groups = self.findings.by_rank[holders] = self._by_rank(holders)
+        if self.ties is not None:
+            groups = [sorted(group, key=self.ties.__getitem__) for group in groups]
+        return list(chain.from_iterable(groups))
+
+    def _by_rank(self, holders: Iterable[Entry]) -> list[list[Entry]]:
+        """The policy's own order, and then who is gone soonest."""
         # There are few ranks, and comparing thousands of equal tuples is slow.
-        alike: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
-        for holder in ordered:
-            alike[self.rank(holder)].append(holder)
-        return [holder for rank in sorted(alike) for holder in alike[rank]]
+        groups: dict[Rank, list[Entry]] = defaultdict(list)
+        for holder in sorted(holders, key=_newest_first):
+            own = holder.queue is self.queue
+            score = -self.score(holder) if own and self.score else 0.0
+            rank = loss_of(holder), own, score, holder.priority, grace_of(holder, self.now)
+            groups[rank].append(holder)
+        for rank, group in groups.items():
+            self.findings.ranks |= dict.fromkeys(group, rank)
+        return [groups[rank] for rank in sorted(groups)]
 
     def is_met(self, may_borrow: bool) -> bool:
+        """Lifting a holder never makes this false, and putting one back never makes it true."""
         if not may_borrow and self.queue.would_borrow(self.usage):
             return False
         return books.fits(self.queue, self.usage)
@@ -167,27 +196,51 @@ class Sweep(Protocol):
 
     may_borrow: bool
 
-    def run(
-        self, trial: books.Trial, among: Container[Entry] | None = None
-    ) -> Iterator[tuple[Entry, PreemptionGround]]:
-        """Lifts each further victim, and yields it."""
+    def run(self, trial: books.Trial, among: Container[Entry] | None = None) -> Iterator[Victims]:
+        """Lifts the next victim, or several, and yields them."""
 
     def eligible(self, trial: books.Trial) -> list[Entry]:
         """Those that could each be the next victim, in order."""
 
-    def permits_borrowing(self, victims: Container[Entry]) -> bool:
+    def permits_borrowing(self, victims: Collection[Entry]) -> bool:
         """Whether these victims may go even for a preemptor that then borrows."""
+
+
+def all_of(steps: Iterable[Victims]) -> Victims:
+    victims: Victims = {}
+    for step in steps:
+        victims |= step
+    return victims
+
+
+def stretches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """One at a time at first, and more at once the more there have been."""
+    entries, done = iter(entries), 0
+    while stretch := list(islice(entries, _stretch_after(done))):
+        yield stretch
+        done += len(stretch)
+
+
+def _stretch_after(done: int) -> int:
+    return min(done // 4, _LONGEST_STRETCH) or 1
 
 
 def free_quota(need: Need, sweep: Sweep, trial: books.Trial) -> Victims | None:
     """Leaves the victims lifted."""
     victims: Victims = {}
-    steps = sweep.run(trial)
+    steps, too_few = sweep.run(trial), 0
     while not need.is_met(sweep.may_borrow):
-        step = next(steps, None)
-        if step is None:
+        too_few = len(victims)
+        next_look = too_few + _stretch_after(too_few)
+        while len(victims) < next_look and (step := next(steps, None)):
+            victims |= step
+        if len(victims) == too_few:
             return None
-        victims[step[0]] = step[1]
+    # The last stretch may have gone too far.
+    while len(victims) > too_few + 1 and _is_spared(
+        need, sweep.may_borrow, trial, next(reversed(victims))
+    ):
+        victims.popitem()
     for spared in spare(need, sweep.may_borrow, trial, list(victims)[:-1]):
         del victims[spared]
     return victims
@@ -196,15 +249,15 @@ def free_quota(need: Need, sweep: Sweep, trial: books.Trial) -> Victims | None:
 def with_their_spares(victims: Victims) -> Victims:
     """Spare pods go with their gang, and come before it."""
     return {
-        spare: ground
-        for victim, ground in victims.items()
-        for spare in victim.spares.values()
-        if spare.tenure is Tenure.HOLDS
+        spare: victims[gang]
+        for gang in filter(attrgetter("spares"), victims)
+        for spare in gang.spares.values()
+        if spare.tenure is HOLDS
     } | victims
 
 
 def fewest_victims(need: Need, sweep: Sweep) -> Victims | None:
-    with books.Trial() as trial:
+    with need.trial() as trial:
         victims = free_quota(need, sweep, trial)
         # Staying within nominal is the price of reclaiming. If nothing is reclaimed after all,
         # nobody should be evicted to pay it.
@@ -216,13 +269,31 @@ def fewest_victims(need: Need, sweep: Sweep) -> Victims | None:
 
 def spare(need: Need, may_borrow: bool, trial: books.Trial, victims: list[Entry]) -> list[Entry]:
     """Puts back, from the last, each victim that the quota does not need; returns those."""
-    spared = []
-    for victim in reversed(victims):
-        if isinstance(victim, Spare) and victim.gang in trial.lifted:
-            continue
-        trial.put_back(victim)
-        if need.is_met(may_borrow):
-            spared.append(victim)
-        else:
-            trial.lift(victim)
+    spared: list[Entry] = []
+    alike = need.findings.alike
+    too_large: set[Entry] = set()  # Where one can't be spared, no earlier one of its size can.
+    for stretch in stretches(reversed(victims)):
+        doubtful = [victim for victim in stretch if alike(victim) not in too_large]
+        if len(doubtful) > 2 and Spare not in map(type, doubtful):
+            trial.put_back_all(doubtful)
+            if need.is_met(may_borrow):
+                spared += doubtful
+                continue
+            trial.lift_all(doubtful)
+        for victim in doubtful:
+            goes_with_gang = isinstance(victim, Spare) and victim.gang in trial.lifted
+            if goes_with_gang or alike(victim) in too_large:
+                continue
+            if _is_spared(need, may_borrow, trial, victim):
+                spared.append(victim)
+            else:
+                too_large.add(alike(victim))
     return spared[::-1]
+
+
+def _is_spared(need: Need, may_borrow: bool, trial: books.Trial, victim: Entry) -> bool:
+    """Puts it back if the quota can do without it."""
+    trial.put_back(victim)
+    if not (is_met := need.is_met(may_borrow)):
+        trial.lift(victim)
+    return is_met

@@ -1,6 +1,6 @@
 """Who stands between a waiting workload and its start."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from heapq import nsmallest
 
 from msgspec.structs import replace
@@ -26,6 +26,7 @@ from gangyard_admission.core.quota_tree import Capped
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.room_victims import RoomVictims, reservations
 from gangyard_admission.core.shared_demand import capped
+from gangyard_admission.core.victims import Victims
 
 _AHEAD_SHOWN, _HOLDERS_SHOWN, _MAX_FLAVORS = 5, 10, 3
 
@@ -110,18 +111,16 @@ class _Anyone:
             if each.tenure is not Tenure.LEAVES
         ]
 
-    def run(
-        self, trial: books.Trial, among: Container[Entry] | None = None
-    ) -> Iterator[tuple[Entry, PreemptionGround]]:
+    def run(self, trial: books.Trial, among: Container[Entry] | None = None) -> Iterator[Victims]:
         for holder in self.eligible(trial):
             if among is None or holder in among:
                 trial.lift(holder)
-                yield holder, PreemptionGround.RECLAIM
+                yield {holder: PreemptionGround.RECLAIM}
 
     def eligible(self, trial: books.Trial) -> list[Entry]:
         return [holder for holder in self._holders if holder not in trial.lifted]
 
-    def permits_borrowing(self, victims: Container[Entry]) -> bool:
+    def permits_borrowing(self, victims: Collection[Entry]) -> bool:
         return True
 
 

@@ -23,7 +23,7 @@ class Feed(Generic[Item]):
         self._room = capacity
         self._items: deque[Item] = deque()
         self._weights: deque[int] = deque()
-        self._grown = asyncio.Event()
+        self._grown: asyncio.Event | None = None  # Only while a watcher waits.
         self._catching_up = Pace()
 
     @property
@@ -40,14 +40,16 @@ class Feed(Generic[Item]):
         self._items.append(item)
         self._weights.append(weight)
         self.revision += 1
-        self._grown.set()
-        self._grown.clear()
+        if self._grown:
+            self._grown.set()
+            self._grown = None
 
     async def follow(self, after: int) -> AsyncGenerator[tuple[int, Item], None]:
         """Yields each item later than the revision `after`, with its own revision."""
         turn_ends = after
         while True:
             if after == self.revision:
+                self._grown = self._grown or asyncio.Event()
                 await self._grown.wait()
             elif after >= turn_ends and self.revision - after > NEAR:
                 await self._catching_up.give_way()

@@ -215,7 +215,10 @@ def available(queue: Queue, pool: Pool) -> int:
 def fits(queue: Queue, usage: Usage) -> bool:
     if type(usage) is Capped and cap_excesses(queue, usage):
         return False
-    return all(amount <= available(queue, pool) for pool, amount in usage.items())
+    for pool, amount in usage.items():  # noqa: SIM110 (each grant would pay for a generator)
+        if amount > available(queue, pool):
+            return False
+    return True
 
 
 def cap_excesses(queue: Queue, usage: Capped) -> list[tuple[Branch, str, int, int]]:

@@ -19,6 +19,9 @@ from gangyard_admission.core.shared_tree import SharedLeaf
 from gangyard_admission.core.tables import Tables
 from gangyard_admission.core.victims import rights_of
 
+# These count as waiting, while they are active.
+_UNSTARTED = (WAITING, PREEMPTING)
+
 
 class Registry(Tables):
     def add(self, record: Workload) -> Entry:
@@ -184,7 +187,7 @@ class Registry(Tables):
         self.alarms.set(entry, self.now)
         if state is not FINISHED:
             self.by_local_queue.setdefault(key, {})[entry] = None
-        if _counts_as_waiting(entry):
+        if state in _UNSTARTED and record.spec.active:
             self.waiting[key] = self.waiting.get(key, 0) + 1
         if state is WAITING:
             self._file_waiting(entry)
@@ -212,7 +215,7 @@ class Registry(Tables):
         key = entry.record.spec.shared_queue
         self.directory.shared.touch(key)
         self.parking.shares_changed(self.now)
-        if not entry.record.spec.queue and _counts_as_waiting(entry):
+        if entry.state in _UNSTARTED and entry.record.spec.active and not entry.record.spec.queue:
             self.waiting_in.setdefault(key, {})[entry] = None
         if isinstance(queue, SharedLeaf):
             self._set_demand(entry, queue)
@@ -266,7 +269,7 @@ class Registry(Tables):
             if not members:
                 del self.by_local_queue[key]
                 self.routes.pop(key, None)
-        if _counts_as_waiting(entry):
+        if entry.state in _UNSTARTED and entry.record.spec.active:
             self.waiting[key] -= 1
             if not self.waiting[key]:
                 del self.waiting[key]
@@ -288,7 +291,3 @@ class Registry(Tables):
             self.claims_affected |= bool(self.claims) and entry in self.unready
             for table in (self.holders, self.claims, self.elastic, self.damaged, self.unready):
                 table.pop(entry, None)
-
-
-def _counts_as_waiting(entry: Entry) -> bool:
-    return entry.state in (WAITING, PREEMPTING) and entry.record.spec.active

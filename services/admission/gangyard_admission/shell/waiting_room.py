@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from gangyard.errors import LimitError
-from gangyard.model.workloads import State, Workload
+from gangyard.model.workloads import WAITING, Workload
 
 
 class WaitingRoom:
@@ -16,7 +16,7 @@ class WaitingRoom:
         self._waiting: dict[str, set[str]] = {}  # UIDs, by namespace.
 
     def note(self, workload: Workload, gone: bool = False) -> None:
-        if workload.status.state is State.WAITING and not gone:
+        if workload.status.state is WAITING and not gone:
             self._waiting.setdefault(workload.namespace, set()).add(workload.uid)
         elif uids := self._waiting.get(workload.namespace):
             uids.discard(workload.uid)

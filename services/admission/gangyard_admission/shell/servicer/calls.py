@@ -7,10 +7,7 @@ from gangyard.admission.v1.admission_pb2_grpc import AdmissionServiceServicer
 from gangyard.errors import InvalidInputError, NotFoundError
 from gangyard.manifests.findings import quoted
 from gangyard.model.reasons import Blocked, Obstacle, Reason
-from gangyard.model.workloads import (
-    State,
-    Workload,
-)
+from gangyard.model.workloads import State, Workload
 from gangyard.runtime.pacing import Pace
 from gangyard.wire import admission as wire
 from gangyard_admission.shell.backend import Backend

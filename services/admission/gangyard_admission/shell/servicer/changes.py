@@ -9,13 +9,7 @@ from gangyard.admission.v1 import admission_pb2 as pb
 from gangyard.errors import InvalidInputError
 from gangyard.manifests.findings import quoted
 from gangyard.model.wording import some
-from gangyard.model.workloads import (
-    Outcome,
-    Result,
-    State,
-    Submission,
-    Workload,
-)
+from gangyard.model.workloads import FINISHED, Outcome, Result, Submission, Workload
 from gangyard.wire import admission as wire
 from gangyard_admission.core.estimates.forecast import CANNOT_START
 from gangyard_admission.shell import requests
@@ -84,7 +78,7 @@ class ChangeCalls(Calls):
         found = found or [self._find(namespace, request.name, request.uid)]
         await self._finish_all((each, outcome) for each in found)
         # A halted job's workloads may have been deleted by now.
-        ended = replace(found[0].status, state=State.FINISHED, outcome=outcome, grant=None)
+        ended = replace(found[0].status, state=FINISHED, outcome=outcome, grant=None)
         latest = self._look_up(namespace, found[0].name, found[0].uid)
         workload = self._encode(latest or replace(found[0], status=ended))
         return pb.CancelWorkloadResponse(workload=workload)
@@ -125,7 +119,7 @@ class ChangeCalls(Calls):
     async def _finish_all(self, endings: Iterable[tuple[Workload, Outcome]]) -> None:
         unfinished: dict[str, tuple[Workload, Outcome]] = {}
         for workload, outcome in endings:
-            if workload.status.state is not State.FINISHED:
+            if workload.status.state is not FINISHED:
                 unfinished.setdefault(workload.uid, (workload, outcome))
         if unfinished:
             await self._backend.finish(list(unfinished.values()))

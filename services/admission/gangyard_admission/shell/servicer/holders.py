@@ -7,13 +7,7 @@ from typing import Any
 from gangyard.admission.v1 import admission_pb2 as pb
 from gangyard.errors import PreconditionError
 from gangyard.manifests.findings import quoted
-from gangyard.model.workloads import (
-    HOLDING,
-    CheckState,
-    State,
-    Workload,
-    in_grace,
-)
+from gangyard.model.workloads import HOLDING, CheckState, State, Workload, in_grace
 from gangyard_admission.core.admission import AdmissionCore
 from gangyard_admission.shell import requests
 from gangyard_admission.shell.servicer.calls import Calls

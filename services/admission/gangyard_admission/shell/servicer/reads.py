@@ -6,9 +6,7 @@ from typing import Any
 
 from gangyard.admission.v1 import admission_pb2 as pb
 from gangyard.errors import NotFoundError
-from gangyard.model.workloads import (
-    Workload,
-)
+from gangyard.model.workloads import Workload
 from gangyard.runtime.pacing import Pace
 from gangyard.runtime.paging import key_before, take_page
 from gangyard.wire import admission as wire

@@ -10,12 +10,7 @@ from msgspec.structs import replace
 from gangyard.errors import GangyardError, PreconditionError
 from gangyard.model.workloads import Workload
 from gangyard.runtime.clock import now_ms
-from gangyard_admission.core.ledger import (
-    HOUR_MS,
-    Entitle,
-    Ledger,
-    Posting,
-)
+from gangyard_admission.core.ledger import HOUR_MS, Entitle, Ledger, Posting
 from gangyard_admission.core.ledger_clerk import Clerk
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.published import Published

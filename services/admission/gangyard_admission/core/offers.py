@@ -12,7 +12,7 @@ from gangyard.model.reasons import Reason
 from gangyard.model.resources import Resources
 from gangyard.model.settings import Settings
 from gangyard_admission.core.agenda import Agenda
-from gangyard_admission.core.dialogue import PAUSE, Dialogue, LongDialogue
+from gangyard_admission.core.dialogue import PAUSE, LongDialogue
 from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.needs import NO_NEEDS, Needs, Pods, Reach
 from gangyard_admission.core.prospects import Prospects
@@ -121,17 +121,6 @@ class Offers:
                     firsts = self._firsts(queue, prospects)
                 self._lead_with(queue, firsts)
                 yield PAUSE
-
-    def rules_out(self, queue: Queue, priority: int, pods: Pods, count: int) -> Dialogue[bool]:
-        """Whether so many could not have room even after evictions."""
-        prospects, vacancies = Prospects(self._settings), self.vacancies
-        within_rights = count <= prospects.pods_that_may_reclaim(queue, pods, priority)
-        if within_rights and prospects.may_reclaim(queue, priority):
-            return False
-        count -= prospects.pods_in_place_of_own(queue, pods, priority)
-        if vacancies.least(pods.kind) < count <= vacancies.most(pods.kind):
-            yield from vacancies.ask(pods.kind, count)
-        return count > vacancies.most(pods.kind)
 
     def _firsts(self, queue: Queue, prospects: Prospects) -> list[Line]:
         offer = self._open[queue]

@@ -15,7 +15,6 @@ from gangyard_admission.core.needs import Pods
 from gangyard_admission.core.queues import Family, Queue
 from gangyard_admission.core.quota_tree import Capped, Pool, Usage
 from gangyard_admission.core.shared_tree import SharedLeaf
-from gangyard_admission.core.vacancies import is_device
 
 
 class Prospects:
@@ -57,13 +56,12 @@ class Prospects:
             return 0
         if (key := (queue, pods.resource, pods.each, priority)) not in self._pods_instead:
             rule, total = _rule_within(queue), 0
-            # What a pod frees may complete one on its node, or in each of its NUMA zones.
-            unit = 1 if is_device(pods.resource) else pods.each
             for holder in queue.holders:
                 grant = holder.record.status.grant
                 if grant and _yields(holder.priority, rule, priority) and type(holder) is not Spare:
                     for pod_set, part in grants.parts_of(holder.record, grant):
-                        completed = -(-pod_set.requests.get(pods.resource, 0) // unit)
+                        # Even a pod slot may be all that its node lacks for one.
+                        completed = -(-pod_set.requests.get(pods.resource, 0) // pods.each)
                         total += max(part.count, len(part.nodes)) * max(1, completed)
             self._pods_instead[key] = total
         return self._pods_instead[key]

@@ -6,6 +6,7 @@ from gangyard.model.placement import Gang
 from gangyard.model.reasons import NoRoom
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.nomination import Choice, Contender
+from gangyard_admission.core.prospects import Prospects
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.vacancies import pods_lacking
 from gangyard_admission.core.victims import NO_PREEMPTION
@@ -18,7 +19,7 @@ class Refusals:
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._offers = registry.parking.offers
+        self._vacancies = registry.parking.offers.vacancies
         self._misses: dict[bytes, NoRoom] = {}
 
     def foresees(self, contender: Contender, choice: Choice) -> bool:
@@ -30,7 +31,7 @@ class Refusals:
 
     def note(self, gang: Gang, miss: NoRoom) -> None:
         """Of a gang that would evict nobody."""
-        self._offers.vacancies.heard_of(miss.revision)
+        self._vacancies.heard_of(miss.revision)
         if _depends_only_on_room(gang) and not miss.by_rules:
             self._misses[_encode(gang.pod_sets)] = miss
 
@@ -39,22 +40,30 @@ class Refusals:
         if not (self._misses and _depends_only_on_room(gang)):
             return None
         miss = self._misses.get(_encode(gang.pod_sets))
-        return miss if miss and miss.revision >= self._offers.vacancies.revision else None
+        return miss if miss and miss.revision >= self._vacancies.revision else None
 
-    def is_final(self, contender: Contender, gang: Gang, miss: NoRoom) -> Dialogue[bool]:
-        """Whether it is plain without a search that no evictions could make room."""
-        queue = contender.queue
-        # Shares give a SharedQueue other victims, and a search also finds the bookings in the way.
-        if queue.shared or self._registry.bookings.promises:
-            return False
+    def stands(
+        self, contender: Contender, gang: Gang, miss: NoRoom, evicting: bool
+    ) -> Dialogue[bool]:
+        """Whether it is plain without a search that this miss outlasts those who are leaving.
+
+        With `evicting`, it must outlast all possible victims too.
+        """
+        queue, priority, count = contender.queue, contender.entry.priority, miss.needed
         # The question pays only if many lines share it, and if there would be a search.
         would_search = self._registry.leaving or queue.spec.preemption != NO_PREEMPTION
-        if not (would_search and queue in self._offers):
+        if not (would_search and queue in self._registry.parking.offers):
             return False
-        self._offers.vacancies.heard_of(miss.revision)
         pods = pods_lacking(miss, gang.pod_sets, gang)
-        priority = contender.entry.priority
-        return (yield from self._offers.rules_out(queue, priority, pods, miss.needed))
+        if evicting:
+            prospects = Prospects(self._registry.settings)
+            within_rights = count <= prospects.pods_that_may_reclaim(queue, pods, priority)
+            # Shares give a SharedQueue victims that are not counted here.
+            if queue.shared or (within_rights and prospects.may_reclaim(queue, priority)):
+                return False
+            count -= prospects.pods_in_place_of_own(queue, pods, priority)
+        self._vacancies.heard_of(miss.revision)
+        return (yield from self._vacancies.lack(pods.kind, count))
 
 
 def _depends_only_on_room(gang: Gang) -> bool:

@@ -10,7 +10,7 @@ from math import inf
 import msgspec
 from msgspec.structs import replace
 
-from gangyard.model.devices import CARD_RESOURCES
+from gangyard.model.devices import CARD_RESOURCES, Anatomy, Container
 from gangyard.model.placement import CapacityChange, Gang, ReservationId, WhatIf
 from gangyard.model.reasons import NoRoom
 from gangyard.model.workloads import PodSet, TopologyRequest
@@ -20,6 +20,8 @@ from gangyard_admission.core.needs import Pods, rounded_down
 
 _KINDS_KEPT = 4096
 _NOBODY = ReservationId("vacancies", 0)
+# No container of it asks for anything, so no NUMA zone has a say.
+_UNALIGNED = Anatomy((Container({}),))
 
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 _decode = msgspec.msgpack.Decoder(PodSet).decode
@@ -32,9 +34,11 @@ def pods_lacking(miss: NoRoom, pod_sets: Iterable[PodSet], gang: Gang | None) ->
     if gang is None or any(pod_set.tiling for pod_set in gang.pod_sets):
         return Pods(resource, least)
     pod_set = next(each for each in gang.pod_sets if each.name == miss.pod_set)
-    if not (each := _amount_to_ask_for(pod_set, resource)):
+    each = rounded_down(pod_set.requests.get(resource, 0))
+    if not each or resource in CARD_RESOURCES:
         return Pods(resource, least)
-    bound = pod_set.topology
+    asked = pod_set.topology
+    bound = TopologyRequest(asked.tier, True, asked.tree) if asked and asked.required else None
     kind = PodSet(
         "main",
         0,
@@ -42,26 +46,10 @@ def pods_lacking(miss: NoRoom, pod_sets: Iterable[PodSet], gang: Gang | None) ->
         node_selector=pod_set.node_selector,
         node_affinity=pod_set.node_affinity,
         tolerations=pod_set.tolerations,
-        topology=TopologyRequest(bound.tier, True, bound.tree)
-        if bound and bound.required
-        else None,
+        topology=bound,
+        anatomy=_UNALIGNED,
     )
     return Pods(resource, least, _encode(kind), each)
-
-
-def is_device(resource: str) -> bool:
-    """The kubelet aligns these with NUMA zones, whatever else a pod asks for."""
-    return "/" in resource
-
-
-def _amount_to_ask_for(pod_set: PodSet, resource: str) -> int:
-    """0 where one container that asks for this alone may have less room than the pod."""
-    amount = pod_set.requests.get(resource, 0)
-    if not is_device(resource):
-        return rounded_down(amount)
-    containers = pod_set.anatomy.containers if pod_set.anatomy else ()
-    is_split = sum(resource in container.requests for container in containers) > 1
-    return 0 if is_split or resource in CARD_RESOURCES else amount
 
 
 class Vacancies:
@@ -97,6 +85,12 @@ class Vacancies:
 
     def may_have_shrunk(self) -> None:
         self._least.clear()
+
+    def lack(self, kind: bytes, count: int) -> Dialogue[bool]:
+        """Whether so many can't have room."""
+        if self.least(kind) < count <= self.most(kind):
+            yield from self.ask(kind, count)
+        return count > self.most(kind)
 
     def ask(self, kind: bytes, count: int) -> Dialogue[None]:
         """Afterwards `count` is more than the most, or no more than the least."""

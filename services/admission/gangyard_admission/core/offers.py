@@ -56,6 +56,7 @@ class _Offer:
     """`tried` were parked while it was open, so it is not for them."""
 
     gain: Gain
+    is_new: bool = True
     leads: dict[Line, _Lead] = field(default_factory=dict)
     tried: dict[Line, Needs] = field(default_factory=dict)
 
@@ -96,7 +97,7 @@ class Offers:
     def make(self, queue: Queue, gain: Gain, prospects: Prospects) -> None:
         """One that is still open starts over."""
         if offer := self._open.get(queue):
-            offer.gain = offer.gain.merged(gain)
+            offer.gain, offer.is_new = offer.gain.merged(gain), True
             _file_tried(queue, offer)
         else:
             self._open[queue] = _Offer(gain)
@@ -111,10 +112,11 @@ class Offers:
         """Call before each cycle, while no grant is assumed."""
         prospects = Prospects(self._settings)
         self.vacancies.may_have_shrunk()
-        for queue in list(self._open):
+        for queue, offer in list(self._open.items()):
+            is_new, offer.is_new = offer.is_new, False
             if queue in self._agenda.rests:
                 self._give_up_order(queue, prospects)
-            elif queue in self._agenda.active:
+            elif queue in self._agenda.active and not (is_new and _leads_by_quota(offer)):
                 firsts = self._firsts(queue, prospects)
                 while question := self._question_about(firsts, prospects):
                     yield from self.vacancies.ask(*question)
@@ -191,6 +193,12 @@ class Offers:
                 if count > self.vacancies.least(key.kind) and not is_certain:
                     return key.kind, count
         return None
+
+
+def _leads_by_quota(offer: _Offer) -> bool:
+    """Then placement has nothing to add."""
+    keys = [key for line in offer.leads for key in line.needs]
+    return bool(keys) and not any(isinstance(key, Pods) for key in keys)
 
 
 def _file_tried(queue: Queue, offer: _Offer) -> None:

@@ -149,7 +149,8 @@ class Queue(QuotaNode):
     @property
     def top_priority(self) -> int:
         """Of the workloads that wait."""
-        return max((line.head.priority for line in self.first_lines()), default=0)
+        firsts = self.ready[:1] + self.parked[:1]
+        return min(firsts, key=_listed_at).head.priority if firsts else 0
 
     def shortage(self, pool: Pool, amount: int, available: int) -> QuotaShort:
         used, nominal, maximum = self.used[pool], self.total[pool], self.potential(pool)

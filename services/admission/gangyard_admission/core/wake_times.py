@@ -21,11 +21,11 @@ class WakeTimes:
         self._patient: dict[Queue, None] = {}
         self._deadlines: dict[Queue, int] = {}
         self._overdue: dict[Queue, None] = {}
-        self._newcomers: set[Family] = set()
+        self._newcomers: set[Queue] = set()
 
     def arrived(self, queue: Queue) -> None:
         """A new workload must not overtake parked ones that are about to be woken."""
-        self._newcomers.add(queue.family)
+        self._newcomers.add(queue)
 
     def freed(self, queue: Queue, now: int, by_eviction: bool) -> None:
         self._fresh[queue] = None
@@ -76,12 +76,13 @@ class WakeTimes:
         self._newcomers.clear()
 
     def _due(self, busy: Container[Family]) -> Iterator[Family]:
+        joined = {queue.family for queue in self._newcomers}
         for queue in self._overdue:
             yield queue.family
         for queue in self._eager:
-            if queue.family not in busy or queue.family in self._newcomers:
+            if queue.family not in busy or queue.family in joined:
                 yield queue.family
         for queue in self._patient:
             family = queue.family
-            if family in self._newcomers or not (family in busy or family.leaving or family.claims):
+            if family in joined or not (family in busy or family.leaving or family.claims):
                 yield family

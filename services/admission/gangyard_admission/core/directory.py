@@ -111,6 +111,15 @@ class Directory:
         for root in families:
             root.add_up()
 
+    def follow_quotas(self, name: str) -> None:
+        """For a ClusterQueue of which only amounts have changed. Its tree stays charged."""
+        queue = self.queues[name]
+        queue.spec = self.cluster_queues[name]
+        for flavor in (each for group in queue.spec.groups for each in group.flavors):
+            for resource, quota in flavor.quotas.items():
+                if quota != queue.quotas[flavor.flavor, resource]:
+                    queue.set_quota((flavor.flavor, resource), quota)
+
     def _relink_shared(self, in_use: set[str]) -> None:
         specs = BUILT_IN | self.shared_queues
         specs[ROOT_QUEUE] = SharedQueue(ROOT_QUEUE, timing=specs[ROOT_QUEUE].timing)

@@ -2,6 +2,8 @@
 
 from collections.abc import Generator, Iterator
 
+from msgspec.structs import replace
+
 from gangyard.model.queues import ClusterQueue, Cohort, LocalQueue, Namespace, Policy, SharedQueue
 from gangyard.model.resources import Resources
 from gangyard_admission.core import books
@@ -17,6 +19,7 @@ class PolicyChanges:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._queues: set[str] = set()
+        self._quotas: set[str] = set()  # ClusterQueues of which only amounts have changed.
         self._cohorts: set[str] = set()
         self._local_queues: set[LocalKey] = set()
         self._namespaces: set[str] = set()
@@ -24,7 +27,7 @@ class PolicyChanges:
         self._everything = False
 
     def __bool__(self) -> bool:
-        return bool(self._reshapes_trees or self._local_queues or self._namespaces)
+        return bool(self._reshapes_trees or self._quotas or self._local_queues or self._namespaces)
 
     @property
     def _reshapes_trees(self) -> bool:
@@ -37,9 +40,12 @@ class PolicyChanges:
             registry.changed_queues.add(registry.directory.target_of(key) or policy.cluster_queue)
             if not present:
                 registry.usage.histories.pop(key, None)
+        former = registry.directory.cluster_queues.get(policy.name)
         if not registry.directory.store(policy, present):
             return
         match policy:
+            case ClusterQueue() if present and former and _differ_only_in_amounts(former, policy):
+                self._quotas.add(policy.name)
             case ClusterQueue():
                 self._queues.add(policy.name)
             case Cohort():
@@ -75,8 +81,8 @@ class PolicyChanges:
         suspects.update(key for key in registry.by_local_queue if key[0] in self._namespaces)
         shaken: set[Queue] = set()
         regroups = False
-        if self._reshapes_trees:
-            shaken = yield from self._relink()
+        if self._reshapes_trees or self._quotas:
+            shaken = yield from self._update_trees()
             queues = registry.directory.queues.values()
             specs: list[ClusterQueue | SharedQueue] = [queue.spec for queue in queues]
             specs += registry.directory.layout.specs.values()
@@ -99,24 +105,24 @@ class PolicyChanges:
             if entry.queue in shaken or entry.local_key in self._local_queues
         ]
         registry.claims_affected = registry.may_grow = registry.may_grow_to_share = True
-        self._shared = False
-        self._queues, self._cohorts, self._everything = set(), set(), False
+        self._shared = self._everything = False
+        self._queues, self._quotas, self._cohorts = set(), set(), set()
         self._local_queues, self._namespaces = set(), set()
         return holders
 
-    def _relink(self) -> Generator[None, None, set[Queue]]:
+    def _update_trees(self) -> Generator[None, None, set[Queue]]:
         """Returns the queues of the families that changed."""
         registry, directory = self._registry, self._registry.directory
         shaken = self._affected()
         before = list(directory.queues.values())
         registry.agenda.end_rests()
-        holders = [(entry, books.queue_of(entry)) for entry in registry.holders]
-        for entry, _ in holders:
-            discharge(registry, entry)
-        directory.relink({queue.name for _, queue in holders})
-        for entry, queue in holders:
-            charge(registry, entry, queue)
-        shaken |= self._affected()
+        if self._reshapes_trees:
+            self._relink()
+            shaken |= self._affected()
+        else:
+            for name in sorted(self._quotas):
+                directory.follow_quotas(name)
+                yield PAUSE
         for queue in sorted(shaken, key=lambda queue: queue.name):
             registry.parking.wake(queue.lines.values())
             registry.parking.changed.add(queue.name)
@@ -128,6 +134,16 @@ class PolicyChanges:
                 registry.parking.drop_queue(queue)
         return shaken
 
+    def _relink(self) -> None:
+        """It can't pause, as `reasons` would be read from books that are half empty."""
+        registry = self._registry
+        holders = [(entry, books.queue_of(entry)) for entry in registry.holders]
+        for entry, _ in holders:
+            discharge(registry, entry)
+        registry.directory.relink({queue.name for _, queue in holders})
+        for entry, queue in holders:
+            charge(registry, entry, queue)
+
     def _affected(self) -> set[Queue]:
         queues = self._registry.directory.queues.values()
         families = {
@@ -135,6 +151,7 @@ class PolicyChanges:
             for queue in queues
             if self._everything
             or queue.name in self._queues
+            or queue.name in self._quotas
             or (self._shared and queue.shared)
             # A cycle of cohorts leaves its queues without a path.
             or (self._cohorts and not queue.activity.active)
@@ -162,3 +179,11 @@ class PolicyChanges:
                 if entry.queue is None and any(far_rules(entry.record)):
                     registry.refile(entry)
                 yield PAUSE
+
+
+def _differ_only_in_amounts(one: ClusterQueue, other: ClusterQueue) -> bool:
+    def without_amounts(spec: ClusterQueue) -> tuple[object, ...]:
+        pools = [(g.resources, [(f.flavor, *f.quotas) for f in g.flavors]) for g in spec.groups]
+        return replace(spec, groups=()), pools
+
+    return without_amounts(one) == without_amounts(other)

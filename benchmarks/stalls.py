@@ -1,23 +1,26 @@
-"""The slowest health check and new watch of an embedded `gangyard up`, during long work.
+"""How long health checks, watches, Leases and the webhook are kept waiting by long work.
 
-It has 12,500 nodes, 2,000 queues, and 10,000 running and 100,000 waiting workloads. In a cluster,
-the leases and the webhook share the event loop that answers them.
+The first two are asked of an embedded `gangyard up` with 12,500 nodes, 2,000 queues, and 10,000
+running and 100,000 waiting workloads. The others need the tests' API server:
+`make .tools/installed`.
 """
 
 import argparse
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from support.gauges import health_checks, timed_again_and_again
 from support.large_cluster import NODES_PER_QUEUE, QUEUES, QUEUES_PER_COHORT, QUOTA, fill
+from support.leading import ask_webhook, late_renewals, leading
 from support.server import running_server
 
 from gangyard.admission.v1.admission_pb2 import (
@@ -28,9 +31,12 @@ from gangyard.admission.v1.admission_pb2 import (
 from gangyard.client import Client, WorkloadState, pod_set, submission
 from gangyard.common.v1.devices_pb2 import Anatomy, Container
 from gangyard.common.v1.pod_rules_pb2 import PodRules
+from gangyard.manifests.submissions import MAX_POD_SETS
 from gangyard.model.resources import GPU
 from gangyard.model.selectors import HOSTNAME_LABEL
-from tests.support.dashboards import files, gang, kueue, team
+from tests.admission.kubernetes.support import Team, template
+from tests.support.dashboards import RACK, files, gang, kueue, team
+from tests.support.waiting import wait_until
 
 # A third of what the liveness probe allows, and a sixth of what a Lease does.
 TARGET_SECONDS = 1.0
@@ -41,6 +47,12 @@ WAITING, ADMITTED = WorkloadState.WORKLOAD_STATE_WAITING, WorkloadState.WORKLOAD
 
 # Each prepares, and returns the work that is measured.
 Work = Callable[[], None]
+
+
+class Row(NamedTuple):
+    work: str
+    seconds: float
+    slowest: list[float]
 
 
 def expect(answer, state: int) -> None:
@@ -124,22 +136,49 @@ def huge_gang(client: Client, queues: int) -> Work:
     return lambda: expect(client.submit(submission("huge", pods, namespace="wide")), ADMITTED)
 
 
+def apart_by(*keys: str) -> dict:
+    """The options of a pod set whose pods prefer to differ in these node labels."""
+    own = {"requirements": [{"key": "app", "operator": "In", "values": ["apart"]}]}
+    terms = [{"topology_key": key, "selector": own, "weight": 100} for key in keys]
+    return {"labels": {"app": "apart"}, "rules": PodRules(anti_affinity=terms)}
+
+
 def gang_with_rule(client: Client, queues: int) -> Work:
     """A gang of 100,000 pods that prefer to be apart is placed"""
     client.finish("huge", namespace="wide")
     # The most pods that a gang may have, with the slowest rule of pod_rules.py.
-    own = {"requirements": [{"key": "app", "operator": "In", "values": ["apart"]}]}
-    rules = PodRules(
-        anti_affinity=[{"topology_key": HOSTNAME_LABEL, "selector": own, "weight": 100}]
-    )
-    pods = pod_set(100_000 * queues // QUEUES, cpu=1, labels={"app": "apart"}, rules=rules)
+    pods = pod_set(100_000 * queues // QUEUES, cpu=1, **apart_by(HOSTNAME_LABEL))
     return lambda: expect(client.submit(submission("apart", pods, namespace="wide")), ADMITTED)
+
+
+def many_pod_sets(client: Client, queues: int) -> Work:
+    """The same in 18 pod sets, apart by host and by rack"""
+    client.finish("apart", namespace="wide")
+    count, apart = 100_000 * queues // QUEUES // MAX_POD_SETS, apart_by(HOSTNAME_LABEL, RACK)
+    sets = [pod_set(count, cpu=1, name=f"set-{n}", **apart) for n in range(MAX_POD_SETS)]
+    return lambda: expect(client.submit(submission("sets", *sets, namespace="wide")), ADMITTED)
+
+
+def repair(client: Client, queues: int) -> Work:
+    """That gang is repaired, after a node has gone"""
+
+    def nodes() -> list[str]:
+        parts = client.get("sets", namespace="wide").admission.pod_sets
+        return [node for part in parts for node in part.nodes]
+
+    lost = nodes()[0]
+
+    def work() -> None:
+        client.delete("Node", lost)
+        wait_until(lambda: {lost, ""}.isdisjoint(nodes()), seconds=300)
+
+    return work
 
 
 def victim_search(client: Client, queues: int) -> Work:
     """A gang preempts among 5,000 jobs"""
     jobs, nodes = 5000 * queues // QUEUES, round(queues * NODES_PER_QUEUE)
-    client.finish("apart", namespace="wide")
+    client.finish("sets", namespace="wide")
     for start in range(0, jobs, BATCH):
         names = (f"small-{n}" for n in range(start, min(jobs, start + BATCH)))
         client.submit_batch(submission(n, pod_set(2, cpu=50), namespace="wide") for n in names)
@@ -199,16 +238,24 @@ def open_watch(client: Client) -> None:
         assert next(events).type == EVENT_TYPE_SYNCED
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--queues", type=int, default=QUEUES, help="all else is in proportion")
-    queues, misses = parser.parse_args().queues, []
+def measure(prepare: Callable, work: Work, *gauges: AbstractContextManager[list[float]]) -> Row:
+    with ExitStack() as stack:
+        readings = [stack.enter_context(gauge) for gauge in gauges]
+        began = time.monotonic()
+        work()
+        took = time.monotonic() - began
+    return Row(prepare.__doc__, took, [max(each) for each in readings])
+
+
+def embedded(queues: int) -> Iterator[Row]:
     works = (
         flood,
         resumed_watches,
         sync,
         huge_gang,
         gang_with_rule,
+        many_pod_sets,
+        repair,
         victim_search,
         numa_shape,
         policy_change,
@@ -221,20 +268,51 @@ def main() -> None:
     ):
         fill(client, queues)
         client.submit(gang("probe/watched"))
-        print("| Work | It takes | Slowest health check | Slowest new watch |\n|---|--:|--:|--:|")
         for prepare in works:
-            work = prepare(client, queues)
-            with (
-                health_checks(server.address, pause=0.01) as checks,
-                timed_again_and_again(lambda: open_watch(watcher), pause=0.05) as watches,
-            ):
-                began = time.monotonic()
-                work()
-                took = time.monotonic() - began
-            slowest = " | ".join(f"{1000 * max(each):.0f} ms" for each in (checks, watches))
-            print(f"| {prepare.__doc__} | {took:.2f} s | {slowest} |", flush=True)
-            if max(checks + watches) >= TARGET_SECONDS:
-                misses.append(prepare.__doc__)
+            yield measure(
+                prepare,
+                prepare(client, queues),
+                health_checks(server.address, pause=0.01),
+                timed_again_and_again(lambda: open_watch(watcher), pause=0.05),
+            )
+
+
+def slow_workload(team: Team) -> Work:
+    """A Workload of 100,000 pods, apart by host and by rack, is placed"""
+    own = {"matchLabels": {"app": "apart"}}
+    terms = [
+        {"weight": 100, "podAffinityTerm": {"topologyKey": key, "labelSelector": own}}
+        for key in (HOSTNAME_LABEL, RACK)
+    ]
+    apart = {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}
+    pod = template(1, affinity=apart) | {"metadata": {"labels": own["matchLabels"]}}
+    pod_sets = [{"name": "main", "count": 100_000, "template": pod}]
+    return lambda: team.admitted(team.add_workload("apart", podSets=pod_sets))
+
+
+def on_a_cluster() -> Iterator[Row]:
+    with leading() as team:
+        answers = timed_again_and_again(lambda: ask_webhook(team), pause=0.05)
+        ask_webhook(team)  # The API server connects to it.
+        yield measure(slow_workload, slow_workload(team), late_renewals(team), answers)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--queues", type=int, default=QUEUES, help="all else is in proportion")
+    parser.add_argument("--only", choices=("embedded", "cluster"))
+    options, misses = parser.parse_args(), []
+    parts = {
+        "embedded": ("Slowest health check | Slowest new watch", embedded(options.queues)),
+        "cluster": ("Latest renewal of a Lease | Slowest dry run of a Job", on_a_cluster()),
+    }
+    for columns, rows in (parts[options.only],) if options.only else parts.values():
+        print(f"\n| Work | It takes | {columns} |\n|---|--:|--:|--:|")
+        for row in rows:
+            slowest = " | ".join(f"{1000 * each:.0f} ms" for each in row.slowest)
+            print(f"| {row.work} | {row.seconds:.2f} s | {slowest} |", flush=True)
+            if max(row.slowest) >= TARGET_SECONDS:
+                misses.append(row.work)
     if misses:
         sys.exit(f"Stalled for {TARGET_SECONDS:.0f} s or more: {'; '.join(misses)}")
 

@@ -55,6 +55,11 @@ class Agenda:
             for queue in [queue for queue, until in self._pauses.items() if until <= now]:
                 self.resume(queue)
 
+    def head_of(self, queue: Queue) -> Line | None:
+        """The line that it would bring to a cycle."""
+        line = None if queue in self._pauses else self.first_line(queue)
+        return line if line and not line.reasons else None
+
     def first_line(self, queue: Queue) -> Line | None:
         """Whose turn it is. In a strict queue, a parked line holds up those behind it."""
         first, booked = self._first_in_order(queue), queue.booked
@@ -83,8 +88,7 @@ class Agenda:
                 queues |= family.resting
         lines, idle = [], []
         for queue in queues:
-            line = None if queue in self._pauses else self.first_line(queue)
-            if line and not line.reasons:
+            if line := self.head_of(queue):
                 lines.append(line)
             elif queue in self.active:
                 idle.append(queue)

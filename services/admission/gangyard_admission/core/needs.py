@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
+from gangyard.model.resources import MAX_AMOUNT
 from gangyard_admission.core.entry import LocalKey
 from gangyard_admission.core.quota_tree import Pool
 
@@ -65,6 +66,13 @@ class NeedIndex:
                 del by_size[size]
                 if not by_size:
                     del self._lines[line.way, key]
+
+    def least(self) -> dict[Pool | Pods, int]:
+        """Of each thing, no more than any line needs."""
+        least: dict[Pool | Pods, int] = {}
+        for (_, key), by_size in self._lines.items():
+            least[key] = min(*by_size, least.get(key, MAX_AMOUNT))
+        return least
 
     def met(self, reach: Reach, top_priority: int) -> Iterator[Line]:
         """In no particular order, and once for each need that is met."""

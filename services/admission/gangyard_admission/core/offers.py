@@ -5,6 +5,7 @@ turn. It stays on file, so that it misses no event. If others take what it needs
 its reasons are true again, and it is parked with them. So no line has a turn just to hear the same.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -78,6 +79,9 @@ class Offers:
 
     def __contains__(self, queue: Queue) -> bool:
         return queue in self._open
+
+    def __iter__(self) -> Iterator[Queue]:
+        return iter(self._open)
 
     def file(self, line: Line, needs: Needs) -> None:
         if offer := self._open.get(line.queue):

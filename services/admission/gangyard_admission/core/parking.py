@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from math import inf
 
 from gangyard.model.placement import CapacityChange, Gang
@@ -9,6 +10,7 @@ from gangyard.model.reasons import Blocked, NoRoom, QuotaShort, Reason, ShareSho
 from gangyard.model.resources import Resources
 from gangyard.model.settings import Settings
 from gangyard_admission.core.agenda import Agenda
+from gangyard_admission.core.branches import Branch
 from gangyard_admission.core.demand import Demand
 from gangyard_admission.core.dialogue import PAUSE, LongDialogue, pausing
 from gangyard_admission.core.lending import Bid, Heeds, Lending
@@ -18,8 +20,9 @@ from gangyard_admission.core.prospects import Prospects, bottleneck
 from gangyard_admission.core.queues import Family, Line, Queue
 from gangyard_admission.core.quota_tree import Pool
 from gangyard_admission.core.shared_demand import least_usage
+from gangyard_admission.core.shared_offer import SharedOffer
 from gangyard_admission.core.shared_parking import SharedParking
-from gangyard_admission.core.shared_tree import SharedLeaf
+from gangyard_admission.core.shared_tree import SharedLeaf, SharedTree
 from gangyard_admission.core.vacancies import pods_lacking
 from gangyard_admission.core.victims import NO_PREEMPTION
 from gangyard_admission.core.wake_times import WakeTimes
@@ -61,7 +64,13 @@ def refused_by_rules(reasons: Iterable[Reason]) -> bool:
 
 class Parking:
     def __init__(
-        self, settings: Settings, agenda: Agenda, times: WakeTimes, lending: Lending, offers: Offers
+        self,
+        settings: Settings,
+        agenda: Agenda,
+        times: WakeTimes,
+        lending: Lending,
+        offers: Offers,
+        tree: SharedTree,
     ) -> None:
         self.offers = offers
         # The names of the queues whose reasons have changed.
@@ -70,6 +79,7 @@ class Parking:
         self._agenda = agenda
         self._times = times
         self._shared = SharedParking(lending)
+        self.shared_offer = SharedOffer(settings, agenda, tree, offers, self._shared)
         self._tickets: dict[Line, _Ticket] = {}
         self._without_room: _Table = {}
         self._could_have_room: _Table = {}
@@ -181,6 +191,7 @@ class Parking:
     def drop_queue(self, queue: Queue) -> None:
         self._gains.pop(queue, None)
         self.offers.drop_queue(queue)
+        self.shared_offer.drop_queue(queue)
 
     def _list(self, table: _Table, line: Line) -> None:
         if line not in (lines := table.setdefault(line.queue, {})):
@@ -208,7 +219,8 @@ class Parking:
         """An eviction has begun, whose room any family may plan on."""
         self.offers.vacancies.may_have_grown()
         promised = Gain(anywhere=True)
-        for queue in self._could_have_room:
+        queues, members = self._wanting_room(promised, Prospects(self._settings))
+        for queue in (*queues, *islice(members, 1)):
             self._gains[queue] = promised
             self._times.stir(queue, now)
 
@@ -231,9 +243,28 @@ class Parking:
         if change.reshaped:
             self._rouse(_all_in(self._without_room), now)
         elif change.largest_free is not None and self._could_have_room:
-            prospects = Prospects(self._settings)
-            for queue in self._could_have_room:
-                self._gained(queue, change.largest_free, change.revision, prospects, now)
+            free, prospects = change.largest_free, Prospects(self._settings)
+            queues, members = self._wanting_room(Gain(free), prospects)
+            for queue in queues:
+                self._gained(queue, free, change.revision, prospects, now)
+            for queue in members:
+                self._gained(queue, free, change.revision, prospects, now)
+                if self._times.is_eager(queue):
+                    break
+
+    def _wanting_room(
+        self, gain: Gain, prospects: Prospects
+    ) -> tuple[list[Queue], Iterator[Queue]]:
+        """Those that must each be told; and the shared offer's members, of whom one wakes all."""
+        if not self._shares_one_offer:
+            return list(self._could_have_room), iter(())
+        members = self.shared_offer.members()
+        others = [queue for queue in self._could_have_room if queue not in members]
+        return others, self.shared_offer.gained(gain, prospects)
+
+    @property
+    def _shares_one_offer(self) -> bool:
+        return len(self._tickets) > _FEW_LINES and self._shared.any_queue is not None
 
     def _gained(
         self, queue: Queue, free: Resources, revision: int, prospects: Prospects, now: int
@@ -279,6 +310,13 @@ class Parking:
                 yield from self._look_over_all([q for q in family.queues if q.strict and q.parked])
             return
         for family in self._times.take_due(busy):
+            if isinstance(family.root, Branch) and (
+                self._shares_one_offer
+                or self.shared_offer
+                or self.shared_offer.next_gain != NO_GAIN
+            ):
+                yield from self._look_over_shared(family)
+                continue
             waiting = [queue for queue in family.queues if queue.parked or queue in self.offers]
             before = sum(len(queue.parked) for queue in waiting)
             yield from self._look_over_all(waiting)
@@ -288,6 +326,14 @@ class Parking:
                 for queue in waiting:
                     without_room = self._without_room.get(queue, ())
                     self.wake(line for line in queue.lines.values() if line not in without_room)
+
+    def _look_over_shared(self, family: Family) -> Iterator[None]:
+        self.shared_offer.serve_all()
+        tables = self._roused, self._intricate, self._by_standing, self._gains, self.offers
+        singled_out = dict.fromkeys(chain(*tables, self.shared_offer.outsiders()))
+        queues = [q for q in singled_out if q.family is family and (q.parked or q in self.offers)]
+        yield from self._look_over_all(queues)
+        self.shared_offer.make(queues)
 
     def _look_over_all(self, queues: list[Queue]) -> Iterator[None]:
         prospects = Prospects(self._settings)

@@ -111,9 +111,11 @@ class Prospects:
             self._beyond_share = tree.standings.borrowers()
         if not (tree.sharing.reclaim and any(q is not leaf for q in self._beyond_share)):
             return False
-        own = self._own(leaf, priority) or {}
-        net = {pool: amount - own.get(pool, 0) for pool, amount in usage.items()}
-        return bool(tree.entitling([leaf.branch], net))
+        return bool(tree.entitling([leaf.branch], self.less_own_victims(leaf, usage, priority)))
+
+    def less_own_victims(self, queue: Queue, usage: Usage, priority: int) -> Usage:
+        own = self._own(queue, priority) or {}
+        return {pool: amount - own.get(pool, 0) for pool, amount in usage.items()}
 
     def may_preempt(self, queue: Queue, priority: int) -> bool:
         return self._own(queue, priority) is not None

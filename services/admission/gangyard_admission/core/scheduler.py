@@ -97,11 +97,11 @@ class Scheduler:
         registry, self._growth_is_first = self._registry, False
         if self._link.has_work or registry.claims_affected or registry.blocked_by_pods:
             return None
-        offers = registry.parking.offers
-        if offers:
+        offers, shared_offer = registry.parking.offers, registry.parking.shared_offer
+        if offers or shared_offer:
             if self._batch:
                 return None
-            yield from offers.advance()
+            yield from shared_offer.advance()
         lines, idle = registry.agenda.heads()
         times = registry.wake_times
         while not times.expects_nothing and times.has_due(busy := _busy(registry, lines)):
@@ -110,8 +110,11 @@ class Scheduler:
             # Growth waits for a due wake. Set first, as the pass may be given up in a pause.
             registry.may_grow = True
             yield from registry.parking.wake_due(busy)
-            if offers:
-                yield from offers.advance()
+            if offers or shared_offer:
+                yield from shared_offer.advance()
+            lines, idle = registry.agenda.heads()
+        if shared_offer and any(line.head in registry.bookings.promises for line in lines):
+            shared_offer.serve_all()  # So that those whom the booking binds can sit this cycle out.
             lines, idle = registry.agenda.heads()
         if self.timeline.has_work(lines):
             return None

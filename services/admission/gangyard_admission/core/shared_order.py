@@ -1,9 +1,10 @@
 """Which SharedQueue is next. Only one is at a time, because each grant changes the order."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from heapq import heapify, heappop, merge
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Mapping
+from heapq import heapify, heappop, heappush, merge
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 from gangyard_admission.core.branches import Branch
 from gangyard_admission.core.entry import Order
@@ -13,45 +14,62 @@ from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.shared_demand import least_usage
 from gangyard_admission.core.shared_tree import SharedLeaf, SharedTree
 
-Bids = Mapping[SharedLeaf, tuple[Usage, Order]]
-_Ranked = tuple[tuple[bool, int, float, Order], SharedLeaf]
+Bid = tuple[Usage, Order]
+_Ranked = tuple[bool, int, float, Order, SharedLeaf]
 
 
-def queues_in_order(tree: SharedTree, bids: Bids) -> Iterator[SharedLeaf]:
+class Latecomers(NamedTuple):
+    """Queues whose bid is worked out only if their best case would be next. They may have none."""
+
+    best_cases: Mapping[SharedLeaf, tuple[bool, Order]] = {}
+    bid_of: Callable[[SharedLeaf], Bid | None] = lambda _: None
+
+
+_NOBODY = Latecomers()
+
+
+def queues_in_order(
+    tree: SharedTree, bids: Mapping[SharedLeaf, Bid], late: Latecomers = _NOBODY
+) -> Iterator[SharedLeaf]:
     """At each level: who stays within its share, then priority, then who has least of it."""
-    if len(bids) == 1:
+    if len(bids) == 1 and not late.best_cases:
         return iter(bids)
-    fullness = tree.standings.fullness()
-    beyond = tree.standings.overreaching({leaf: usage for leaf, (usage, _) in bids.items()})
+    fullness, usages = tree.standings.fullness(), {leaf: bid[0] for leaf, bid in bids.items()}
+    beyond = tree.standings.overreaching(usages)
+    cases = {leaf: (is_beyond, bids[leaf][1]) for leaf, is_beyond in zip(bids, beyond, strict=True)}
     leaves: dict[Branch | None, list[_Ranked]] = defaultdict(list)  # By parent.
-    for (leaf, (_, order)), is_beyond in zip(bids.items(), beyond, strict=True):
+    for leaf, (is_beyond, order) in chain(cases.items(), late.best_cases.items()):
         branch = leaf.branch
         priority = -branch.spec.priority if branch.spec else 0
-        leaves[branch.above].append(((is_beyond, priority, fullness[branch], order), leaf))
+        leaves[branch.above].append((is_beyond, priority, fullness[branch], order, leaf))
     sides: dict[Branch, dict[Branch, None]] = defaultdict(dict)
     for line in (parent.line for parent in leaves if parent):
         for child, parent in pairwise(line):
             sides[parent][child] = None
 
+    def ascending(entrants: list[_Ranked]) -> Iterator[_Ranked]:
+        heapify(entrants)
+        while entrants:
+            _, priority, full, _, leaf = entrant = heappop(entrants)
+            if leaf in usages:
+                yield entrant
+            elif bid := late.bid_of(leaf):
+                usages[leaf], order = bid
+                is_beyond = not tree.is_within([leaf.branch], usages[leaf])
+                heappush(entrants, (is_beyond, priority, full, order, leaf))
+
     def below(branch: Branch) -> Iterator[_Ranked]:
-        return merge(_ascending(leaves[branch]), *map(ranked, sides[branch]))
+        return merge(ascending(leaves[branch]), *map(ranked, sides[branch]))
 
     def ranked(branch: Branch) -> Iterator[_Ranked]:
         spec = branch.spec
-        for (_, inherited, _, order), leaf in below(branch):
+        for _, inherited, _, order, leaf in below(branch):
             # A tenant's priorities order only its own queues.
             priority = (-spec.priority or inherited) if spec else inherited * (not branch.tenant)
-            is_beyond = not tree.is_within([branch], bids[leaf][0])
-            yield (is_beyond, priority, fullness[branch], order), leaf
+            is_beyond = not tree.is_within([branch], usages[leaf])
+            yield is_beyond, priority, fullness[branch], order, leaf
 
-    return (leaf for _, leaf in below(tree.root))
-
-
-def _ascending(entrants: list[_Ranked]) -> Iterator[_Ranked]:
-    """Mostly only the first is needed."""
-    heapify(entrants)
-    while entrants:
-        yield heappop(entrants)
+    return (ranked[-1] for ranked in below(tree.root))
 
 
 class SharedHeads:
@@ -65,7 +83,8 @@ class SharedHeads:
             for line in lines
             if isinstance(line.queue, SharedLeaf)
         }
-        self._order = queues_in_order(registry.directory.shared, bids)
+        late = Latecomers(registry.parking.shared_offer.best_cases(), self._served)
+        self._order = queues_in_order(registry.directory.shared, bids, late)
 
     def first(self) -> Line | None:
         """None if gangs that are within their share must grow before it."""
@@ -84,6 +103,12 @@ class SharedHeads:
         self._registry.directory.shared.refresh()
         same_rank = queue.would_borrow(self._least(line)) == queue.would_borrow(self._least(tried))
         return self._unless_growth_is_due(line) if same_rank else None
+
+    def _served(self, leaf: SharedLeaf) -> Bid | None:
+        if (line := self._registry.parking.shared_offer.serve(leaf)) is None:
+            return None
+        self._lines[leaf] = line
+        return self._least(line), line.head.order
 
     def _unless_growth_is_due(self, line: Line) -> Line | None:
         registry, queue = self._registry, line.queue

@@ -20,8 +20,10 @@ class ShareWatch:
     A share that moves matters only once it passes such an amount.
     """
 
-    def __init__(self, tree: SharedTree) -> None:
+    def __init__(self, tree: SharedTree, skips_undone: bool = True) -> None:
+        """Most charges are undone at once: each miss assumes a grant, and takes it back."""
         self._tree = tree
+        self._skips_undone = skips_undone
         tree.watches.append(self)
         self.restart()
 
@@ -64,8 +66,9 @@ class ShareWatch:
             for watch in tree.watches:
                 watch.charged |= tree.charged
             tree.charged = {}
-        # Most charges are undone by now: each miss assumes a grant, and takes it back.
-        due = {leaf: None for leaf in self.charged if self._uses.get(leaf) != leaf.used}
+        due = self.charged
+        if self._skips_undone:
+            due = {leaf: None for leaf in due if self._uses.get(leaf) != leaf.used}
         self.charged, division = {}, self._division
         if self._rounds != division.rounds:
             self._rounds, shares = division.rounds, division.share.matrix

@@ -43,7 +43,9 @@ class Tables:
         offers = Offers(
             settings, self.agenda, self.directory.shared, Vacancies(self.leaving_in_time)
         )
-        self.parking = Parking(settings, self.agenda, self.wake_times, self.lending, offers)
+        self.parking = Parking(
+            settings, self.agenda, self.wake_times, self.lending, offers, self.directory.shared
+        )
         self.watchdog = Watchdog(settings.watchdog_ms, self.agenda, self.parking, self.wake_times)
         self.retries = Retries(self.agenda, self.parking, self.wake_times)
         self.bookings = Bookings(settings, self.parking)

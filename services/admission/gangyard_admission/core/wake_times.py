@@ -52,6 +52,10 @@ class WakeTimes:
     def expects_nothing(self) -> bool:
         return not (self._deadlines or self._overdue or self._fresh)
 
+    def is_eager(self, queue: Queue) -> bool:
+        """Whether its family wakes without waiting for victims, on its account."""
+        return queue in self._eager
+
     def is_about_to_wake(self, family: Family) -> bool:
         return any(queue.family is family for queue in (*self._eager, *self._patient))
 

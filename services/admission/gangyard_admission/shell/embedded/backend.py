@@ -59,6 +59,8 @@ _RETRY_SECONDS = 0.5
 _SWEEP_SECONDS = 1.0
 _MOST_IN_A_SWEEP = 2000
 _APPLIED_IN_A_STRETCH = 200
+# A call with more workloads would save less by sharing a pass than it loses by waiting for others.
+_SMALL_CALL = 25
 
 
 class EmbeddedBackend:
@@ -107,7 +109,7 @@ class EmbeddedBackend:
         self, submissions: Sequence[Submission], traceparent: str
     ) -> list[tuple[Workload, bool]]:
         requests = list(map(digest, submissions))
-        async with self._change():
+        async with self._change(len(submissions)):
             checked = list(map(self._check_submission, submissions, requests))
             self._require_room(submissions, checked)
             results = [
@@ -140,7 +142,7 @@ class EmbeddedBackend:
                 return self._applier.drafts(jobs), warnings + self._applier.warnings(jobs)
 
     async def finish(self, endings: Sequence[tuple[Workload, Outcome]]) -> None:
-        async with self._change() as core:
+        async with self._change(len(endings)) as core:
             for workload, outcome in endings:
                 core.finish(workload.uid, outcome)
 
@@ -219,7 +221,7 @@ class EmbeddedBackend:
         """Its client runs the pods."""
 
     @asynccontextmanager
-    async def _change(self) -> AsyncIterator[AdmissionCore]:
+    async def _change(self, workloads: int = 1) -> AsyncIterator[AdmissionCore]:
         """A turn that ends once it, and the scheduling pass after it, are durable.
 
         Even a turn that changes nothing waits: it may repeat a call whose write is under way.
@@ -227,7 +229,7 @@ class EmbeddedBackend:
         async with self._engine.turn() as core:
             self._journal.require_writable()
             yield core
-        await self._engine.decided(in_crowd=self._journal.is_writing)
+        await self._engine.decided(in_crowd=self._journal.is_writing and workloads <= _SMALL_CALL)
         await self._journal.durable()
 
     async def _sweep(self) -> None:

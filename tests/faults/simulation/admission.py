@@ -6,6 +6,7 @@ from gangyard.model.workloads import State
 from gangyard_admission.core.admission import AdmissionCore
 from gangyard_admission.core.dialogue import PAUSE
 from tests.faults.simulation.events import Process, Stream
+from tests.faults.simulation.starter import Starter
 from tests.faults.simulation.writers import JournalWriter, ObjectWriter
 
 CALL_TIMEOUT_MS, RETRY_MS = 5000, 200
@@ -21,6 +22,7 @@ class Admission(Process):
         self.deposed = False
         self.policies = {}
         self.writer = (ObjectWriter if world.has_pods else JournalWriter)(self)
+        self.starter = Starter(self)
         self.reports = Stream("report", self, self._on_report)
         self._known = set()
         self._posted = []

@@ -13,6 +13,7 @@ from gangyard.model.workloads import EvictionCause, Owner, State
 from tests.admission.core.promises import Tree
 from tests.faults.simulation.owners import RANK
 from tests.faults.simulation.scenario import FLAVOR
+from tests.faults.simulation.starter import claim_in
 
 POOL = FLAVOR, GPU
 STARTED = (State.ADMITTED, State.EVICTING)
@@ -131,9 +132,10 @@ class Checker:
             require((each.uid, each.attempt) in self._ever_started, "commit before the write", each)
 
     def binding(self, bind):
-        if pod := self.world.cluster.pods.get(bind.uid):
-            name = pod.claim.reservation
-            place = name.uid, name.attempt, pod.claim.pod_set, bind.node
+        pod = self.world.cluster.pods.get(bind.uid)
+        if claim := claim_in(bind.offer) if bind.offer else pod and pod.claim:
+            name = claim.reservation
+            place = name.uid, name.attempt, claim.pod_set, bind.node
             require(place in self._ever_placed, "a pod is bound where no record put it", place)
 
     def bound(self, node):

@@ -6,6 +6,8 @@ from msgspec.structs import replace
 
 from gangyard.model.resources import GPU
 from gangyard.model.workloads import Workload
+from gangyard_placement.core.pods import Pod
+from tests.faults.simulation.starter import claim_in
 
 TERMINATION_MS = (5, 300, 4000, 15_000)
 
@@ -17,6 +19,14 @@ class Stored(NamedTuple):
     record: Workload
     epoch: int = 0
     serial: int = 0
+
+
+class Unstarted(NamedTuple):
+    """A pod of the workload `owner` that has no annotations yet."""
+
+    pod: Pod
+    owner: str
+    version: int = 1
 
 
 class Store:
@@ -90,6 +100,7 @@ class Cluster:
         self.world, self.clock = world, world.clock
         self.nodes = {}
         self.pods = {}
+        self.unstarted = {}
         self.disturbed = set()
         self.pod_watch = None
         self.node_watches = {}
@@ -125,8 +136,37 @@ class Cluster:
         self.pods[pod.uid] = pod
         self._pod_changed(pod, "live")
 
-    def bind(self, uid, node):
-        pod = self.pods.get(uid)
+    def put_unstarted(self, unstarted):
+        self.unstarted[unstarted.pod.uid] = unstarted
+        self.pod_watch.send(unstarted.pod, "live", unstarted.version)
+
+    def touch(self, uid):
+        """Somebody changes the pod in a way that means nothing to us."""
+        if old := self.unstarted.get(uid):
+            self.put_unstarted(old._replace(version=old.version + 1))
+            self.world.owners.stir(old.owner)
+
+    def awaits(self, offer):
+        """Whether a write that names the offer's version would succeed."""
+        unstarted = self.unstarted.get(offer.uid)
+        return bool(unstarted) and unstarted.version == offer.resource_version
+
+    def annotate(self, offer):
+        if self.awaits(offer):
+            self.clock.note("pod patched", offer.uid)
+            self.put_pod(self._annotated(offer))
+
+    def _annotated(self, offer):
+        return replace(self.unstarted.pop(offer.uid).pod, claim=claim_in(offer))
+
+    def bind(self, uid, node, offer=None):
+        if not offer:
+            pod = self.pods.get(uid)
+        elif self.awaits(offer):
+            self.clock.note("pod bound under an offer", uid)
+            pod = self._annotated(offer)
+        else:
+            return
         if not pod or pod.node or pod.terminating:
             return
         fits = self.has_room(node, pod)
@@ -151,6 +191,12 @@ class Cluster:
         if pod := self.pods.pop(uid, None):
             self.clock.log("pod", uid, how)
             self._pod_changed(pod, how)
+
+    def delete_unstarted(self, owner):
+        for pod, its_owner, _ in list(self.unstarted.values()):
+            if its_owner == owner:
+                del self.unstarted[pod.uid]
+                self._pod_changed(pod, "gone")
 
     def _pod_changed(self, pod, how):
         if self.pod_watch:

@@ -10,6 +10,9 @@ _MESSAGES = (
     "write",
     "write's answer",
     "bind",
+    "offer",
+    "offer's answer",
+    "pod patch",
 )
 
 EXPECTED = (
@@ -22,6 +25,8 @@ EXPECTED = (
     *("write landed after its timeout", "write conflict", "call refused"),
     *("deposed leader's call refused", "late record", "late record reverted"),
     *("quota change", "deletion", "foreign pod", "pod killed", "pod bound"),
+    *("offer taken", "offer not taken", "offered pod changed", "offer lapsed under its bind"),
+    *("pod patched", "pod bound under an offer"),
     *("start", "start in a Volcano queue", "booking", "growth", "shedding", "repair"),
     *("eviction: Preempted", "eviction: NodeFailures", "eviction: Deactivated", "waiter judged"),
 )

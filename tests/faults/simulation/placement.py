@@ -1,10 +1,14 @@
-"""The placement service, around the real core and the real fence."""
+"""The placement service, around the real core, fence and book of offers."""
+
+from msgspec.structs import replace
 
 from gangyard.errors import GangyardError, UnavailableError
 from gangyard.model.placement import Commit, Sync, WhatIf
 from gangyard_placement.core.fence import FenceKeeper
 from gangyard_placement.core.placement import PlacementCore
+from gangyard_placement.shell.offers import Offers
 from tests.faults.simulation.events import Process, Stream
+from tests.faults.simulation.starter import claim_in
 
 TICK_MS, RETRY_MS, BIND_RETRY_MS = 15_000, 500, 2000
 
@@ -18,6 +22,8 @@ class Placement(Process):
         self._connections, self._watches = [], []
         self._stirred = False
         self._newest_call = 0
+        self._offers = Offers(self.core)
+        self._unstarted = {uid: (e.pod, e.version) for uid, e in world.cluster.unstarted.items()}
         for pod in world.cluster.pods.values():
             self.core.update_pod(pod)
         world.cluster.pod_watch = Stream("pod event", self, self._on_pod)
@@ -73,6 +79,15 @@ class Placement(Process):
             self.world.checker.committed(call.ids)
         return self.core.handle(call)
 
+    def offer_pod(self, offer, reply):
+        pod, version = self._unstarted.get(offer.uid, (None, None))
+        if self.ready and version == offer.resource_version and self._offers.accept(offer):
+            self.core.update_pod(replace(pod, claim=claim_in(offer), offer=offer))
+            self._stir()
+        is_taken = self._offers.is_taken(offer)
+        self.clock.note("offer taken" if is_taken else "offer not taken", offer)
+        self.clock.send("offer's answer", *reply, is_taken)
+
     def _follow_topology(self):
         replica = self.clock.random.choice(self.world.topologies)
         stream = Stream("topology delta", self, self._on_topology, self._topology_lost)
@@ -91,7 +106,13 @@ class Placement(Process):
         self.ready = True
         self._stir()
 
-    def _on_pod(self, pod, how):
+    def _on_pod(self, pod, how, version=None):
+        """Only a pod that has not been started comes with its `version`."""
+        still_waits = how == "live" and not pod.node
+        was_binding = self.core.is_binding(pod.uid)
+        if self._offers.end(pod.uid, still_waits) and still_waits and was_binding:
+            self.clock.note("offer lapsed under its bind", pod.uid)
+        self._unstarted[pod.uid] = pod, version
         if how == "live":
             self.core.update_pod(pod)
         elif how == "refused":
@@ -126,12 +147,12 @@ class Placement(Process):
                 watch.send(change)
 
     def _bind(self, bind):
-        if self.core.is_binding(bind.uid):
+        if self.core.is_binding(bind.uid) and not self._offers.has_lapsed(bind):
             self.clock.send("bind", self._land, bind)
             self.after(BIND_RETRY_MS, self._bind, bind)
 
     def _land(self, bind):
-        self.world.cluster.bind(bind.uid, bind.node)
+        self.world.cluster.bind(bind.uid, bind.node, bind.offer)
         self.world.reach("after", "bind")
 
     def _remove(self, uid):

@@ -135,7 +135,7 @@ def test_a_shed_slot_is_not_vacated_by_a_sync_while_its_pod_terminates():
 
 def calm_world(has_pods):
     world = World(seed=int(has_pods))
-    world._traps = {}
+    world._traps, world.has_waiting_pods = {}, False
     world.store.apply(SharedQueue("q"))
     run(world, 1000)
     return world
@@ -204,6 +204,6 @@ def test_a_late_record_justifies_no_bind_once_the_successor_has_synced():
     status = replace(record.status, grant=replace(record.status.grant, pod_sets=(pod_set,)))
     world.store.write(former.epoch, 0, [replace(record, status=status)])
     run(world, 1000)
-    bind = SimpleNamespace(uid=world.owners.pods_of("job")[0].uid, node="elsewhere")
+    bind = SimpleNamespace(uid=world.owners.pods_of("job")[0].uid, node="elsewhere", offer=None)
     with pytest.raises(BrokenPromiseError, match="no record put it"):
         world.checker.binding(bind)

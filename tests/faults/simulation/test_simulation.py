@@ -17,6 +17,7 @@ from gangyard_admission.core.registry import Registry
 from gangyard_placement.core.fence import FenceKeeper
 from gangyard_placement.core.holds import Hold
 from gangyard_placement.core.placement import PlacementCore
+from gangyard_placement.shell.offers import Offers
 from tests.faults.simulation import coverage
 from tests.faults.simulation.checker import BrokenPromiseError
 from tests.faults.simulation.world import World
@@ -119,11 +120,15 @@ def wake_nobody_when_room_is_freed(patch):
     patch.setattr(Parking, "room_changed", lambda *_: None)
 
 
+def go_on_binding_a_pod_whose_offer_has_lapsed(patch):
+    wrap(patch, Offers, "end", lambda sound, offers, uid, _: sound(offers, uid, False))
+
+
 # The promise that each breaks, and a seed that shows it. That is tried first, only to save time.
 PLANTED = {
     commit_before_the_write: ("commit before the write", 0),
     evict_before_the_plan_is_durable: ("an eviction comes before its plan", 7),
-    bind_to_a_repair_before_it_is_durable: ("a pod is bound where no record put it", 11),
+    bind_to_a_repair_before_it_is_durable: ("a pod is bound where no record put it", 37),
     check_no_fence: ("room is reserved for nobody", 74),
     let_a_deposed_leader_sync: ("room is reserved for nobody", 74),
     free_a_victims_quota_early: ("a queue is over its quota", 6),
@@ -132,6 +137,7 @@ PLANTED = {
     keep_the_room_of_a_deleted_workload: ("room is reserved for nobody", 204),
     leave_clients_gangs_out_of_a_sync: ("a node is over its capacity", 0),
     wake_nobody_when_room_is_freed: ("only the watchdog started a workload", 8),
+    go_on_binding_a_pod_whose_offer_has_lapsed: ("pods and records differ", 69),
 }
 
 

@@ -32,6 +32,7 @@ class World:
         rng = Random(seed)
         self.clock = Clock(rng, 0, trace)
         self.has_pods = seed % 4 != 0
+        self.has_waiting_pods = seed % 4 == 1
         self.settings = settings_for(rng)
         self.calls = count(1)
         self.store, self.cluster = Store(self), Cluster(self)

@@ -23,6 +23,9 @@ from gangyard_placement.core.placement import PlacementCore
 
 # So many evictions of one job, while none arrives or finishes, mean that they will never stop.
 _MAX_EVICTIONS_IN_A_ROW = 1000
+# The watchdog makes up for lost events, and a replay loses none. Its rounds would be a third of all
+# instants and turns.
+_NEVER_MS = 2**62
 
 
 # Per pod set, the node of each pod that runs.
@@ -72,7 +75,7 @@ class History:
 
 
 class Replay:
-    """With `audit`, the cores recount their books after every instant.
+    """With `audit`, the cores recount their books after every instant, and the watchdog runs.
 
     A `clerk` is told of all that a live service's would be.
     """
@@ -87,7 +90,9 @@ class Replay:
         self._clerk = clerk
         self._placement = PlacementCore()
         self._placement.update_topology(scenario.topology)
-        self._admission = AdmissionCore(settings)
+        self._admission = AdmissionCore(
+            settings if audit else replace(settings, watchdog_ms=_NEVER_MS)
+        )
         self._audit = audit
         self._unfinished = {job.workload.uid: job for job in scenario.jobs}
         self._arrivals = deque(sorted(scenario.jobs, key=lambda job: job.workload.created_at))
@@ -154,7 +159,7 @@ class Replay:
     def _next_instant(self) -> int | None:
         arrival = self._arrivals[0].workload.created_at if self._arrivals else None
         end = self._next_end()
-        # The watchdog's deadline recurs for ever, and can change nothing in an idle cluster.
+        # Some deadlines recur for ever, and can change nothing in an idle cluster.
         deadline = None if end is None else self._admission.next_deadline()
         due, saving = self._resumed.next_due(), self._checkpoints.next_due()
         times = [time for time in (arrival, end, deadline, due, saving) if time is not None]

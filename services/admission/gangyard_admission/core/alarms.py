@@ -4,7 +4,17 @@ from heapq import heappop, heappush
 
 from gangyard.model.limits import ends_by
 from gangyard.model.settings import ReadinessPolicy, Settings
-from gangyard.model.workloads import HOLDING, EvictionCause, Owner, State, Workload, in_grace
+from gangyard.model.workloads import (
+    ADMITTED,
+    EVICTING,
+    FINISHED,
+    HOLDING,
+    WAITING,
+    EvictionCause,
+    Owner,
+    Workload,
+    in_grace,
+)
 from gangyard_admission.core.entry import Entry, Spare
 
 # However often a workload reports checkpoints, they cost about one write in this time.
@@ -15,12 +25,20 @@ DEADLINE_SLACK_MS = 300_000
 _SLACK = 64
 
 
+def earliest(*moments: int | None) -> int | None:
+    first = None
+    for moment in moments:
+        if moment is not None and (first is None or moment < first):
+            first = moment
+    return first
+
+
 def run_limit_at(record: Workload) -> int | None:
     """Every limit that plans count on is enforced."""
-    end, total = ends_by(record), total_limit_at(record)
-    if end is None or record.owner is not Owner.JOB or record.spec.attempt_seconds is None:
+    end = ends_by(record)
+    if end is None or record.spec.attempt_seconds is None or record.owner is not Owner.JOB:
         return end
-    readiness, grant = record.status.readiness, record.status.grant
+    readiness, grant, total = record.status.readiness, record.status.grant, total_limit_at(record)
     if grant and grant.admitted_at:
         # A pod's deadline counts from its start, which may have had to wait for a node.
         adopted_at = grant.adoption.at if grant.adoption else 0
@@ -41,9 +59,9 @@ def awaits_pods(record: Workload) -> bool:
     if readiness is None and grant and grant.adoption and not grant.adoption.timed:
         return False
     return (
-        record.status.state is State.ADMITTED
-        and record.owner is not Owner.CLIENT
+        record.status.state is ADMITTED
         and not (readiness and readiness.ready)
+        and record.owner is not Owner.CLIENT
     )
 
 
@@ -67,9 +85,9 @@ def ends_at_deadline(record: Workload) -> bool:
 def is_overdue(victim: Entry, now: int) -> bool:
     """Whether it should have stopped by now, and only its owner can say that it has."""
     status = victim.record.status
-    if status.state is State.EVICTING and status.eviction:
+    if status.state is EVICTING and status.eviction:
         return status.eviction.deadline <= now and not ends_at_deadline(victim.record)
-    told = victim.shedding if isinstance(victim, Spare) else victim.state is State.FINISHED
+    told = victim.shedding if isinstance(victim, Spare) else victim.state is FINISHED
     shed_by = status.grant.shed_by if status.grant and told else None
     return shed_by is not None and shed_by <= now and victim.record.owner is not Owner.CLIENT
 
@@ -110,10 +128,8 @@ class Alarms:
 
     def set(self, entry: Entry, now: int) -> None:
         moment = self._next_moment(entry, now)
-        if moment is None:
-            entry.alarm = None
-        elif entry.alarm is None or moment < entry.alarm:
-            entry.alarm = moment
+        former, entry.alarm = entry.alarm, moment
+        if moment is not None and moment != former:
             heappush(self._heap, (moment, entry.record.uid))
             # Behind one live alarm, those of finished workloads would stay until their own time.
             if len(self._heap) > 2 * len(self._entries) + _SLACK:
@@ -142,21 +158,22 @@ class Alarms:
 
     def _next_moment(self, entry: Entry, now: int) -> int | None:
         record, status = entry.record, entry.record.status
-        if status.state is State.WAITING:
+        if status.state is WAITING:
             return status.requeue_at if status.requeue_at and status.requeue_at > now else None
-        if status.state is State.EVICTING and status.eviction:
+        if status.state is EVICTING and status.eviction:
             if ends_at_deadline(record):
                 return status.eviction.deadline if entry.state_is_durable else None
             return status.eviction.deadline if status.eviction.deadline > now else None
         if status.state not in HOLDING:
             return None
-        moments = (
-            run_limit_at(record),
-            readiness_limit_at(record, self._settings.readiness),
-            repair_limit_at(record, self._settings) if self.in_service else None,
-            _shed_limit_at(entry, now),
+        grant, settings = status.grant, self._settings
+        is_damaged = grant and grant.damaged_at is not None
+        return earliest(
             entry.lease_ends,
-            grace_limit_at(record),
-            checkpoint_write_at(entry),
+            run_limit_at(record),
+            readiness_limit_at(record, settings.readiness),
+            repair_limit_at(record, settings) if is_damaged and self.in_service else None,
+            _shed_limit_at(entry, now) if grant and grant.shed_by is not None else None,
+            grace_limit_at(record) if status.eviction else None,
+            checkpoint_write_at(entry) if entry.reported_at else None,
         )
-        return min((moment for moment in moments if moment is not None), default=None)

@@ -11,7 +11,7 @@ from gangyard.model.wording import duration, moment, some
 from gangyard_admission.core import books
 from gangyard_admission.core.backfill_order import limit_in
 from gangyard_admission.core.bookings import MAX_BOOKINGS, kind_of
-from gangyard_admission.core.entry import Entry, Tenure
+from gangyard_admission.core.entry import CLAIMS, HOLDS, Entry
 from gangyard_admission.core.lending import Heeds, Waiter
 from gangyard_admission.core.promises import Future, Promise, earmarks_of, may_host, will_borrow
 from gangyard_admission.core.queues import Line, Queue
@@ -126,7 +126,7 @@ class Applicant:
 
     def _end(self, delayed: bool) -> int:
         endings, entry, now = self._bookings.endings, self._entry, self._registry.now
-        if entry.tenure in (Tenure.HOLDS, Tenure.CLAIMS) and self._bookings.enabled:
+        if entry.tenure in (HOLDS, CLAIMS) and self._bookings.enabled:
             return endings.end_of(entry, now)
         return endings.end_if_granted(entry, self._queue, now, delayed)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from itertools import chain, filterfalse, islice, product, tee
+from itertools import chain, filterfalse, islice, tee
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from gangyard.model.reasons import NoRoom
 from gangyard.model.selectors import NODE_NAME_FIELD, NodeTerm, Requirement
 from gangyard.model.workloads import Booking
 from gangyard_admission.core import books
-from gangyard_admission.core.demand import flavor_clash
+from gangyard_admission.core.combinations import reachable
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.endings import UNKNOWN
 from gangyard_admission.core.entry import Entry
@@ -27,10 +27,7 @@ from gangyard_admission.core.promises import (
     share_quota,
     will_borrow,
 )
-from gangyard_admission.core.prospects import least_counts
-from gangyard_admission.core.quota_tree import Usage
 from gangyard_admission.core.registry import Registry
-from gangyard_admission.core.room import MAX_COMBINATIONS
 from gangyard_admission.core.room_victims import reservations
 from gangyard_admission.core.shared_demand import capped
 
@@ -124,25 +121,10 @@ class Planner:
     def _choices(self) -> Iterator[Choice]:
         """At its smallest size."""
         demand, tree = self._contender.demand, self._registry.directory.shared
-        counts, slots = least_counts(demand), demand.slots
-        suitable = ([flavor for flavor, unfit in slot.options if not unfit] for slot in slots)
-        for flavors in () if demand.uncovered else islice(product(*suitable), MAX_COMBINATIONS):
-            chosen = list(zip(slots, flavors, strict=True))
-            if len(slots) > 1 and any(
-                flavor_clash(pod_set, [f for slot, f in chosen if index in slot.per_pod])
-                for index, pod_set in enumerate(demand.pod_sets)
-            ):
-                continue
-            usage: Usage = {}
-            for slot, flavor in chosen:
-                for resource, amount in slot.amounts(counts).items():
-                    if amount:
-                        pool = flavor.name, resource
-                        usage[pool] = usage.get(pool, 0) + amount
-            if all(amount <= self._queue.potential(pool) for pool, amount in usage.items()):
-                pods = zip(demand.pod_sets, counts, strict=True)
-                charged = capped(usage, self._entry.record, pods, tree)
-                yield Choice(counts, list(flavors), charged, complete=True)
+        for choice in () if demand.uncovered else reachable(self._contender):
+            pods = zip(demand.pod_sets, choice.counts, strict=True)
+            usage = capped(choice.usage, self._entry.record, pods, tree)
+            yield Choice(choice.counts, choice.flavors, usage, complete=True)
 
     def _earliest(self, choice: Choice, until: int) -> Dialogue[Promise | None]:
         """Whether it borrows decides whom it gives way to, and shows only in a plan."""
@@ -207,21 +189,18 @@ class Planner:
     def _steps(self, until: int) -> Iterator[_Step]:
         """The holders that it can count on, in the order in which they go."""
         endings, now = self._bookings.endings, self._now
-        guests = {
-            guest: now
-            for guest in endings.guests
-            if hosts(self._entry, self._queue, self._made_at, guest)
-        }
-        for guest in guests:
-            yield now, guest
+        seen = set()
+        for guest in endings.guests:
+            if hosts(self._entry, self._queue, self._made_at, guest):
+                seen.add(guest)
+                yield now, guest
         for end, holder in endings.known(now, min(until, UNKNOWN - 1)):
-            if holder not in guests:
-                yield max(end, now), holder
+            if holder not in seen:
+                yield end if end > now else now, holder
         if until != UNKNOWN:
             return
         booked, stubborn = self._entry.record.status.booking, self._bookings.stubborn
         own = {node for part in booked.pod_sets for node in part.nodes} if booked else set()
-        seen = set(guests)
         for holder in endings.unknown(now, own):
             if holder not in seen:
                 seen.add(holder)

@@ -8,7 +8,7 @@ from gangyard.model.placement import CapacityChange, ReservationId
 from gangyard.model.queues import ClusterQueue, Queueing, SharedQueue
 from gangyard.model.reasons import Blocked, Obstacle, Reason
 from gangyard.model.settings import Settings
-from gangyard.model.workloads import State
+from gangyard.model.workloads import WAITING
 from gangyard_admission.core.backfill_order import HOUR_MS
 from gangyard_admission.core.books import queue_of
 from gangyard_admission.core.endings import UNKNOWN, Endings
@@ -116,7 +116,7 @@ class Bookings:
         self._loosen(now)
 
     def refiled(self, entry: Entry, now: int) -> None:
-        if entry.state is State.WAITING and entry.record.status.booking:
+        if entry.state is WAITING and entry.record.status.booking:
             self.unproven[entry] = None
         else:
             self.end(entry, now)

@@ -1,20 +1,19 @@
 """When each holder will have gone, by what was declared."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from bisect import bisect_left, insort
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any
-
-from sortedcontainers import SortedList
 
 from gangyard.model.limits import ends_by
 from gangyard.model.placement import ReservationId
 from gangyard.model.resources import MAX_AMOUNT, counts_accelerators
 from gangyard.model.settings import Settings
-from gangyard.model.workloads import State
+from gangyard.model.workloads import ADMITTED, EVICTING
 from gangyard_admission.core import books
 from gangyard_admission.core.backfill_order import limit_in
-from gangyard_admission.core.entry import Entry, Spare, Tenure
+from gangyard_admission.core.entry import CLAIMS, LEAVES, Entry, Spare
 from gangyard_admission.core.queues import Queue
 
 UNKNOWN = MAX_AMOUNT  # The end of what has no limit; later than any time.
@@ -22,11 +21,55 @@ UNKNOWN = MAX_AMOUNT  # The end of what has no limit; later than any time.
 CHECKS_MS = 15 * 60_000
 
 _Key = tuple[Any, ...]  # The end, what names the holder, and the holder.
-# A node's holders without an end: their number and size, whether the node is not preferred, its
-# name, and they themselves in order.
-_Turn = tuple[int, int, bool, str, list[Entry]]
+# A node's holders without an end: their number and size, its name, and they themselves in order.
+_Turn = tuple[int, int, str, list[Entry]]
 
-_last = itemgetter(-1)
+_end_and_holder, _weight, _last = itemgetter(0, -1), itemgetter(0, 1), itemgetter(-1)
+
+
+class _Unlimited:
+    """The holders without an end, by node; under the empty name if they have none."""
+
+    def __init__(self) -> None:
+        self._on: dict[str, dict[_Key, int]] = {}  # With their sizes.
+        # Every plan ranks all nodes, of which few have changed since the last.
+        self._ranking: list[_Turn] = []
+        self._turns: dict[str, _Turn] = {}
+        self._changed: set[str] = set()
+
+    def add(self, key: _Key) -> None:
+        size = size_of(key[-1])
+        for node in nodes_of(key[-1]) or ("",):
+            self._on.setdefault(node, {})[key] = size
+            self._unrank(node)
+            self._changed.add(node)
+
+    def remove(self, key: _Key) -> None:
+        for node in set(nodes_of(key[-1])) or ("",):
+            del self._on[node][key]
+            self._unrank(node)
+            self._changed.add(node)
+            if not self._on[node]:
+                del self._on[node]
+                self._changed.remove(node)
+
+    def in_order(self, preferred: Collection[str]) -> Iterator[Entry]:
+        """Node by node, those with few and small ones first; of equals, the preferred."""
+        while self._changed:
+            on = self._on[node := self._changed.pop()]
+            self._turns[node] = len(on), sum(on.values()), node, list(map(_last, sorted(on)))
+            insort(self._ranking, self._turns[node])
+        turns: Iterable[_Turn] = self._ranking
+        if preferred:
+            turns = chain.from_iterable(
+                sorted(equals, key=lambda turn: turn[2] not in preferred)
+                for _, equals in groupby(turns, _weight)
+            )
+        return chain.from_iterable(map(_last, turns))
+
+    def _unrank(self, node: str) -> None:
+        if turn := self._turns.pop(node, None):
+            del self._ranking[bisect_left(self._ranking, turn)]
 
 
 class Endings:
@@ -36,12 +79,9 @@ class Endings:
         self.guests: dict[Entry, None] = {}
         self.stopping_ms = self.grace_ms = settings.eviction_grace_ms
         self._keys: dict[Entry, _Key] = {}
-        self._order: SortedList[_Key] = SortedList()  # Of those with an end.
+        self._order: list[_Key] = []  # Of those with an end.
         self._by_id: dict[ReservationId, Entry] = {}
-        # Those without an end, with their sizes, by node; under the empty name if they have none.
-        self._unlimited: dict[str, dict[Entry, int]] = {}
-        # Every plan ranks all nodes, of which few have changed since the last.
-        self._turns: dict[str, _Turn] = {}
+        self._unlimited = _Unlimited()
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -51,27 +91,20 @@ class Endings:
         key = self._keys[holder] = self._end(holder, now), holder.record.uid, *slot, holder
         self._by_id[holder.reservation] = holder
         if key[0] == UNKNOWN:
-            size = size_of(holder)
-            for node in nodes_of(holder) or ("",):
-                self._unlimited.setdefault(node, {})[holder] = size
-                self._turns.pop(node, None)
+            self._unlimited.add(key)
         else:
-            self._order.add(key)
+            insort(self._order, key)
         grant = holder.record.status.grant
-        if grant and grant.guest and holder.tenure is not Tenure.LEAVES:
+        if grant and grant.guest and holder.tenure is not LEAVES:
             self.guests[holder] = None
 
     def discard(self, holder: Entry) -> None:
         if key := self._keys.pop(holder, None):
             del self._by_id[holder.reservation]
             if key[0] == UNKNOWN:
-                for node in set(nodes_of(holder)) or ("",):
-                    del self._unlimited[node][holder]
-                    if not self._unlimited[node]:
-                        del self._unlimited[node]
-                    self._turns.pop(node, None)
+                self._unlimited.remove(key)
             else:
-                self._order.remove(key)
+                del self._order[bisect_left(self._order, key)]
             self.guests.pop(holder, None)
 
     def end_of(self, holder: Entry, now: int) -> int:
@@ -87,36 +120,32 @@ class Endings:
 
     def known(self, now: int, until: int = UNKNOWN - 1) -> Iterator[tuple[int, Entry]]:
         """In the order of their ends."""
-        keys = self._order.irange((now - self.grace_ms,), (until + 1,))
-        return map(itemgetter(0, -1), keys)
+        end = bisect_left(self._order, (until + 1,))
+        return map(_end_and_holder, islice(self._order, self._overdue(now), end))
 
-    def unknown(self, now: int, preferred: Iterable[str]) -> Iterator[Entry]:
-        """The overdue ones; then node by node, those with few and small ones first. Some repeat."""
-        for node in self._unlimited.keys() - self._turns.keys():
-            on = self._unlimited[node]
-            holders = sorted(on, key=self._keys.__getitem__)
-            self._turns[node] = len(on), sum(on.values()), True, node, holders
-        turns = self._turns.copy()
-        for node in turns.keys() & preferred:
-            count, size, _, _, holders = turns[node]
-            turns[node] = count, size, False, node, holders
-        overdue = map(_last, self._order.irange(maximum=(now - self.grace_ms,)))
-        return chain(overdue, chain.from_iterable(map(_last, sorted(turns.values()))))
+    def unknown(self, now: int, preferred: Collection[str]) -> Iterator[Entry]:
+        """The overdue ones, and then those without an end. One on several nodes repeats."""
+        overdue = map(_last, self._order[: self._overdue(now)])
+        return chain(overdue, self._unlimited.in_order(preferred))
 
     def named(self, reservations: Iterable[ReservationId]) -> list[Entry]:
         return [self._by_id[each] for each in sorted(reservations) if each in self._by_id]
 
+    def _overdue(self, now: int) -> int:
+        """How many have overrun by more than it takes to stop."""
+        return bisect_left(self._order, (now - self.grace_ms,))
+
     def _end(self, holder: Entry, now: int) -> int:
         queue, status = books.queue_of(holder), holder.record.status
         assert status.grant
-        if holder.tenure is Tenure.LEAVES:
+        if holder.tenure is LEAVES:
             if holder in queue.family.stuck:
                 return UNKNOWN
-            evicted = status.eviction if status.state in (State.ADMITTED, State.EVICTING) else None
+            evicted = status.eviction if status.state in (ADMITTED, EVICTING) else None
             return evicted.deadline if evicted else now + self.stopping_ms
-        if status.state is State.ADMITTED:
+        if status.state is ADMITTED:
             return ends_by(holder.record) or UNKNOWN
-        claims = holder.tenure is Tenure.CLAIMS
+        claims = holder.tenure is CLAIMS
         return self.end_if_granted(holder, queue, status.grant.reserved_at, claims)
 
 

@@ -4,25 +4,22 @@ The scheduler doesn't ask placement about a workload that lacks quota, so it may
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import islice, product
+from itertools import islice
 from math import prod
 
 from msgspec.structs import replace
 
 from gangyard.model.placement import Fits, WhatIf
-from gangyard.model.queues import Flavor
 from gangyard.model.reasons import Blocked, NoRoom, Obstacle, Reason, ShareShort
 from gangyard.model.reports import Explanation
 from gangyard_admission.core import explanations
-from gangyard_admission.core.demand import Demand, flavor_clash
+from gangyard_admission.core.combinations import reachable, suitable_flavors
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.estimates.snapshot import lines_in_sight
-from gangyard_admission.core.nomination import Choice, Contender
+from gangyard_admission.core.nomination import Contender
 from gangyard_admission.core.parking import could_pass, refused_by_rules
-from gangyard_admission.core.prospects import least_counts
 from gangyard_admission.core.queues import Line, Queue
-from gangyard_admission.core.quota_tree import Usage
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.room import MAX_COMBINATIONS
 
@@ -107,34 +104,6 @@ def lasts(reason: Reason) -> bool:
     return not (could_pass(reason) or refused_by_rules([reason]))
 
 
-def reachable(contender: Contender) -> Iterator[Choice]:
-    """The flavors on which its least size would have quota in an idle cohort."""
-    demand, queue = contender.demand, contender.queue
-    counts = least_counts(demand)
-    for choice in combinations(demand, counts):
-        if all(amount <= queue.potential(pool) for pool, amount in choice.usage.items()):
-            yield choice
-
-
-def combinations(demand: Demand, counts: tuple[int, ...]) -> Iterator[Choice]:
-    """The first of the ways to give each slot a flavor that suits its pods."""
-    for flavors in islice(product(*_options(demand)), MAX_COMBINATIONS):
-        taken = list(zip(demand.slots, flavors, strict=True))
-        usage: Usage = {}
-        for slot, flavor in taken:
-            for resource, amount in slot.amounts(counts).items():
-                usage[flavor.name, resource] = usage.get((flavor.name, resource), 0) + amount
-        if not any(
-            flavor_clash(pod_set, [flavor for slot, flavor in taken if index in slot.per_pod])
-            for index, pod_set in enumerate(demand.pod_sets)
-        ):
-            yield Choice(counts, list(flavors), usage)
-
-
-def _options(demand: Demand) -> list[list[Flavor]]:
-    return [[flavor for flavor, mismatch in s.options if not mismatch] for s in demand.slots]
-
-
 def obstacles(contender: Contender, reasons: tuple[Reason, ...]) -> Dialogue[list[NoRoom] | None]:
     """None if an idle cluster might start it. Otherwise, where it would have quota but no room."""
     demand, queue = contender.demand, contender.queue
@@ -150,4 +119,4 @@ def obstacles(contender: Contender, reasons: tuple[Reason, ...]) -> Dialogue[lis
         miss = replace(answer, flavors=() if queue.shared else tuple(names))
         if all(miss.flavors != other.flavors for other in misses):
             misses.append(miss)
-    return misses if prod(map(len, _options(demand))) <= MAX_COMBINATIONS else None
+    return misses if prod(map(len, suitable_flavors(demand))) <= MAX_COMBINATIONS else None

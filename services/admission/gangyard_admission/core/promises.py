@@ -10,7 +10,7 @@ from gangyard.model.workloads import Booking
 from gangyard_admission.core import books
 from gangyard_admission.core.backfill_order import HOUR_MS
 from gangyard_admission.core.endings import UNKNOWN, Endings, nodes_of
-from gangyard_admission.core.entry import Entry, Tenure
+from gangyard_admission.core.entry import LEAVES, Entry
 from gangyard_admission.core.queues import Family, Queue
 from gangyard_admission.core.quota_tree import Capped, Pool, Usage
 from gangyard_admission.core.shared_tree import SharedLeaf
@@ -24,7 +24,7 @@ OPEN_WINDOW_MS = 12 * HOUR_MS
 
 Floors = dict[Queue, Usage]  # What queues are taken to use at the least, whatever ends.
 
-_rules = attrgetter("rules")
+_reservation, _rules = attrgetter("reservation"), attrgetter("rules")
 
 
 class Rank(NamedTuple):
@@ -67,6 +67,7 @@ class Promise:
     floors: Floors = field(default_factory=dict)
     gone: dict[Entry, None] = field(default_factory=dict)
     in_the_way: dict[Entry, None] = field(default_factory=dict)  # Of `gone`, those on its nodes.
+    usage: Usage = field(init=False)
     nodes: set[str] = field(init=False)
     time: int = field(init=False)  # Its booking's, or UNKNOWN.
     # Something was freed since its plan; it is planned again from `replan_at` on.
@@ -81,12 +82,9 @@ class Promise:
     _capped: dict[Entry, None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.usage = self.choice.usage
         self.nodes = {node for part in self.booking.pod_sets for node in part.nodes if node}
         self.time = UNKNOWN if self.booking.start_by is None else self.booking.start_by
-
-    @property
-    def usage(self) -> Usage:
-        return self.choice.usage
 
     @property
     def rank(self) -> Rank:
@@ -98,7 +96,7 @@ class Promise:
 
     def earmark(self) -> Earmark:
         nodes = {part.name: part.nodes for part in self.booking.pod_sets if part.nodes}
-        return Earmark(self.gang, nodes, tuple(holder.reservation for holder in self.in_the_way))
+        return Earmark(self.gang, nodes, tuple(map(_reservation, self.in_the_way)))
 
     def count_holders(self, endings: Endings, now: int) -> None:
         self.gone, self.in_the_way, self._freed, self._capped = {}, {}, {}, {}
@@ -112,7 +110,7 @@ class Promise:
         """Says whether it will be gone."""
         if not (
             end <= self.horizon(now)
-            or (holder.tenure is Tenure.LEAVES and end != UNKNOWN)
+            or (holder.tenure is LEAVES and end != UNKNOWN)
             or (self.awaited and holder.reservation in self.awaited)
             or hosts(self.entry, self.queue, self.booking.made_at, holder)
         ):
@@ -167,7 +165,7 @@ class Promise:
             future.lift(holder)
 
     def _tally(self, holder: Entry, sign: int) -> None:
-        if holder.tenure is Tenure.LEAVES:
+        if holder.tenure is LEAVES:
             return
         if type(holder.usage) is not Capped:
             freed = self._freed.setdefault(books.queue_of(holder), {})
@@ -221,7 +219,7 @@ class Future:
     def lift(self, holder: Entry) -> None:
         if holder not in self.lifted:
             self.lifted[holder] = None
-            if holder.tenure is not Tenure.LEAVES:
+            if holder.tenure is not LEAVES:
                 self.charge(books.queue_of(holder), holder.usage, -1)
 
     def advance_to(self, promise: Promise, others: Iterable[Promise] = ()) -> None:
@@ -276,7 +274,7 @@ def hosts(entry: Entry, queue: Queue, booked_at: int, holder: Entry) -> bool:
     return bool(
         grant
         and grant.guest
-        and holder.tenure is not Tenure.LEAVES
+        and holder.tenure is not LEAVES
         and holder.priority <= entry.priority
         and (grant.reserved_at >= booked_at or not entry.record.spec.interruptible)
         and may_host(entry, queue)

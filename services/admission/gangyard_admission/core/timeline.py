@@ -27,15 +27,15 @@ class Timeline:
         self._registry = registry
         self._bookings = registry.bookings
         self._checked_at = 0
-        self._spent = 0
+        self._allowance = _HOLDERS_PLANNED_PER_PASS
 
     def end_pass(self) -> None:
-        self._spent = 0
+        self._allowance = _HOLDERS_PLANNED_PER_PASS
 
     def has_work(self, heads: Container[Line | None] = ()) -> bool:
         """A booked gang among the next `heads` tries to start before it is planned again."""
         bookings, now = self._bookings, self._registry.now
-        if bookings.unproven or not (bookings.enabled and self._may_plan()):
+        if bookings.unproven or not (bookings.enabled and self._allowance > 0):
             return bool(bookings.unproven)
         if bookings.retry_at is not None and bookings.retry_at <= now:
             return True
@@ -89,7 +89,7 @@ class Timeline:
                 del bookings.unbookable[line]
                 bookings.contested[line.queue] = None
         # The queues take their turns as their workloads would in a cycle.
-        while self._may_plan() and (
+        while self._allowance > 0 and (
             lines := list(filter(None, map(self.next_to_book, bookings.contested)))
         ):
             yield from self._book(min(lines, key=lambda line: line.head.order))
@@ -97,11 +97,8 @@ class Timeline:
             if promise.slack is None:
                 promise.measure_slack(bookings.promises.values())
 
-    def _may_plan(self) -> bool:
-        return self._spent < _HOLDERS_PLANNED_PER_PASS
-
     def _planner(self, entry: Entry) -> Planner:
-        self._spent += max(1, len(self._bookings.endings))
+        self._allowance -= max(1, len(self._bookings.endings))
         return Planner(self._registry, entry)
 
     def _has_become_overdue(self, promise: Promise) -> bool:
@@ -202,7 +199,7 @@ class Timeline:
             promise.doubted |= not has_quota(promise, rivals)
             promise.unchecked = False
         is_due = promise.doubted or (promise.stale and promise.replan_at <= now)
-        if not (is_due and self._may_plan()):
+        if not (is_due and self._allowance > 0):
             return
         planner = self._planner(promise.entry)
         found = yield from planner.best(max(promise.time, now + bookings.endings.stopping_ms))

@@ -13,6 +13,7 @@ from gangyard.model.reports import Explanation
 from gangyard.model.resources import PODS, Resources
 from gangyard.model.workloads import PreemptionGround
 from gangyard_admission.core import books, lasting
+from gangyard_admission.core.combinations import reachable
 from gangyard_admission.core.diagnosis.rivals import any_may_grow, first_ahead, rival_lines
 from gangyard_admission.core.diagnosis.shields import Shields
 from gangyard_admission.core.diagnosis.verdicts import OUT_OF_TURN, binding
@@ -87,12 +88,11 @@ def _choices(registry: Registry, contender: Contender, shortage: Reason) -> list
     closest = {shortage.flavor} if isinstance(shortage, QuotaShort) else set()
     closest.update(shortage.flavors if isinstance(shortage, NoRoom) else ())
     choices = sorted(
-        lasting.reachable(contender), key=lambda c: not closest <= {f.name for f in c.flavors}
+        reachable(contender), key=lambda c: not closest <= {f.name for f in c.flavors}
     )[:_MAX_FLAVORS]
     for choice in choices:
         pods = zip(contender.demand.pod_sets, choice.counts, strict=True)
-        usage = {pool: amount for pool, amount in choice.usage.items() if amount}
-        choice.usage = capped(usage, contender.entry.record, pods, registry.directory.shared)
+        choice.usage = capped(choice.usage, contender.entry.record, pods, registry.directory.shared)
     return choices
 
 

@@ -12,8 +12,8 @@ from gangyard.model.reasons import NoRoom, Obstacle, QuotaShort, ShareShort
 from gangyard.model.reports import Explanation
 from gangyard.model.resources import CPU, format_amount
 from gangyard.model.workloads import PodSet
-from gangyard_admission.core import lasting
 from gangyard_admission.core.backfill_order import limit_in
+from gangyard_admission.core.combinations import combinations
 from gangyard_admission.core.diagnosis.verdicts import binding
 from gangyard_admission.core.entry import Entry, shared_queue_of
 from gangyard_admission.core.nomination import Contender
@@ -185,7 +185,7 @@ def _more_quota(contender: Contender, never: bool) -> Iterator[Ladder]:
     has = queue.potential if never else queue.available
     lacks = (
         {pool: n - has(pool) for pool, n in choice.usage.items() if n and n > has(pool)}
-        for choice in lasting.combinations(demand, least_counts(demand))
+        for choice in combinations(demand, least_counts(demand))
     )
     for lack in islice(_closest(filter(None, lacks)), _MAX_FLAVORS):
         quotas = {pool: queue.quotas.get(pool, NO_QUOTA) for pool in lack}

@@ -14,6 +14,7 @@ from gangyard.model.reasons import Blocked, NoRoom, Obstacle, Reason
 from gangyard.model.reports import Activity
 from gangyard.model.workloads import PodSet, State, Workload, WorkloadSpec
 from gangyard_admission.core import lasting
+from gangyard_admission.core.combinations import reachable
 from gangyard_admission.core.diagnosis.rivals import any_may_grow, rival_lines
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.entry import Entry, shared_queue_of
@@ -86,7 +87,7 @@ def _with_tier(contender: Contender, remedy: Remedy) -> Dialogue[Remedy | None]:
     """Only placement knows what a tier is called, and it says so when it refuses."""
     if remedy.change is not Change.WIDER_TIER:
         return remedy
-    for choice in islice(lasting.reachable(contender), 1):
+    for choice in islice(reachable(contender), 1):
         gang = contender.gang(contender.grant(choice))
         own = (each for each in gang.pod_sets if each.name == remedy.pod_set)
         probe = tuple(replace(each, requests=_NO_NODE_HAS, anatomy=None) for each in own)

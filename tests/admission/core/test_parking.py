@@ -8,22 +8,8 @@ from gangyard.model.queues import Cohort, Namespace, PreemptionPolicy, VictimRul
 from gangyard.model.workloads import Outcome, Result
 from gangyard_admission.core import watchdog
 from gangyard_admission.core.dialogue import PAUSE
-from gangyard_admission.core.nomination import Contender
 from gangyard_admission.core.parking import Parking
 from tests.admission.core.world import PREEMPTS, World, group, pods
-
-
-@pytest.fixture
-def tried(monkeypatch):
-    """The workloads that quota was worked out for."""
-    names, choose = [], Contender.choose
-
-    def spy(self, *args):
-        names.append(self.entry.record.name)
-        return choose(self, *args)
-
-    monkeypatch.setattr(Contender, "choose", spy)
-    return names
 
 
 @pytest.mark.parametrize(("quota", "nodes"), [(8, 4), (64, 1)], ids=["quota", "room"])

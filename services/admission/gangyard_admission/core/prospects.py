@@ -1,7 +1,7 @@
 """Cheap upper bounds on what a parked workload could get. Below them, a retry is pointless."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from math import inf
 
 from gangyard.model.devices import CARD_RESOURCES
@@ -10,7 +10,7 @@ from gangyard.model.resources import Resources
 from gangyard.model.settings import Settings
 from gangyard_admission.core import books, grants
 from gangyard_admission.core.demand import Demand
-from gangyard_admission.core.entry import Spare
+from gangyard_admission.core.entry import Entry, gang_of
 from gangyard_admission.core.needs import Pods
 from gangyard_admission.core.queues import Family, Queue
 from gangyard_admission.core.quota_tree import Capped, Pool, Usage
@@ -55,15 +55,9 @@ class Prospects:
         if not pods.kind or self._own(queue, priority) is None:
             return 0
         if (key := (queue, pods.resource, pods.each, priority)) not in self._pods_instead:
-            rule, total = _rule_within(queue), 0
-            for holder in queue.holders:
-                grant = holder.record.status.grant
-                if grant and _yields(holder.priority, rule, priority) and type(holder) is not Spare:
-                    for pod_set, part in grants.parts_of(holder.record, grant):
-                        # Even a pod slot may be all that its node lacks for one.
-                        completed = -(-pod_set.requests.get(pods.resource, 0) // pods.each)
-                        total += max(part.count, len(part.nodes)) * max(1, completed)
-            self._pods_instead[key] = total
+            rule = _rule_within(queue)
+            victims = (each for each in queue.holders if _yields(each.priority, rule, priority))
+            self._pods_instead[key] = pods_in_place_of(victims, pods)
         return self._pods_instead[key]
 
     def pods_within_nominal(self, queue: Queue, pods: Pods, priority: int) -> float:
@@ -156,6 +150,18 @@ class Prospects:
                     for priority, usage in queue.priorities.items():
                         held[priority].update(usage)
         return self._borrowed[family]
+
+
+def pods_in_place_of(victims: Iterable[Entry], pods: Pods) -> int:
+    """The most of their kind that could have the room of these gangs, spare pods included."""
+    total = 0
+    for gang in set(map(gang_of, victims)):
+        assert gang.record.status.grant
+        for pod_set, part in grants.parts_of(gang.record, gang.record.status.grant):
+            # Even a pod slot may be all that a node lacks for one.
+            each = max(1, -(-pod_set.requests.get(pods.resource, 0) // pods.each))
+            total += each * max(part.count, len(part.nodes))
+    return total
 
 
 def _rule_within(queue: Queue) -> VictimRule:

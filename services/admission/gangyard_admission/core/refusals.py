@@ -6,10 +6,10 @@ from gangyard.model.placement import Gang
 from gangyard.model.reasons import NoRoom
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.nomination import Choice, Contender
-from gangyard_admission.core.prospects import Prospects
+from gangyard_admission.core.prospects import Prospects, pods_in_place_of
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.vacancies import pods_lacking
-from gangyard_admission.core.victims import NO_PREEMPTION
+from gangyard_admission.core.victims import NO_PREEMPTION, Victims
 
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
@@ -43,11 +43,10 @@ class Refusals:
         return miss if miss and miss.revision >= self._vacancies.revision else None
 
     def stands(
-        self, contender: Contender, gang: Gang, miss: NoRoom, evicting: bool
+        self, contender: Contender, gang: Gang, miss: NoRoom, victims: Victims | None
     ) -> Dialogue[bool]:
-        """Whether it is plain without a search that this miss outlasts those who are leaving.
-
-        With `evicting`, it must outlast all possible victims too.
+        """Whether it is plain without a search that there is no room even once those who are
+        leaving have gone, and these `victims` too. None stands for all that it may evict.
         """
         queue, priority, count = contender.queue, contender.entry.priority, miss.needed
         # The question pays only if many lines share it, and if there would be a search.
@@ -55,7 +54,11 @@ class Refusals:
         if not (would_search and queue in self._registry.parking.offers):
             return False
         pods = pods_lacking(miss, gang.pod_sets, gang)
-        if evicting:
+        if not pods.kind:
+            return False
+        if victims is not None:
+            count -= pods_in_place_of(victims, pods)
+        else:
             prospects = Prospects(self._registry.settings)
             within_rights = count <= prospects.pods_that_may_reclaim(queue, pods, priority)
             # Shares give a SharedQueue victims that are not counted here.

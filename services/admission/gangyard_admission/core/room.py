@@ -254,15 +254,15 @@ class RoomSearch:
             and (not miss or miss.crowded or demand.serves(slot, miss.pod_set))
         ]
 
-    def _stands(self, plan: Plan, miss: NoRoom, evicting: bool) -> Dialogue[bool]:
+    def _stands(self, plan: Plan, miss: NoRoom, victims: Victims | None) -> Dialogue[bool]:
         # Under bookings, a search also finds out which of them are in the way.
         if self._refusals is None or self._registry.bookings.promises:
             return False
-        return (yield from self._refusals.stands(self._contender, plan.gang, miss, evicting))
+        return (yield from self._refusals.stands(self._contender, plan.gang, miss, victims))
 
     def _make_room(self, plan: Plan, miss: NoRoom) -> Dialogue[Plan | None]:
         """The victims that quota needs, if any, don't leave room enough."""
-        if (yield from self._stands(plan, miss, evicting=True)):
+        if (yield from self._stands(plan, miss, None)):
             return None
         usage = plan.choice.usage
         need = self._contender.need(usage, tuple(usage), for_room=True)
@@ -272,7 +272,7 @@ class RoomSearch:
             return None
         self._suspect(terms)
         plan = Plan(plan.choice, terms.bind(plan.gang), plan.victims)
-        if self._leaving and not (yield from self._stands(plan, miss, bool(plan.victims))):
+        if self._leaving and not (yield from self._stands(plan, miss, plan.victims)):
             picked = yield from pick(plan.gang, plan.victims, self._leaving)
             if picked is not None:
                 return Plan(plan.choice, plan.gang, plan.victims, picked)

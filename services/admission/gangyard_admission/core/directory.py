@@ -41,6 +41,7 @@ class Directory:
         self.trees: tuple[str, ...] = ()
         self.queues: dict[str, Queue] = {}
         self.cohort_nodes: dict[str, QuotaNode] = {}
+        self.quota_revision = 0  # Grows whenever a queue's quota may have changed.
         self._by_target: dict[str, list[LocalKey]] | None = None
         self.shared_queues: dict[str, SharedQueue] = {}
         self.shared = SharedTree(sharing, self.flavors)
@@ -86,6 +87,7 @@ class Directory:
 
         A deleted queue that is `in_use` keeps its place, so that what it borrowed stays lent.
         """
+        self.quota_revision += 1
         self._relink_shared(in_use)
         for name, queue in list(self.queues.items()):
             if not (queue.shared or name in self.cluster_queues or name in in_use):
@@ -115,6 +117,7 @@ class Directory:
         """For a ClusterQueue of which only amounts have changed. Its tree stays charged."""
         queue = self.queues[name]
         queue.spec = self.cluster_queues[name]
+        self.quota_revision += 1
         for flavor in (each for group in queue.spec.groups for each in group.flavors):
             for resource, quota in flavor.quotas.items():
                 if quota != queue.quotas[flavor.flavor, resource]:

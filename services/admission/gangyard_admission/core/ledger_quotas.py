@@ -12,16 +12,15 @@ class Entitlements:
     def __init__(self, registry: Registry, settle_policy: Callable[[], None]) -> None:
         self._registry = registry
         self._settle_policy = settle_policy
-        self._layout: object = None
+        self._revision: int | None = None
 
     def changes(self, known: Mapping[QueuePool, int], afresh: bool = False) -> list[Entitle]:
         """Unless `afresh`, `known` must have all earlier answers in it."""
         self._settle_policy()
         directory = self._registry.directory
         quotas: dict[QueuePool, int | None] = {}
-        # Every change of a queue makes a new layout.
-        if afresh or directory.layout is not self._layout:
-            self._layout = directory.layout
+        if afresh or directory.quota_revision != self._revision:
+            self._revision = directory.quota_revision
             quotas = self._nominal(known)
         quotas.update(self._shares())
         now = self._registry.now

@@ -37,18 +37,20 @@ async def test_calls_that_trickle_in_during_a_write_share_a_pass(tmp_path, monke
         assert list(filter(None, passes)) == [1, 8]
 
 
-async def test_a_call_that_follows_another_does_its_leftovers(tmp_path, monkeypatch):
+async def test_an_end_that_another_call_follows_takes_one_pass(tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "_UNHURRIED_SECONDS", 3600)
     async with running(tmp_path, basics()) as yard:
-        await yard.submit("first", gpus=1)
+        names = [f"w{index}" for index in range(6)]
+        await yard.submit_all(request(name, gpus=1) for name in names)
+        await yard.finish(names.pop())
         monkeypatch.setattr(engine, "_NEXT_CALLER_SECONDS", 3600)  # Nor may it wait for company.
         passes = count_passes(yard, monkeypatch)
-        for index in range(5):
-            await yard.submit(f"w{index}", gpus=1)
+        for name in names:
+            await yard.finish(name)
         assert passes == [1] * 5
 
 
-async def test_the_leftovers_of_the_last_call_are_done_by_themselves(tmp_path):
+async def test_the_core_drops_an_ended_workload_without_another_call(tmp_path):
     async with running(tmp_path, basics()) as yard:
         for name in ("a", "b"):
             await yard.submit(name)

@@ -19,9 +19,7 @@ from gangyard.manifests.tree_problems import gives_tree, tree_warnings
 from gangyard.manifests.volcano.queues import QUEUE, built_in_bodies, ref_of_key
 from gangyard.model.queues import StopPolicy
 from gangyard.model.workloads import (
-    EVICTING,
     FINISHED,
-    PREEMPTING,
     Check,
     EvictionCause,
     Outcome,
@@ -259,8 +257,8 @@ class EmbeddedBackend:
 
     def _on_recorded(self, workloads: list[Workload]) -> None:
         event = partial(_tell_recorded, self._engine.core, workloads)
-        # Evictions follow from these. A start needs only its commit, and no pod waits for that.
-        if any(each.status.state in (PREEMPTING, EVICTING) for each in workloads):
+        # A start can't wait: placement repairs no gang that it has not been told to commit.
+        if any(each.status.state is not FINISHED for each in workloads):
             self._engine.post(event)
         elif workloads:
             self._engine.post_unhurried(event)

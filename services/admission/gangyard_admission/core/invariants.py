@@ -43,6 +43,9 @@ def _expect(holds: bool, otherwise: str) -> None:
 
 def _check_filing(registry: Registry, entry: Entry) -> None:
     record, state = entry.record, entry.state
+    copies = state, entry.priority, entry.reservation.attempt
+    originals = record.status.state, record.spec.priority, record.status.attempt
+    _expect(copies == originals, f"{record.key} has changed without `set_record`")
     places = [place for place in (entry.line, entry.blocked, entry.queue) if place is not None]
     expected = int(state is not State.FINISHED or entry.lingers)
     _expect(len(places) == expected, f"{record.key} is {state}, and filed under {places}")

@@ -10,7 +10,7 @@ from gangyard.errors import InvalidInputError
 from gangyard.manifests import ManifestFile
 from gangyard.manifests.objects import SUBMITTED_KINDS, ref_of
 from gangyard.runtime.paging import key_before, take_page
-from gangyard.wire import admission as wire
+from gangyard.wire import queues as wire
 from gangyard_admission.shell import requests
 from gangyard_admission.shell.exporting import export_state
 from gangyard_admission.shell.servicer.calls import Calls

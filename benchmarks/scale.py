@@ -15,6 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from support.gauges import MOST_STALL_SECONDS, cpu_seconds, health_checks, peak_bytes, scrape
 from support.large_cluster import (
+    FRAGMENTING,
     QUEUES,
     QUEUES_PER_COHORT,
     RUNNING,
@@ -41,8 +42,8 @@ EVICTING = WorkloadState.WORKLOAD_STATE_EVICTING
 
 
 class Run:
-    def __init__(self, queues: int, folder: str, history: bool) -> None:
-        self.queues, self.folder = queues, folder
+    def __init__(self, queues: int, folder: str, history: bool, waiting: list) -> None:
+        self.queues, self.folder, self.waiting = queues, folder, waiting
         self.finished = FINISHED_KEPT * queues // QUEUES if history else 0
         (self.metrics,) = free_addresses(1)
         self.stalls: list[float] = []
@@ -81,7 +82,7 @@ class Run:
     def check_counts(self, client: Client) -> None:
         teams = [each.status for each in client.cluster_queues() if each.name != "probe"]
         counts = [(each.admitted_workloads, each.waiting_workloads) for each in teams]
-        assert counts == [(len(RUNNING[0]), len(WAITING))] * self.queues, set(counts)
+        assert counts == [(len(RUNNING[0]), len(self.waiting))] * self.queues, set(counts)
 
     def make_history(self, client: Client) -> None:
         step = min(1000, 10 * self.queues)
@@ -104,7 +105,7 @@ class Run:
                 with self.phase(f"{self.finished:,} run and finish", server.address):
                     self.make_history(client)
             with self.phase("load", server.address):
-                submit_all(client, submissions(self.queues, whole_gang))
+                submit_all(client, submissions(self.queues, whole_gang, self.waiting))
                 self.await_quiet()
             self.check_counts(client)
             with self.phase("metrics scrape", server.address):
@@ -137,10 +138,16 @@ def main() -> None:
         action="store_true",
         help="first fills the store with all the finished workloads it keeps",
     )
+    parser.add_argument(
+        "--even",
+        action="store_true",
+        help="the waiting pods have 2, 4 or 8 GPUs, and leave no holes",
+    )
     options = parser.parse_args()
+    waiting = WAITING if options.even else FRAGMENTING
     print(f"{'':<40}{'seconds':>8}{'CPU s':>8}{'longest stall ms':>17}{'peak MiB':>10}")
     with tempfile.TemporaryDirectory() as folder:
-        run, share = Run(options.queues, folder, options.history), None
+        run, share = Run(options.queues, folder, options.history, waiting), None
         running = run.load()
         began = time.monotonic()
         with run.server() as server, Client(server.address, timeout=600) as client:

@@ -16,10 +16,9 @@ from gangyard.model.queues import (
 from gangyard.model.resources import GPU
 from gangyard.model.workloads import PodSet, TopologyRequest, Workload, WorkloadSpec
 from support.cores import RIGHTS, Cores, Size
-from support.large_cluster import NODES_PER_QUEUE, QUEUES_PER_COHORT, QUOTA, RUNNING, WAITING
+from support.large_cluster import FRAGMENTING, NODES_PER_QUEUE, QUEUES_PER_COHORT, QUOTA, RUNNING
 
 _HEALTHY = 0.994  # As in `large_cluster`.
-_SHAPES = list(product((3, 4, 5, 6, 8, 10, 12, 16, 24, 32), (3, 4, 5, 6, 8)))
 
 
 class _Teams(Size):
@@ -49,8 +48,8 @@ def fragmented(queues: int) -> tuple[Cores, list[Workload]]:
         running = cores.decide()
     assert len(cores.admission.all_holders()) == queues * len(RUNNING[0])
     dice = Random(0)
-    shapes = [dice.sample(_SHAPES, len(WAITING)) for _ in range(queues)]
-    for turn, queue in product(range(len(WAITING)), range(queues)):
+    shapes = [dice.sample(FRAGMENTING, len(FRAGMENTING)) for _ in range(queues)]
+    for turn, queue in product(range(len(FRAGMENTING)), range(queues)):
         pods, gpus = shapes[queue][turn]
         add(queue, pods, gpus, -dice.randrange(3), pods <= 8 and dice.random() < 0.3)
     assert not cores.decide()

@@ -1,8 +1,8 @@
 """100,000 GPUs with all of their quota in use and deep queues, for a running `gangyard up`."""
 
 import random
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, product
 
 from gangyard.client import Client, pod_set, submission
 from tests.support.dashboards import RACK, files, gang, network, node, team
@@ -17,6 +17,8 @@ WAITING = [
     *((pods, 4) for pods in range(3, 23)),
     *((pods, 8) for pods in range(2, 22)),
 ]
+# The same, but pods of 3, 5 and 6 GPUs leave holes that little else fits.
+FRAGMENTING = list(product((3, 4, 5, 6, 8, 10, 12, 16, 24, 32), (3, 4, 5, 6, 8)))
 # What goes with each GPU where pods ask for more than GPUs.
 CPUS, GIB = 8, 96
 
@@ -55,13 +57,13 @@ def manifests(queues: int) -> list[dict]:
     return objects + team("probe", "probe", 1)
 
 
-def submissions(queues: int, gang: Callable = gang) -> Iterator:
+def submissions(queues: int, gang: Callable = gang, waiting: Sequence = WAITING) -> Iterator:
     for n in range(queues * len(RUNNING[0])):
         shape = RUNNING[n % 2][n // queues]
         yield gang(f"team-{n % queues}/run-{n}", *shape, max_run_seconds=86_400 + n)
     rng = random.Random(0)
-    shapes = [rng.sample(WAITING, len(WAITING)) for _ in range(queues)]
-    for n in range(queues * len(WAITING)):
+    shapes = [rng.sample(waiting, len(waiting)) for _ in range(queues)]
+    for n in range(queues * len(waiting)):
         pods, gpus = shapes[n % queues][n // queues]
         tier = RACK if pods <= 8 and rng.random() < 0.3 else None
         options = {"max_run_seconds": 3600 * rng.randint(1, 24), "priority": -rng.randrange(3)}

@@ -73,6 +73,10 @@ class Branch(QuotaNode):
     def use(self, resource: str) -> int:
         return self.used.get((SHARED_FLAVOR, resource), 0)
 
+    def under_capability(self, resource: str) -> float:
+        """What its own work leaves of it."""
+        return self.capability.get(resource, math.inf) - self.use(resource)
+
     def idle_guarantee(self, resource: str) -> int:
         return self._idle.get(resource, 0)
 
@@ -114,6 +118,11 @@ class Branch(QuotaNode):
         if listed and self.spec and self.spec.deserved:
             return listed
         return [resource for resource in resources if resource != PODS] if by_weight else listed
+
+    @property
+    def may_be_reclaimed_from(self) -> bool:
+        """By anyone outside it. A tenant can't keep other namespaces off."""
+        return self.spec is None or self.spec.reclaimable or self.tenant
 
     def lists(self, resource: str) -> bool:
         """Whether its `deserved` has that resource, of which it then gets nothing by weight."""

@@ -5,7 +5,6 @@ its SharedQueue's share, over work beyond another's; and a gang's within its Clu
 quota, over all that is beyond a guarantee. A Backfill queue's gangs have bookings instead.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import merge
@@ -16,7 +15,7 @@ from msgspec.structs import replace
 from sortedcontainers import SortedDict
 
 from gangyard.model.placement import Fits, Gang, WhatIf
-from gangyard.model.queues import shared_title
+from gangyard.model.queues import SHARED_FLAVOR, shared_title
 from gangyard.model.reasons import Blocked, Obstacle
 from gangyard.model.resources import PODS, Resources, format_amount
 from gangyard.model.workloads import PodSet
@@ -82,6 +81,11 @@ class _Objection(NamedTuple):
     plenty: Resources
 
 
+# By a waiter's line, its side of the tree and what a bidder takes: the resources that it may object
+# over, and the `plenty` of such an objection. True until the books change.
+Grounds = dict[tuple[object, ...], tuple[list[str], Resources]]
+
+
 class Lending:
     def __init__(self, tree: SharedTree, agenda: Agenda) -> None:
         self.waiters: dict[Line, Waiter] = {}
@@ -127,14 +131,15 @@ class Lending:
                 waiter.helped = None
 
     def may_refuse(self, bid: Bid) -> bool:
-        return any(self._objections(bid))
+        return any(self._objections(bid, {}))
 
-    def still_refuses(self, bid: Bid) -> bool:
-        waiters = (objection.waiter for objection in self._objections(bid) if not objection.plenty)
+    def still_refuses(self, bid: Bid, known: Grounds) -> bool:
+        """Of a bid without victims."""
+        waiters = (each.waiter for each in self._objections(bid, known) if not each.plenty)
         return any(waiter.helped and waiter.head is waiter.line.head for waiter in waiters)
 
     def refusal(self, bid: Bid, remember: bool = True) -> Dialogue[Blocked | None]:
-        for objection in self._objections(bid):
+        for objection in self._objections(bid, {}):
             waiter = objection.waiter
             helped = waiter.helped or (yield from self._would_be_helped(waiter))
             if remember:
@@ -170,15 +175,18 @@ class Lending:
             for leaf in self._watch.take():
                 for line, place in self._lines_of.get(leaf, {}).items():
                     self._sort_in(line, place)
+        if not self._nominal:
+            return iter(self._entitled.values())
         return (line for _, line in merge(self._nominal.items(), self._entitled.items()))
 
-    def _objections(self, bid: Bid) -> Iterator[_Objection]:
+    def _objections(self, bid: Bid, known: Grounds) -> Iterator[_Objection]:
         if not self.waiters:
             return
         self._tree.refresh()
-        more = Counter({resource: amount for (_, resource), amount in bid.usage.items()})
+        more = {resource: amount for (_, resource), amount in bid.usage.items()}
         for victim in bid.victims:
-            more.subtract({resource: amount for (_, resource), amount in victim.usage.items()})
+            for (_, resource), amount in victim.usage.items():
+                more[resource] = more.get(resource, 0) - amount
         for line in self._rivals(bid):
             queue, waiter = line.queue, self.waiters.get(line)
             if waiter is None or queue is bid.leaf or waiter.helped is False:
@@ -191,7 +199,7 @@ class Lending:
                 continue
             with books.Trial(bid.victims):
                 if isinstance(queue, SharedLeaf):
-                    objection = self._for_share(waiter, queue, bid, more)
+                    objection = self._for_share(waiter, queue, bid, more, known)
                 else:
                     objection = self._for_nominal_quota(waiter, bid, more)
             if objection:
@@ -213,29 +221,37 @@ class Lending:
         return _Objection(waiter, r, branch, branch.use(r), branch.guarantee.get(r, 0), plenty)
 
     def _for_share(
-        self, waiter: Waiter, leaf: SharedLeaf, bid: Bid, more: Resources
+        self, waiter: Waiter, leaf: SharedLeaf, bid: Bid, more: Resources, known: Grounds
     ) -> _Objection | None:
-        tree = self._tree
         theirs, ours = sides_of(bid.leaf, leaf)
-        entitled = tree.entitling(ours, waiter.usage)
-        if not entitled or tree.is_within(theirs, bid.usage):
+        if self._tree.is_within(theirs, bid.usage):
             return None
+        if (key := (waiter.line, ours, *more.items())) not in known:
+            known[key] = self._grounds(waiter, ours, more)
+        resources, plenty = known[key]
+        for r in resources:
+            for branch in theirs:
+                used, bound = branch.use(r), branch.allotment.get(r, 0)
+                if used + bid.usage[SHARED_FLAVOR, r] > bound:
+                    return _Objection(waiter, r, branch, used, bound, plenty)
+        return None
+
+    def _grounds(
+        self, waiter: Waiter, ours: Sequence[Branch], more: Resources
+    ) -> tuple[list[str], Resources]:
+        if not (entitled := self._tree.entitling(ours, waiter.usage)):
+            return [], {}
         limited = set()
         for (_, resource), amount in waiter.usage.items():
-            for limit in tree.limits(leaf.branch, resource):
+            for limit in self._tree.limits(ours[0], resource):
                 if amount > limit.available:
                     # Nothing that is kept from the bidder makes space under this limit.
                     if limit.branch in ours or amount > limit.maximum:
-                        return None
+                        return [], {}
                     limited.add(resource)
-        asked = {resource: amount for (_, resource), amount in bid.usage.items()}
         contested = self._contested(waiter, more, limited)
-        for r in contested:
-            for branch in theirs if any(r == pool[1] for pool in entitled) else ():
-                if branch.use(r) + asked[r] > (bound := branch.allotment.get(r, 0)):
-                    plenty = {} if limited else self._plenty(waiter, more, contested)
-                    return _Objection(waiter, r, branch, branch.use(r), bound, plenty)
-        return None
+        plenty = {} if limited else self._plenty(waiter, more, contested)
+        return [r for r in contested if (SHARED_FLAVOR, r) in entitled], plenty
 
     def _plenty(self, waiter: Waiter, more: Resources, contested: list[str]) -> Resources:
         tree = self._tree

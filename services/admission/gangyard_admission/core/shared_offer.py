@@ -4,10 +4,12 @@ So what is freed costs nothing in the queues that come too late for it.
 """
 
 from collections.abc import Container, Iterator
+from math import inf
 from typing import NamedTuple
 
 from gangyard.model.settings import Settings
 from gangyard_admission.core.agenda import Agenda
+from gangyard_admission.core.branches import Branch
 from gangyard_admission.core.dialogue import Dialogue, LongDialogue
 from gangyard_admission.core.entry import Order
 from gangyard_admission.core.needs import Pods
@@ -75,8 +77,8 @@ class SharedOffer:
     def outsiders(self) -> list[Queue]:
         """The queues whose lines may be helped by more than an offer."""
         self._catch_up()
-        may_reclaim = self._tree.sharing.reclaim and self._tree.standings.borrowers()
-        return [*self._exempt, *self._parked.refused, *(self._entitled if may_reclaim else ())]
+        entitled = self._entitled if self._tree.standings.borrowers() else ()
+        return [*self._exempt, *entitled, *self._parked.relenting(Prospects(self._settings))]
 
     def gained(self, gain: Gain, prospects: Prospects) -> Iterator[SharedLeaf]:
         """Keeps the room for the next offer, and returns the members that it may help."""
@@ -99,7 +101,8 @@ class SharedOffer:
         prospects = Prospects(self._settings)
         self._met, self._due = [], {}
         for peers in self._by_need:
-            self._include(peers, self._sizes_met(peers, self._gain, prospects))
+            if sizes := self._sizes_met(peers, self._gain, prospects):
+                self._include(peers, sizes)
         # The scheduler runs only while a queue is active.
         if leaf := next(iter(self._due), None):
             self._agenda.activate(leaf)
@@ -155,10 +158,11 @@ class SharedOffer:
                     sizes.pop()
         self._met, self._due = [], {}
         for peers, sizes in met.items():
-            self._include(peers, sizes)
+            if sizes:
+                self._include(peers, sizes)
 
     def _include(self, peers: _Peers, sizes: list[int]) -> None:
-        self._met += [peers] if sizes else []
+        self._met.append(peers)
         for leaves in map(self._by_need[peers].__getitem__, sizes):
             self._due |= leaves
             for leaf in self._served & leaves.keys():
@@ -166,12 +170,15 @@ class SharedOffer:
 
     def _sizes_met(self, peers: _Peers, gain: Gain, prospects: Prospects) -> list[int]:
         """As far as that shows without asking placement. Ascending."""
-        leaf, need, sizes = self._one_of(peers), peers.need, self._by_need[peers]
+        (need, within), sizes = peers, self._by_need[peers]
         if isinstance(need, Pods):
-            return (
-                sorted(sizes) if gain.may_hold_one(need, leaf, leaf.top_priority, prospects) else []
-            )
-        most = prospects.quota(leaf, need, leaf.top_priority)
+            leaf = self._one_of(peers)
+            most = inf if gain.may_hold_one(need, leaf, leaf.top_priority, prospects) else -1
+        elif isinstance(within, Branch) and within.under_capability(need[1]) < min(sizes):
+            return []
+        else:
+            leaf = self._one_of(peers)
+            most = prospects.quota(leaf, need, leaf.top_priority)
         return sorted(size for size in sizes if size <= most)
 
     def _one_of(self, peers: _Peers) -> SharedLeaf:

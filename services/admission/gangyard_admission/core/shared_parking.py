@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from gangyard_admission.core.lending import Bid, Lending
+from gangyard_admission.core.lending import Bid, Grounds, Lending
 from gangyard_admission.core.prospects import Prospects
 from gangyard_admission.core.queues import Line, Queue
 from gangyard_admission.core.quota_tree import Pool, Usage
@@ -31,7 +31,7 @@ class SharedParking:
         self._by_share: dict[Queue, dict[Line, Usage]] = {}
         self._least: dict[Queue, _Least] = {}
         # Those that could start, but for the room that is kept for another gang.
-        self.refused: dict[Queue, dict[Line, Bid]] = {}
+        self._refused: dict[Queue, dict[Line, Bid]] = {}
         # The queues whose parked lines have changed, until `SharedOffer` has looked at them.
         self.refiled: dict[SharedLeaf, None] = {}
 
@@ -47,13 +47,13 @@ class SharedParking:
         if least_of_queue := self._least.get(line.queue):
             least_of_queue.add(least)
         if refused:
-            self.refused.setdefault(line.queue, {})[line] = refused
+            self._refused.setdefault(line.queue, {})[line] = refused
 
     def forget(self, line: Line) -> None:
         if not isinstance(leaf := line.queue, SharedLeaf):
             return
         self.refiled[leaf] = None
-        for table in (self._by_share, self.refused):
+        for table in (self._by_share, self._refused):
             if (lines := table.get(leaf)) is not None:
                 lines.pop(line, None)
                 if not lines:
@@ -75,7 +75,17 @@ class SharedParking:
         for line, usage in self._by_share.get(leaf, {}).items():
             if prospects.may_take_share(leaf, usage, line.head.priority):
                 yield line
-        for line, bid in self.refused.get(leaf, {}).items():
-            may_preempt = prospects.may_preempt(leaf, line.head.priority)
-            if may_preempt or not self._lending.still_refuses(bid):
+        yield from self._no_longer_refused(leaf, prospects, {})
+
+    def relenting(self, prospects: Prospects) -> list[Queue]:
+        """The queues with a line from which room may no longer be kept."""
+        known: Grounds = {}
+        return [q for q in self._refused if any(self._no_longer_refused(q, prospects, known))]
+
+    def _no_longer_refused(
+        self, queue: Queue, prospects: Prospects, known: Grounds
+    ) -> Iterator[Line]:
+        for line, bid in self._refused.get(queue, {}).items():
+            may_preempt = prospects.may_preempt(queue, line.head.priority)
+            if may_preempt or not self._lending.still_refuses(bid, known):
                 yield line

@@ -71,12 +71,11 @@ class SharedTree:
 
     def supply(self, resource: str) -> int:
         """What the nodes have, less what ClusterQueues have placed on them."""
-        taken = sum(
-            amount
-            for (flavor, name), amount in self.outside.items()
-            if name == resource and not (flavor in self._flavors and self._flavors[flavor].deferred)
-        )
-        return max(0, self.total.get(resource, 0) - taken)
+        supply = self.total.get(resource, 0)
+        for (name, taken), amount in self.outside.items():
+            if taken == resource and not (name in self._flavors and self._flavors[name].deferred):
+                supply -= amount
+        return supply if supply > 0 else 0
 
     def demand(self, leaf: SharedLeaf, amounts: Resources, sign: int) -> None:
         """A workload counts in full whether it runs or waits, so evictions change no share."""
@@ -132,10 +131,11 @@ class SharedTree:
         """Whether they all stay within their shares, with `usage` added."""
         for branch in branches:
             resources, share = branch.judged_on(usage, self.by_weight), branch.share
-            if not resources or any(
-                branch.use(r) + usage[SHARED_FLAVOR, r] > share[r] for r in resources
-            ):
+            if not resources:
                 return False
+            for r in resources:
+                if branch.use(r) + usage[SHARED_FLAVOR, r] > share[r]:
+                    return False
         return True
 
     def entitling(self, branches: Sequence[Branch], usage: Usage) -> Usage:

@@ -90,7 +90,7 @@ class Standings:
         self._restart()
 
     def borrowers(self) -> Collection[SharedLeaf]:
-        """Those with workloads that may be beyond their share, in no particular order."""
+        """Those with workloads beyond their share that others may reclaim, in no order."""
         self._catch_up()
         return self._borrowers
 
@@ -116,13 +116,13 @@ class Standings:
         self._verdicts: dict[SharedLeaf, tuple[Usage, bool]] = {}
 
     def _catch_up(self) -> None:
-        leaves = self._watch.take()
+        leaves, reclaims = self._watch.take(), self._tree.sharing.reclaim
         if (division := self._tree.division) is not self._division:
             self._restart()
         for leaf in leaves:
             self._verdicts.pop(leaf, None)
             self._borrowers.pop(leaf, None)
-            if leaf.borrows(leaf.used):
+            if reclaims and leaf.branch.may_be_reclaimed_from and leaf.borrows(leaf.used):
                 self._borrowers[leaf] = None
             self._watch.expect(leaf, {pool: 0 for pool, used in leaf.used.items() if used})
         for branch in {branch: None for leaf in leaves for branch in leaf.branches}:

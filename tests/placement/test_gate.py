@@ -165,7 +165,7 @@ LONG = {
     "slices": alone(pods(4, topology=sliced(required("block"), ("rack", 2)))),
     "tiles": alone(tiled(1)),
     "a NUMA policy": alone(pods(1, anatomy=Anatomy(numa_policy="restricted"))),
-    "a large booking": alone(pods(1), keep_clear=(Earmark(gang("booked", pods(100_000)), {}),)),
+    "a large booking": alone(pods(1), keep_clear=(Earmark(SMALL, {"main": ("a",) * 5000}),)),
     "victims": WhatIf(SMALL, candidates=ids("held")),
     "a question about repair": WhatIf(gang("held", pods(1))),
     "growth": Grow(*ids("held"), {"main": 1}),

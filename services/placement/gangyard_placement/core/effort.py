@@ -1,6 +1,6 @@
 """Tells the calls that are sure to be answered soon from those that may take long."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from gangyard.model.placement import (
     Commit,
@@ -50,23 +50,23 @@ class Effort:
                 return self._of_holds(gone) + self._of_search(gang) < QUICK
         return False
 
-    def _of_holds(self, ids: Iterable[ReservationId]) -> int:
-        return sum(_pods(hold.gang) if hold else 1 for hold in map(self._holds.get, ids))
+    def _of_holds(self, ids: Collection[ReservationId]) -> int:
+        effort = len(ids)
+        for hold in map(self._holds.get, ids):
+            for nodes in hold.assignment.values() if hold else ():
+                effort += len(nodes)
+        return effort
 
     def _of_search(self, gang: Gang) -> int:
         ledger = self._ledger
         if gang.affinity or GangRules.of(ledger.census, self._cluster, gang):
             return QUICK
-        effort = _pods(gang) + _FURTHER_SET * len(gang.pod_sets[1:])
+        effort = _FURTHER_SET * len(gang.pod_sets[1:])
         for pod_set in gang.pod_sets:
             tied = pod_set.topology and (pod_set.topology.slices or pod_set.topology.group)
             if tied or pod_set.tiling or ledger.interiors.need_of(pod_set):
                 return QUICK
-            effort += _PASS * (1 + len(pod_set.node_affinity))
+            effort += pod_set.count + _PASS * (1 + len(pod_set.node_affinity))
         for earmark in gang.keep_clear:
-            effort += _PASS + _pods(earmark.gang) + len(earmark.gone)
+            effort += _PASS + sum(map(len, earmark.nodes.values())) + len(earmark.gone)
         return effort
-
-
-def _pods(gang: Gang) -> int:
-    return sum(pod_set.count + pod_set.spare for pod_set in gang.pod_sets)

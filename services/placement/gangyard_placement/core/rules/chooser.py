@@ -215,7 +215,7 @@ class _Cells:
                 headroom = sum(np.minimum(c.headroom()[cells], count) for c in self._counters)
                 cells = cells[headroom == np.max(headroom)]
             elif (penalty := self._scores.penalty(allowed)) is not None:
-                cells = cells[penalty[cells] == penalty[cells].min()]
+                cells = (allowed & (penalty == penalty[allowed].min())).nonzero()[0]
             if not evenly and self._each_gets_one(cells, allowed):
                 taken = cells[next_turn[cells].argsort()[: count - len(picks)]]
             else:

@@ -11,8 +11,18 @@ from gangyard.errors import GangyardError
 from gangyard.model.queues import ClusterQueue, SharedQueue
 from gangyard.model.reasons import Reason
 from gangyard.model.settings import Settings
-from gangyard.model.workloads import CheckState, Grant, Outcome, Result, State, Workload
+from gangyard.model.workloads import (
+    ADMITTED,
+    EVICTING,
+    RESERVED,
+    CheckState,
+    Grant,
+    Outcome,
+    Result,
+    Workload,
+)
 from gangyard_admission.core.admission import AdmissionCore
+from gangyard_admission.core.alarms import earliest
 from gangyard_admission.core.dialogue import conduct
 from gangyard_admission.core.ledger_clerk import Clerk
 from gangyard_cli.simulation.checkpoints import Checkpoints
@@ -122,12 +132,12 @@ class Replay:
         if self._clerk:
             self._clerk.align(stored, self._now)
         for workload in stored:
-            if workload.status.state is State.ADMITTED:
+            if workload.status.state is ADMITTED:
                 self._react(workload)
         # Placement must learn of the preemptors' room while their victims are still there.
         self._settle()
         for workload in stored:
-            if workload.status.state in (State.RESERVED, State.EVICTING):
+            if workload.status.state in (RESERVED, EVICTING):
                 self._react(self._admission.get(workload.uid) or workload)
 
     def run(self, on_finish: Callable[[], None] = lambda: None) -> History:
@@ -162,8 +172,8 @@ class Replay:
         # Some deadlines recur for ever, and can change nothing in an idle cluster.
         deadline = None if end is None else self._admission.next_deadline()
         due, saving = self._resumed.next_due(), self._checkpoints.next_due()
-        times = [time for time in (arrival, end, deadline, due, saving) if time is not None]
-        return max(self._now, min(times)) if times else None
+        first = earliest(arrival, end, deadline, due, saving)
+        return None if first is None else max(self._now, first)
 
     def _next_end(self) -> int | None:
         while self._ends and self._runs[self._ends[0][1]].eviction:
@@ -204,11 +214,11 @@ class Replay:
     def _react(self, workload: Workload) -> None:
         """Does at once what a job's owner and the checks' controllers would."""
         uid, status = workload.uid, workload.status
-        if status.state is State.RESERVED:
+        if status.state is RESERVED:
             for check in status.checks:
                 if check.state is CheckState.PENDING:
                     self._admission.set_check(uid, replace(check, state=CheckState.READY))
-        elif status.state is State.ADMITTED:
+        elif status.state is ADMITTED:
             assert status.grant is not None
             run = self._running.get(uid) or self._start(uid, status.attempt, status.grant)
             run.move(self._now, status.grant)
@@ -216,7 +226,7 @@ class Replay:
                 self._checkpoints.told(uid, status.eviction, self._now)
             if status.grant.shed_by is not None:
                 self._admission.shed_stopped(uid, status.attempt, status.grant.revision)
-        elif status.state is State.EVICTING:
+        elif status.state is EVICTING:
             assert status.eviction is not None
             self._stop(uid, status.eviction.deactivation or status.eviction.cause)
             self._resumed.stopped(uid)

@@ -11,7 +11,8 @@ def limit_ms(record: Workload, default_seconds: int | None) -> int | None:
     """The longest that its present or next attempt may last. The default is its queue's."""
     spec = record.spec
     if spec.max_run_seconds is None:
-        seconds = default_seconds if takes_default(spec) else spec.attempt_seconds
+        by_default = default_seconds is not None and takes_default(spec)
+        seconds = default_seconds if by_default else spec.attempt_seconds
         return None if seconds is None else 1000 * seconds
     left = max(0, 1000 * spec.max_run_seconds - record.status.past_run_ms)
     return left if spec.attempt_seconds is None else min(left, 1000 * spec.attempt_seconds)

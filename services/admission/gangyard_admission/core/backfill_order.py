@@ -33,9 +33,8 @@ def handicap_ms(record: Workload, limit: int | None) -> int:
         # What it insists on counts, or a large maximum would buy a better place.
         count = pod_set.count if pod_set.min_count is None else pod_set.min_count
         pods += count
-        accelerators += count * sum(
-            amount for name, amount in pod_set.requests.items() if counts_accelerators(name)
-        )
+        for name in filter(counts_accelerators, pod_set.requests):
+            accelerators += count * pod_set.requests[name]
     size, length = accelerators or pods or 1, _UNLIMITED_MS if limit is None else limit
     is_gang = pods > 1 and size > _NODE_SIZE
     return min(MAX_HANDICAP_MS, length // _GANG_DIVISOR if is_gang else length * size // 2)

@@ -2,7 +2,8 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, groupby, islice
+from heapq import merge
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
 
@@ -61,10 +62,9 @@ class _Unlimited:
             insort(self._ranking, self._turns[node])
         turns: Iterable[_Turn] = self._ranking
         if preferred:
-            turns = chain.from_iterable(
-                sorted(equals, key=lambda turn: turn[2] not in preferred)
-                for _, equals in groupby(turns, _weight)
-            )
+            own = [self._turns[node] for node in preferred if node in self._turns]
+            # One that is preferred comes again in its usual place.
+            turns = merge(sorted(own), turns, key=_weight)
         return chain.from_iterable(map(_last, turns))
 
     def _unrank(self, node: str) -> None:
@@ -124,7 +124,7 @@ class Endings:
         return map(_end_and_holder, islice(self._order, self._overdue(now), end))
 
     def unknown(self, now: int, preferred: Collection[str]) -> Iterator[Entry]:
-        """The overdue ones, and then those without an end. One on several nodes repeats."""
+        """The overdue ones, and then those without an end. Some repeat."""
         overdue = map(_last, self._order[: self._overdue(now)])
         return chain(overdue, self._unlimited.in_order(preferred))
 
@@ -158,4 +158,7 @@ def nodes_of(holder: Entry) -> list[str]:
     parts = grant.pod_sets if grant else ()
     if isinstance(holder, Spare):
         return [part.nodes[holder.rank] for part in parts if part.name == holder.pod_set]
-    return [node for part in parts for node in part.nodes if node]
+    nodes: list[str] = []
+    for part in parts:
+        nodes += filter(None, part.nodes)
+    return nodes

@@ -72,8 +72,10 @@ class Link:
             self._registry.outbox.formations = SetFormations(formations)
 
     def catch_up(self) -> LongDialogue[None]:
-        yield from self.follow_policy()
-        review(self._registry, self._life)
+        if self._policy:
+            yield from self.follow_policy()
+        if self._life.unreviewed:
+            review(self._registry, self._life)
         if not self.synced:
             yield from self._sync()
         for call in self._registry.outbox.take():
@@ -138,7 +140,8 @@ class Link:
             elif change.revision >= entry.news_revision:
                 entry.news_revision = change.revision
                 self._life.slots.repair(entry, damage.repair, damage.missing)
-        self._life.slots.vacate(filter(None, map(self._spare, change.vacated)))
+        if change.vacated:
+            self._life.slots.vacate(filter(None, map(self._spare, change.vacated)))
 
     def _spare(self, slot: ReservationId) -> Spare | None:
         entry = self._registry.entries.get(slot.uid)

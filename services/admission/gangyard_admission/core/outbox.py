@@ -1,5 +1,7 @@
 """What placement has yet to be told."""
 
+from itertools import starmap
+
 from gangyard.model.placement import (
     Assignment,
     Commit,
@@ -42,13 +44,16 @@ class Outbox:
             calls.append(Retire(tuple(self.retirements), tuple(self.stops)))
         if self.releases:
             calls.append(Release(tuple(self.releases)))
-        calls += map(Resize, self.resizes.values())
-        calls += [Shrink(reservation, counts) for reservation, counts in self.shrinks.items()]
+        if self.resizes:
+            calls += map(Resize, self.resizes.values())
+        if self.shrinks:
+            calls += starmap(Shrink, self.shrinks.items())
         if self.commits:
             calls.append(Commit(tuple(self.commits)))
-        calls += [Confirm(reservation, nodes) for reservation, nodes in self.confirms.items()]
+        if self.confirms:
+            calls += starmap(Confirm, self.confirms.items())
         # A slot that was shed and has gone already must not be marked again.
-        if sheds := tuple(slot for slot in self.sheds if slot not in released):
+        if self.sheds and (sheds := tuple(slot for slot in self.sheds if slot not in released)):
             calls.append(Shed(sheds))
         self._empty()
         return calls

@@ -305,9 +305,9 @@ class Parking:
         return pausing(self._wake_due(busy))
 
     def _wake_due(self, busy: Container[Family]) -> Iterator[None]:
-        if families := self._times.take_due_for_strict():
-            for family in families:
-                yield from self._look_over_all([q for q in family.queues if q.strict and q.parked])
+        families = self._times.take_due_for_strict()
+        if strict := [q for family in families for q in family.queues if q.parked and q.strict]:
+            yield from self._look_over_all(strict)
             return
         for family in self._times.take_due(busy):
             if isinstance(family.root, Branch) and (
@@ -318,6 +318,8 @@ class Parking:
                 yield from self._look_over_shared(family)
                 continue
             waiting = [queue for queue in family.queues if queue.parked or queue in self.offers]
+            if not waiting:
+                continue
             before = sum(len(queue.parked) for queue in waiting)
             yield from self._look_over_all(waiting)
             if before > _FEW_LINES or len(family.queues) == 1:

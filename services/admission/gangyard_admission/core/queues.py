@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 _place, _listed_at = attrgetter("place"), attrgetter("listed_at")
 
+_STRICT, _BACKFILL = Queueing.STRICT, Queueing.BACKFILL
+
 HEADS = ("", "")
 
 
@@ -136,11 +138,11 @@ class Queue(QuotaNode):
 
     @property
     def strict(self) -> bool:
-        return self.spec.queueing is Queueing.STRICT
+        return self.spec.queueing is _STRICT
 
     @property
     def backfills(self) -> bool:
-        return self.spec.queueing is Queueing.BACKFILL
+        return self.spec.queueing is _BACKFILL
 
     @property
     def title(self) -> str:

@@ -42,7 +42,7 @@ class Scheduler:
         self._growth = SharedGrowth(registry, life.slots)
         self._batch = Batch(registry, max_batch)
         self._fair = bool(registry.settings.share_rules)
-        self._cycle = Cycle([], self._fair)
+        self._cycle = self._no_cycle = Cycle([], self._fair)
         self._growth_is_first = False
         self._budget = 0
         readiness = registry.settings.readiness
@@ -66,13 +66,14 @@ class Scheduler:
         try:
             self._budget = _HEADS_PER_PASS
             while True:
-                yield from self._finish_cycle()
                 judged = (yield from self._open_cycle()) if self._budget > 0 else None
                 if judged is not None:
                     bookings = len(self._registry.bookings.promises)
                     self._budget -= judged * (1 + bookings // _BOOKINGS_PER_HEAD)
+                    yield from self._finish_cycle()
                 elif self._batch:
                     yield from self._confirm()
+                    yield from self._finish_cycle()  # A miss leads back into its cycle.
                 elif self._link.has_work:
                     yield from self._link.catch_up()
                 elif self._registry.claims_affected:
@@ -88,9 +89,10 @@ class Scheduler:
         finally:
             self.timeline.end_pass()
             self._turns.refusals.end_pass()
-            self._batch.close(0)
+            if self._batch:
+                self._batch.close(0)
             self._cycle.end_withholding()
-            self._cycle = Cycle([], self._fair)
+            self._cycle = self._no_cycle
 
     def _open_cycle(self) -> LongDialogue[int | None]:
         """The number of heads judged; None if there are none, or something else must come first."""
@@ -245,6 +247,7 @@ def _busy(registry: Registry, lines: list[Line]) -> set[Family]:
 
     Nor is a family with a booking, whose gang comes first.
     """
-    return {line.queue.family for line in lines if not line.queue.shared} - {
-        promise.queue.family for promise in registry.bookings.promises.values()
-    }
+    busy = {line.queue.family for line in lines if not line.queue.shared}
+    for promise in registry.bookings.promises.values():
+        busy.discard(promise.queue.family)
+    return busy

@@ -24,7 +24,7 @@ class _Record:
 class Setbacks:
     def __init__(self) -> None:
         self._records: dict[_Kind, _Record] = {}
-        self._last_end = 0  # No pause ends later.
+        self.last_end = 0  # No pause ends later.
 
     def note(self, promise: Promise, now: int) -> bool:
         """Says whether it must pause. Setbacks before the time that was missed count as one."""
@@ -42,7 +42,7 @@ class Setbacks:
             return False
         pause = _FIRST_PAUSE_MS << (record.count - _FORGIVEN - 1)
         record.paused_until = now + min(pause, _LONGEST_PAUSE_MS)
-        self._last_end = max(self._last_end, record.paused_until)
+        self.last_end = max(self.last_end, record.paused_until)
         return True
 
     def kept(self, promise: Promise) -> None:
@@ -55,7 +55,7 @@ class Setbacks:
 
     def pauses(self, after: int) -> list[tuple[int, Queue]]:
         """Those that end later than this, with their ends."""
-        if after >= self._last_end:
+        if after >= self.last_end:
             return []
         ends = ((record.paused_until, kind[0]) for kind, record in self._records.items())
         return [(end, queue) for end, queue in ends if end > after]

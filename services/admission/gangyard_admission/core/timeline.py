@@ -39,11 +39,11 @@ class Timeline:
             return bool(bookings.unproven)
         if bookings.retry_at is not None and bookings.retry_at <= now:
             return True
-        for end, _ in bookings.setbacks.pauses(self._checked_at):
-            if end <= now:
-                return True
+        since = self._checked_at
+        if since < bookings.setbacks.last_end and self._ended_pauses():
+            return True
         for promise in bookings.promises.values():
-            if promise.doubted or promise.unchecked or self._has_become_overdue(promise):
+            if promise.doubted or promise.unchecked or since < bookings.overdue_at(promise) <= now:
                 return True
             if promise.stale and promise.replan_at <= now and promise.entry.line not in heads:
                 return True
@@ -79,9 +79,7 @@ class Timeline:
             self.restore()
         for promise in sorted(bookings.promises.values(), key=_turn):
             yield from self._review(promise)
-        for end, queue in bookings.setbacks.pauses(self._checked_at):
-            if end <= now:
-                bookings.contested[queue] = None
+        bookings.contested |= dict.fromkeys(self._ended_pauses())
         self._checked_at = now
         if bookings.retry_at is not None and bookings.retry_at <= now:
             bookings.retry_at = None
@@ -101,8 +99,9 @@ class Timeline:
         self._allowance -= max(1, len(self._bookings.endings))
         return Planner(self._registry, entry)
 
-    def _has_become_overdue(self, promise: Promise) -> bool:
-        return self._checked_at < self._bookings.overdue_at(promise) <= self._registry.now
+    def _ended_pauses(self) -> list[Queue]:
+        pauses = self._bookings.setbacks.pauses(self._checked_at)
+        return [queue for end, queue in pauses if end <= self._registry.now]
 
     def next_to_book(self, queue: Queue) -> Line | None:
         """None while a line ahead of it has yet to be tried."""
@@ -188,7 +187,7 @@ class Timeline:
 
     def _review(self, promise: Promise) -> Dialogue[None]:
         bookings, now = self._bookings, self._registry.now
-        if self._has_become_overdue(promise):
+        if self._checked_at < bookings.overdue_at(promise) <= now:
             promise.doubted = True
             if promise.time == UNKNOWN:
                 self._lapse(promise)

@@ -27,13 +27,15 @@ Rank = tuple[int, bool, float, int, int]
 # Looking up an enum's member is slow, and these are read for every holder.
 _ANY, _LOWER_OR_NEWER, _NEVER = VictimRule.ANY, VictimRule.LOWER_OR_NEWER, VictimRule.NEVER
 
+_requests = attrgetter("requests")
+
 
 def rights_of(record: Workload, queue: Queue) -> PreemptionPolicy | None:
     """None if it may not even take spare pods.
 
     The limit is what makes evictions stop, whatever loop the policies allow.
     """
-    best_effort = not any(pod_set.requests for pod_set in record.spec.pod_sets)
+    best_effort = not any(map(_requests, record.spec.pod_sets))
     if best_effort or record.status.futile_preemptions >= MAX_FUTILE_PREEMPTIONS:
         return None
     return queue.spec.preemption

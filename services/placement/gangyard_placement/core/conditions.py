@@ -28,7 +28,8 @@ class Condition(NamedTuple):
     def fit(self, room: Room, table: NodeTable) -> Ints:
         fit: Ints = self.eligible * MOST_PODS
         for resource, amount in self.demand.items():
-            np.minimum(fit, room.get(resource, table.nothing) // amount, out=fit)
+            free = room.get(resource, table.nothing)
+            np.minimum(fit, free if amount == 1 else free // amount, out=fit)
         return fit
 
     def totals(self, fit: Ints) -> tuple[list[Ints], int]:
@@ -42,7 +43,7 @@ class Condition(NamedTuple):
             totals.append(np.zeros(len(fit), np.int64))
             np.add.at(totals[-1], parents, counted)
             counted, below = totals[-1] // size * size, domain_of
-        return totals, self.pods - int(counted.sum())
+        return totals, self.pods - int(np.add.reduce(counted))
 
     def holds(self, room: Room, table: NodeTable) -> bool:
         return self.totals(self.fit(room, table))[1] <= 0
@@ -50,7 +51,7 @@ class Condition(NamedTuple):
 
 def conditions(parts: Sequence[Part], table: NodeTable) -> Iterator[Condition]:
     for pod_set, shape in parts:
-        stages = [Stage(shape.domain_of, pod_set.count)]
+        stages = [] if shape.bound is None else [Stage(shape.domain_of, pod_set.count)]
         if shape.layout and shape.grains:
             grains = shape.grains[: None if shape.bound is None else shape.bound + 1]
             stages[:0] = [
@@ -63,17 +64,17 @@ def conditions(parts: Sequence[Part], table: NodeTable) -> Iterator[Condition]:
         yield Condition(shape.demand, shape.eligible.mask, stages, pod_set.count)
     if len(parts) < 2:
         return
-    yield from _together(parts, table.nothing)
+    yield from _together(parts, None)
     for unit in units_of(parts):
         if unit[0].shape.bound is not None:
             yield from _together(unit, unit[0].shape.domain_of)
     yield from _domains_enough(parts)
 
 
-def _together(parts: Sequence[Part], domain_of: Ints) -> Iterator[Condition]:
+def _together(parts: Sequence[Part], domain_of: Ints | None) -> Iterator[Condition]:
     for resource, unit, pods in rivalries(parts, [part.pod_set.count for part in parts]):
         masks = [part.shape.eligible.mask for part, n in zip(parts, pods, strict=True) if n]
-        stages = [Stage(domain_of, sum(pods))]
+        stages = [] if domain_of is None else [Stage(domain_of, sum(pods))]
         yield Condition({resource: unit}, np.logical_or.reduce(masks), stages, sum(pods))
 
 

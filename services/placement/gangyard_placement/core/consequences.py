@@ -47,7 +47,8 @@ class Consequences:
             roster.stirred_nodes, roster.stirred_slots, suspects = set(), {}, ()
             disturbed |= nodes
             self.binder.bind(nodes, claims)
-        self.gained(roster.occupancy.take_relieved())
+        if relieved := roster.occupancy.take_relieved():
+            self.gained(relieved)
         if disturbed:
             resizer.report_vacated(disturbed)
         if self.repairs.queue:
@@ -64,10 +65,9 @@ class Consequences:
                 self.settle()
 
     def gained(self, nodes: set[str]) -> None:
-        if nodes:
-            self.news.gained(nodes)
-            self.roster.stirred_nodes |= self.binder.awaited(nodes)
-            self.repairs.worth_trying = True
+        self.news.gained(nodes)
+        self.roster.stirred_nodes |= self.binder.awaited(nodes)
+        self.repairs.worth_trying |= bool(nodes)
 
     def find_astray(self, holds: Iterable[Hold]) -> set[str]:
         """Returns their nodes. A client may be running in any slot, so its gang stays put."""

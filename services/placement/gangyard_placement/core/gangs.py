@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ from gangyard_placement.core.tilings import why_not_tiled
 
 __all__ = ["GangSearch", "Miss", "Spot"]
 
+_count = attrgetter("pod_set.count")
+
 
 class Spot(NamedTuple):
     node: str
@@ -49,7 +52,7 @@ class GangSearch:
         self._all_parts = cluster.parts_of(gang.pod_sets, homes is not None)
         if gang.affinity:
             self._all_parts = list(map(self._joined, self._all_parts))
-        self.parts = [part for part in self._all_parts if part.pod_set.count]
+        self.parts = list(filter(_count, self._all_parts))
         self._ledger: Ledger
         self._narrowed = False  # Whether earmarks took anything from the latest trial.
 

@@ -78,7 +78,7 @@ class Ledger:
             used, capacity = self.used.get(resource, {}), table.capacity[resource]
             rows = self._overdrawn[resource]
             exact = {row: capacity[row] - used.get(table.names[row], 0) for row in rows}
-        most = table.idle.get(resource, table.nothing).max(initial=0)
+        most = table.largest.get(resource, 0)
         is_narrow = most < NARROW and min(exact.values(), default=0) > -NARROW
         balances: Amounts = free.astype(np.int64 if is_narrow else object)
         if exact:

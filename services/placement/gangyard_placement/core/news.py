@@ -76,14 +76,15 @@ class News:
         return bool(self._gainers or self._reshaped or self._loosened or untold)
 
     def take(self) -> CapacityChange:
+        untold, vacant = self._untold, self._untold_vacant
         change = CapacityChange(
             self.revision,
             self._largest_free(),
             self._reshaped,
             self._cluster.tree_names,
-            tuple(map(self._damage, sorted(self._untold))),
+            tuple(map(self._damage, sorted(untold))) if untold else (),
             self._loosened,
-            tuple(sorted(self._untold_vacant)),
+            tuple(sorted(vacant)) if vacant else (),
             self._cluster.total if self._reshaped else {},
         )
         self._gainers, self._untold, self._untold_vacant = set(), set(), set()

@@ -77,7 +77,7 @@ class NodeTable:
             resource: np.array(amounts, np.int64) for resource, amounts in self.capacity.items()
         }
         self.nothing = np.zeros(len(rows), np.int64)
-        self.accelerators = self._accelerators()
+        self._summarise()
 
     def names_of(self, rows: Ints) -> tuple[str, ...]:
         return tuple(map(self.names.__getitem__, rows.tolist()))
@@ -94,11 +94,12 @@ class NodeTable:
                 table.idle[resource] = self.nothing.copy()
             for resource, amounts in table.capacity.items():
                 table.idle[resource][row] = amounts[row] = node.allocatable.get(resource, 0)
-        table.accelerators = table._accelerators()
+        table._summarise()
         return table
 
-    def _accelerators(self) -> list[str]:
-        return sorted(r for r in self.idle if is_accelerator(r) and self.idle[r].any())
+    def _summarise(self) -> None:
+        self.largest = {resource: int(each.max(initial=0)) for resource, each in self.idle.items()}
+        self.accelerators = sorted(r for r, n in self.largest.items() if n and is_accelerator(r))
 
 
 class NodeTraits:

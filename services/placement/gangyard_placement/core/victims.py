@@ -151,6 +151,8 @@ def _by_counting(tallies: Tallies, candidates: Sequence[Portion]) -> list[Portio
     length = tallies.leave_out_until_met(candidates)
     if length is None:
         return None
+    if length <= 1:
+        return list(candidates[:length])
     tallies.no_more_to_leave_out()
     return tallies.needed_of(candidates[:length])
 

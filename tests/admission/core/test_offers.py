@@ -60,8 +60,8 @@ def test_those_that_fit_start_in_order_behind_those_that_do_not(tried, quota, no
     tried.clear()
     world.finish("runs")
     assert world.running == {"stays", "urgent", "w0", "smallest"}
-    # The line of `urgent` has a second member, which hears its own reasons.
-    assert sorted(tried) == ["smallest", "urgent", "w0", "w50"]
+    # `w50` is next in the line of `urgent`, and only a lack of quota is sure to hold for it too.
+    assert tried == ["urgent", "w0", *["w50"] * (nodes == 1), "smallest"]
 
 
 def test_a_queue_that_loses_to_another_is_parked_as_it_was(tried):

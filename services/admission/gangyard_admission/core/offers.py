@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gangyard.model.reasons import Reason
+from gangyard.model.reasons import QuotaShort, Reason
 from gangyard.model.resources import Resources
 from gangyard.model.settings import Settings
 from gangyard_admission.core.agenda import Agenda
@@ -50,6 +50,10 @@ class _Lead(NamedTuple):
 
     head: Entry
     reasons: tuple[Reason, ...]
+
+    def holds_for(self, line: Line) -> bool:
+        """Its head may have started. Only a lack of quota is sure to be the same for the next."""
+        return line.head is self.head or all(type(each) is QuotaShort for each in self.reasons)
 
 
 @dataclass(slots=True)
@@ -130,8 +134,7 @@ class Offers:
 
     def _firsts(self, queue: Queue, prospects: Prospects) -> list[Line]:
         offer = self._open[queue]
-        # The reasons of a lead were those of its head, which may have started.
-        for line in [line for line, lead in offer.leads.items() if line.head is not lead.head]:
+        for line in [line for line, lead in offer.leads.items() if not lead.holds_for(line)]:
             self.forget(line)
         return queue.needs.first_met(self._reach(queue, prospects), queue.top_priority)
 

@@ -165,6 +165,7 @@ class Turns:
             self._park(contender, [answer])
             registry.parking.room_promised(registry.now)
             return
+        registry.parking.offers.vacancies.may_have_shrunk()
         grant = grants.placed(contender.grant(plan.choice), answer)
         grant = replace(grant, guest=True) if plan.guest else grant
         registry.watchdog.started(contender.line)

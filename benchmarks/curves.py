@@ -40,40 +40,32 @@ class Figures(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """Memory, the start and the reports may grow in proportion. So may those in `linear`."""
+    """Memory, the start and the reports may grow in proportion, as they concern everything."""
 
     field: str
     values: tuple[int, ...]
     size: Size
-    linear: tuple[str, ...] = ()
 
 
-BOTH = "admission", "release"
-NODES, QUEUES, WAITING = (320, 1280, 5120), (125, 500, 2000), (6250, 25_000, 100_000)
+# Each starts one workload, so it needs no more time in a larger cluster, or where more wait.
+CONSTANT = "admission", "release"
+# All reach full scale, which is ten times a usual size.
+NODES, QUEUES, WAITING = (800, 3200, 12_800), (125, 500, 2000), (6250, 25_000, 100_000)
 KUEUE, VOLCANO = Size(500, waiting=4000, shapes=2), Size(500, waiting=4000, shapes=2, volcano=True)
 CURVES = {
-    # A search weighs every node.
-    "nodes": Curve("nodes", NODES, Size(), BOTH),
+    "nodes": Curve("nodes", NODES, Size()),
     "Kueue's queues, flat": Curve("queues", QUEUES, KUEUE),
-    # What is freed is offered to each queue of the cohort.
-    "Kueue's queues, one cohort": Curve(
-        "queues", QUEUES, KUEUE._replace(joined=True), ("release",)
-    ),
-    # Each change of demand changes every share, and freed room is offered to each queue.
-    "Volcano's queues, flat": Curve("queues", QUEUES, VOLCANO, BOTH),
-    "Volcano's queues, a tree": Curve("queues", QUEUES, VOLCANO._replace(joined=True), BOTH),
+    "Kueue's queues, one cohort": Curve("queues", QUEUES, KUEUE._replace(joined=True)),
+    "Volcano's queues, flat": Curve("queues", QUEUES, VOLCANO),
+    "Volcano's queues, a tree": Curve("queues", QUEUES, VOLCANO._replace(joined=True)),
     "waiting, three shapes": Curve("waiting", WAITING, Size(200, joined=True)),
-    # A release starts one workload, so it needs no more time where more wait.
-    "waiting, all different": Curve(
-        "waiting", (1500, 6000, 24_000), Size(200, shapes=10**6, joined=True)
-    ),
-    # Placement is asked about each shape whose pods would fit on the node that has gained room.
+    "waiting, all different": Curve("waiting", WAITING, Size(200, shapes=10**6, joined=True)),
     "waiting for room, different": Curve(
-        "waiting", (100, 400, 1600), Size(50, 4, shapes=10**6, volcano=True), ("release",)
+        "waiting", WAITING, Size(50, 4, shapes=10**6, volcano=True)
     ),
 }
 # A gang ends in every other queue at once. The time may grow in proportion, as their number does.
-BURST, BURST_QUEUES = "a burst, fragmented", (8, 32, 128)
+BURST, BURST_QUEUES = "a burst, fragmented", (128, 512, 2048)
 
 
 def milliseconds(work: Callable[..., object], *arguments: object) -> float:
@@ -155,7 +147,7 @@ def draw(name: str, curve: Curve) -> list[str]:
     return [
         f"{figure} ({name})"
         for figure, factor in growth._asdict().items()
-        if factor > SLACK * (1 if figure in BOTH and figure not in curve.linear else span)
+        if factor > SLACK * (1 if figure in CONSTANT else span)
     ]
 
 

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Mapping
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
-from gangyard.model.resources import MAX_AMOUNT
 from gangyard_admission.core.entry import LocalKey
 from gangyard_admission.core.quota_tree import Pool
 
@@ -67,12 +66,10 @@ class NeedIndex:
                 if not by_size:
                     del self._lines[line.way, key]
 
-    def least(self) -> dict[Pool | Pods, int]:
-        """Of each thing, no more than any line needs."""
-        least: dict[Pool | Pods, int] = {}
-        for (_, key), by_size in self._lines.items():
-            least[key] = min(*by_size, least.get(key, MAX_AMOUNT))
-        return least
+    def extremes(self) -> dict[tuple[Pool | Pods, int], None]:
+        """Of each thing, the least and the most that a line of each way needs, rounded down."""
+        lists = self._lines.items()
+        return {(key, n): None for (_, key), sizes in lists for n in (min(sizes), max(sizes))}
 
     def met(self, reach: Reach, top_priority: int) -> Iterator[Line]:
         """In no particular order, and once for each need that is met."""

@@ -111,6 +111,12 @@ class Offers:
             self._open[queue] = _Offer(gain)
         self._lead_with(queue, self._firsts(queue, prospects))
 
+    def make_late(self, queue: Queue, gain: Gain) -> None:
+        """Others may start before the next `advance`, so its leads don't count as new then."""
+        self.make(queue, gain, Prospects(self._settings))
+        if offer := self._open.get(queue):
+            offer.is_new = False
+
     def go_on(self, queue: Queue) -> None:
         """Within a cycle, once a lead has been parked. It goes by what placement said last."""
         if queue in self._open:

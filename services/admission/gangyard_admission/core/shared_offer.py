@@ -33,7 +33,7 @@ class _Peers(NamedTuple):
 
 
 class _Filing(NamedTuple):
-    """A queue's least needs, and whether each of its lines would take it beyond its share."""
+    """A queue's needs, and whether each of its lines would take it beyond its share."""
 
     needs: list[tuple[_Peers, int]]
     is_beyond: bool
@@ -128,7 +128,7 @@ class SharedOffer:
         self._served.add(leaf)
         self._due.pop(leaf, None)
         self._parked.refiled[leaf] = None
-        self._offers.make(leaf, self._gain, Prospects(self._settings))
+        self._offers.make_late(leaf, self._gain)
         return self._agenda.head_of(leaf)
 
     def serve_all(self) -> None:
@@ -146,7 +146,8 @@ class SharedOffer:
                 self.serve(queue)
 
     def _narrow(self) -> Dialogue[None]:
-        """To those whose need is still met."""
+        """To those whose need is still met. What placement says of the largest needs also
+        decides which line leads when a queue is served in the middle of a cycle."""
         self._catch_up()
         prospects, vacancies, met = Prospects(self._settings), self._offers.vacancies, {}
         for peers in filter(self._by_need.__contains__, self._met):
@@ -210,7 +211,7 @@ class SharedOffer:
         has_victims = bool(leaf.spares) or prospects.may_preempt(leaf, priority)
         needs = [
             (_Peers(need, leaf if has_victims else _limiter(leaf, need)), size)
-            for need, size in leaf.needs.least().items()
+            for need, size in leaf.needs.extremes()
         ]
         self._filings[leaf] = _Filing(needs, is_beyond)
         for peers, size in needs:

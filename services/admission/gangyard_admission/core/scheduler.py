@@ -128,7 +128,7 @@ class Scheduler:
             if (first := shared.first()) is None:
                 self._growth_is_first = True
                 return None
-            lines = [line for line in lines if line is first or not line.queue.shared]
+            lines = [*(line for line in lines if not line.queue.shared), first]
         times.cycle_opened()
         self._batch.retire(idle)
         if not lines:

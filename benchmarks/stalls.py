@@ -106,6 +106,13 @@ def policy_change(client: Client, queues: int) -> Work:
     return work
 
 
+def new_cohort(client: Client, queues: int) -> Work:
+    """A queue moves to another cohort"""
+    # Unlike a change of amounts, this rebuilds the trees and charges all that run again.
+    moved = files(team("team-0", "org-1", QUOTA)[:1])
+    return lambda: client.apply(moved)
+
+
 def sync(client: Client, queues: int) -> Work:
     """All reservations are synced"""
 
@@ -258,6 +265,7 @@ def embedded(queues: int) -> Iterator[Row]:
         repair,
         victim_search,
         numa_shape,
+        new_cohort,
         policy_change,
     )
     with (

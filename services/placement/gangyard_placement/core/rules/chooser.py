@@ -178,7 +178,8 @@ class _Counter:
     @property
     def sets_cells_apart(self) -> bool:
         """Whether each cell has a domain of its own, which counts towards the floor if any does."""
-        return len(self.pods) == len(self.domain_of) and (self._floor is None or self._floor.all())
+        all_count = self._floor is None or bool(self._floor.all())
+        return all_count and len(self.pods) == len(self.domain_of)
 
 
 class _Cells:
@@ -219,7 +220,7 @@ class _Cells:
             if not evenly and self._each_gets_one(cells, allowed):
                 taken = cells[next_turn[cells].argsort()[: count - len(picks)]]
             else:
-                taken = cells[next_turn[cells].argmin(keepdims=True)]
+                taken = cells[next_turn[cells].argmin(0, keepdims=True)]
             for cell in taken.tolist():
                 if cell not in turns:
                     turns[cell] = self._turns(cell)

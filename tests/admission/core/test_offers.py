@@ -5,11 +5,12 @@ from collections import Counter
 import pytest
 
 from gangyard.model.devices import SINGLE_NUMA_NODE, Anatomy, Container, Numa, Zone
-from gangyard.model.placement import Reserve, WhatIf
+from gangyard.model.placement import ReservationId, Reserve, WhatIf
 from gangyard.model.queues import PreemptionPolicy, Queueing, VictimRule
 from gangyard.model.resources import GPU, PODS
 from gangyard.model.topology import Node
 from gangyard.model.workloads import PodSet, State
+from gangyard.wire.placement import decode_what_if, encode_what_if
 from gangyard_admission.core import parking
 from gangyard_admission.core.refusals import Refusals
 from tests.admission.core import random_world, shared_world
@@ -105,6 +106,23 @@ def test_pods_that_numa_zones_hold_only_container_by_container_are_not_ruled_out
     assert world.running == {"runs"}
     world.finish("runs")
     assert world.running == {"waits"}
+    [question] = [call for call in world.calls if isinstance(call, WhatIf)]
+    assert decode_what_if(encode_what_if(question)) == question
+
+
+def test_a_preemptor_asks_for_room_elsewhere_only_once_some_has_come():
+    world = World(nodes=3)
+    world.queue("q", 64, preemption=PREEMPTS)
+    world.slow = {"a", "b"}
+    for name, priority in [("a", 0), ("b", 0), ("peer", 1)]:
+        world.submit(name, "q", pods(1, 8), priority=priority)
+    for name in ("first", "second"):
+        world.submit(name, "q", pods(1, 8), priority=1)
+        world.wait(2)
+    own = (ReservationId("first", 1),)
+    assert sum(isinstance(call, WhatIf) and call.gone == own for call in world.calls) == 1
+    world.finish("peer")
+    assert world.running == {"first"}
 
 
 def test_room_that_a_victim_would_complete_is_offered(always):

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 
 from gangyard.model.limits import ends_by
-from gangyard.model.placement import Fits, WhatIf
+from gangyard.model.placement import Fits, ReservationId, WhatIf
 from gangyard.model.reasons import Blocked, NoRoom
 from gangyard.model.workloads import Grant, PreemptionGround, State, Victim
 from gangyard_admission.core import books, grants
@@ -18,6 +18,7 @@ from gangyard_admission.core.entry import Entry, Tenure, gang_of
 from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.link import Link
 from gangyard_admission.core.promises import is_guest_of
+from gangyard_admission.core.refusals import depends_only_on_room
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.room import Plan
 from gangyard_admission.core.shared_tree import SharedLeaf
@@ -31,6 +32,9 @@ class Claims:
         self._life = life
         self._link = link
         self._short: set[Entry] = set()
+        # Those without room elsewhere. That holds until the count of gains has moved on.
+        self._roomless: set[ReservationId] = set()
+        self._gains = 0
 
     def file(self, entry: Entry, plan: Plan, grant: Grant) -> None:
         registry, status = self._registry, entry.record.status
@@ -136,6 +140,10 @@ class Claims:
         """Whether quota and room have come free elsewhere."""
         record, queue = claim.record, books.queue_of(claim)
         assert record.status.grant
+        if self._gains != (gains := self._registry.parking.offers.vacancies.gains):
+            self._gains, self._roomless = gains, set()
+        if claim.reservation in self._roomless:
+            return False
         if not self._fits_now(claim) or self._owes_victims(claim, victims):
             return False
         # What other preemptors' victims have freed is theirs.
@@ -149,7 +157,10 @@ class Claims:
             record, claim.next_reservation, record.status.grant, queue, directory
         )
         twin = clear_of_bookings(self._registry, claim, twin)
-        return isinstance((yield WhatIf(twin, (claim.reservation,))), Fits)
+        answer = yield WhatIf(twin, (claim.reservation,))
+        if isinstance(answer, NoRoom) and depends_only_on_room(twin) and not answer.by_rules:
+            self._roomless.add(claim.reservation)
+        return isinstance(answer, Fits)
 
     def _owes_victims(self, claim: Entry, victims: Collection[Entry]) -> bool:
         """Whether a booking that binds it counts on the going of one that it could still spare."""

@@ -3,13 +3,8 @@
 from gangyard.model.reasons import Blocked, Obstacle
 from gangyard.model.workloads import Workload
 from gangyard_admission.core.backfill_order import limit_in, place_in
-from gangyard_admission.core.demand import (
-    identity_of,
-    shape_of,
-)
-from gangyard_admission.core.entry import (
-    Entry,
-)
+from gangyard_admission.core.demand import identity_of, shape_of
+from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.queues import Line, Queue
 from gangyard_admission.core.reach import overreach
 from gangyard_admission.core.tables import Tables

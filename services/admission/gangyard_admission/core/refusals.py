@@ -32,12 +32,12 @@ class Refusals:
     def note(self, gang: Gang, miss: NoRoom) -> None:
         """Of a gang that would evict nobody."""
         self._vacancies.heard_of(miss.revision)
-        if _depends_only_on_room(gang) and not miss.by_rules:
+        if depends_only_on_room(gang) and not miss.by_rules:
             self._misses[_encode(gang.pod_sets)] = miss
 
     def of(self, gang: Gang) -> NoRoom | None:
         """The answer to the same pods, unless room has come since."""
-        if not (self._misses and _depends_only_on_room(gang)):
+        if not (self._misses and depends_only_on_room(gang)):
             return None
         miss = self._misses.get(_encode(gang.pod_sets))
         return miss if miss and miss.revision >= self._vacancies.revision else None
@@ -69,7 +69,7 @@ class Refusals:
         return (yield from self._vacancies.lack(pods.kind, count))
 
 
-def _depends_only_on_room(gang: Gang) -> bool:
+def depends_only_on_room(gang: Gang) -> bool:
     """Several sets may be luckier with less room, and rules may with more pods."""
     is_bound = gang.keep_clear or gang.affinity
     return len(gang.pod_sets) == 1 and not (is_bound or gang.pod_sets[0].rules)

@@ -57,6 +57,7 @@ class Vacancies:
 
     def __init__(self, leaving: Callable[[], list[Entry]]) -> None:
         self.revision = 0  # The latest of placement's that it knows of.
+        self.gains = 0  # How often room has come.
         self._leaving = leaving
         self._most: dict[bytes, int] = {}
         self._least: dict[bytes, float] = {}
@@ -71,14 +72,17 @@ class Vacancies:
     def room_changed(self, change: CapacityChange) -> None:
         if change.reshaped or change.largest_free is not None:
             # A placement that has restarted counts from the beginning.
-            self.revision = change.revision
-            self.may_have_grown()
+            self._gained(change.revision)
 
     def heard_of(self, revision: int) -> None:
         """An answer may show a gain of room before its event has come."""
         if revision > self.revision:
-            self.revision = revision
-            self.may_have_grown()
+            self._gained(revision)
+
+    def _gained(self, revision: int) -> None:
+        self.revision = revision
+        self.gains += 1
+        self.may_have_grown()
 
     def may_have_grown(self) -> None:
         self._most.clear()

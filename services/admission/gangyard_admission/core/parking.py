@@ -149,7 +149,8 @@ class Parking:
         if misses:
             ticket.revision = min(miss.revision for miss in misses)
             self._list(self._could_have_room, line)
-            for miss, gang in zip(misses, refused or [None] * len(misses), strict=True):
+            unknown: Sequence[Gang | None] = [None] * len(misses)
+            for miss, gang in zip(misses, refused or unknown, strict=True):
                 needs.append((pods_lacking(miss, demand.pod_sets, gang), miss.needed))
         least: dict[Pool | Pods, int] = {}
         for key, amount in needs:

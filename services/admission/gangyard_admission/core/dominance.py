@@ -1,6 +1,7 @@
 """Dominant resource fairness: a gang's share is that of the resource of which it has most."""
 
 from collections import Counter
+from collections.abc import Iterable
 from fractions import Fraction
 
 from gangyard.model.resources import PODS, Resources
@@ -16,5 +17,9 @@ def dominant_share(holder: Entry, total: Resources) -> Fraction:
         if isinstance(holder, Spare) and part.name == holder.pod_set:
             higher = max(0, part.count - 1 - holder.rank)
             held.subtract({name: higher * each for (_, name), each in holder.usage.items()})
-    shares = (Fraction(n, total[r]) for r, n in held.items() if r != PODS and total.get(r))
+    return largest_share(held.items(), total)
+
+
+def largest_share(amounts: Iterable[tuple[str, int]], total: Resources) -> Fraction:
+    shares = (Fraction(n, total[r]) for r, n in amounts if r != PODS and total.get(r))
     return max(shares, default=Fraction(0))

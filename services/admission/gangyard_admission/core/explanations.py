@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gangyard.model.placement import ReservationId
-from gangyard.model.queues import SHARED_FLAVOR, grant_name, shared_title
+from gangyard.model.queues import SHARED_FLAVOR, grant_name
 from gangyard.model.reasons import (
     Blocked,
     Impasse,
@@ -103,8 +103,7 @@ def _standing(leaf: SharedLeaf, usage: Usage) -> str:
         return "Reclaim between queues is off."
     usage = tree.entitling(leaf.branches, usage) or usage
     for branch in leaf.branches:
-        title = shared_title(branch.spec.key) if branch.spec else f"Its level {branch.name}"
-        title = leaf.title if branch is leaf.branch else title
+        title = leaf.title_of(branch)
         resources = branch.judged_on(usage, tree.by_weight)
         if not resources:
             return f"{title} deserves none of what it requests, so it can't reclaim."

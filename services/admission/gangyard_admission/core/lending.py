@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from sortedcontainers import SortedDict
 
 from gangyard.model.placement import Fits, Gang, WhatIf
-from gangyard.model.queues import SHARED_FLAVOR, shared_title
+from gangyard.model.queues import SHARED_FLAVOR
 from gangyard.model.reasons import Blocked, Obstacle
 from gangyard.model.resources import PODS, Resources, format_amount
 from gangyard.model.workloads import PodSet
@@ -298,8 +298,7 @@ def _apart(ours: Sequence[PodSet], theirs: Sequence[PodSet]) -> bool:
 def _explained(objection: _Objection, bid: Bid) -> Blocked:
     waiter, resource, branch, used, bound, _ = objection
     queue = waiter.line.queue
-    title = shared_title(branch.spec.key) if branch.spec else f"Its level {branch.name}"
-    title = bid.leaf.title if branch is bid.leaf.branch else title
+    title = bid.leaf.title_of(branch)
     asked = sum(amount for (_, name), amount in bid.usage.items() if name == resource)
     uses, has, asks, needs = (
         format_amount(resource, n) for n in (used, bound, asked, waiter.requests[resource])

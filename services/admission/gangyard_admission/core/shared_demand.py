@@ -1,4 +1,7 @@
-"""What a workload asks of a SharedQueue: its pods' own requests, on any node."""
+"""What a workload asks of a SharedQueue: its pods' own requests, on any node.
+
+One that a ClusterQueue admits may name a SharedQueue too, and then counts against its capabilities.
+"""
 
 from collections import Counter
 from collections.abc import Iterable

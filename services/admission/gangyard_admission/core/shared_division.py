@@ -53,7 +53,8 @@ class Division:
         promised = self._matrix(lambda branch, r: branch.promised.get(r, 0))
         parts = self._matrix(lambda branch, _: branch.parts)
         vast |= bool(((guarantee + promised + parts).sum(axis=1) >= VAST).any())
-        dtype, self.endless = (object, math.inf) if vast else (np.int64, MAX_AMOUNT)
+        dtype = object if vast else np.int64
+        self.endless: float = math.inf if vast else MAX_AMOUNT
         self._guarantee, self._promised = guarantee.astype(dtype), promised.astype(dtype)
         self._parts = parts.astype(dtype)
         unlisted = self._matrix(lambda branch, r: by_weight and not branch.lists(r))

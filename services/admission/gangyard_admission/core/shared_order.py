@@ -14,22 +14,23 @@ from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.shared_demand import least_usage
 from gangyard_admission.core.shared_tree import SharedLeaf, SharedTree
 
-Bid = tuple[Usage, Order]
+_Bid = tuple[Usage, Order]  # The least that a queue's head takes, and its priority and age.
+# Whether it goes beyond the branch's share, a priority, the branch's fullness, and the head.
 _Ranked = tuple[bool, int, float, Order, SharedLeaf]
 
 
-class Latecomers(NamedTuple):
+class _Latecomers(NamedTuple):
     """Queues whose bid is worked out only if their best case would be next. They may have none."""
 
     best_cases: Mapping[SharedLeaf, tuple[bool, Order]] = {}
-    bid_of: Callable[[SharedLeaf], Bid | None] = lambda _: None
+    bid_of: Callable[[SharedLeaf], _Bid | None] = lambda _: None
 
 
-_NOBODY = Latecomers()
+_NOBODY = _Latecomers()
 
 
 def queues_in_order(
-    tree: SharedTree, bids: Mapping[SharedLeaf, Bid], late: Latecomers = _NOBODY
+    tree: SharedTree, bids: Mapping[SharedLeaf, _Bid], late: _Latecomers = _NOBODY
 ) -> Iterator[SharedLeaf]:
     """At each level: who stays within its share, then priority, then who has least of it."""
     if len(bids) == 1 and not late.best_cases:
@@ -69,7 +70,7 @@ def queues_in_order(
             is_beyond = not tree.is_within([branch], usages[leaf])
             yield is_beyond, priority, fullness[branch], order, leaf
 
-    return (ranked[-1] for ranked in below(tree.root))
+    return (entrant[-1] for entrant in below(tree.root))
 
 
 class SharedHeads:
@@ -83,7 +84,7 @@ class SharedHeads:
             for line in lines
             if isinstance(line.queue, SharedLeaf)
         }
-        late = Latecomers(registry.parking.shared_offer.best_cases(), self._served)
+        late = _Latecomers(registry.parking.shared_offer.best_cases(), self._served)
         self._order = queues_in_order(registry.directory.shared, bids, late)
 
     def first(self) -> Line | None:
@@ -104,7 +105,7 @@ class SharedHeads:
         same_rank = queue.would_borrow(self._least(line)) == queue.would_borrow(self._least(tried))
         return self._unless_growth_is_due(line) if same_rank else None
 
-    def _served(self, leaf: SharedLeaf) -> Bid | None:
+    def _served(self, leaf: SharedLeaf) -> _Bid | None:
         if (line := self._registry.parking.shared_offer.serve(leaf)) is None:
             return None
         self._lines[leaf] = line

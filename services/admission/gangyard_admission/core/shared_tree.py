@@ -41,7 +41,8 @@ class SharedTree:
         self.leaving_visitors: dict[Entry, None] = {}
         self.changed: set[str] = set()
         self._flavors = flavors
-        self._asked: Counter[str] = Counter()
+        self._asked: Counter[str] = Counter()  # By all leaves together.
+        self._divided: Resources = {}  # The supplies that were last divided.
         self.watches: list[ShareWatch] = []
         self.replant(Branch(""))
         self._lay_out()
@@ -54,6 +55,8 @@ class SharedTree:
         self.branches: dict[str, Branch] = {}
         # The leaves that have been charged, until the watches hear of it.
         self.charged: dict[SharedLeaf, None] = {}
+        # Since the last refresh.
+        self._demand_changes: dict[tuple[SharedLeaf, str], int] = {}
         self._is_laid_out = False
 
     def adopt(self, leaf: SharedLeaf) -> None:
@@ -71,9 +74,9 @@ class SharedTree:
 
     def supply(self, resource: str) -> int:
         """What the nodes have, less what ClusterQueues have placed on them."""
-        supply = self.total.get(resource, 0)
-        for (name, taken), amount in self.outside.items():
-            if taken == resource and not (name in self._flavors and self._flavors[name].deferred):
+        supply, flavors = self.total.get(resource, 0), self._flavors
+        for (flavor, name), amount in self.outside.items():
+            if name == resource and not (flavor in flavors and flavors[flavor].deferred):
                 supply -= amount
         return supply if supply > 0 else 0
 
@@ -111,13 +114,12 @@ class SharedTree:
         self._divided = supplies
 
     def _lay_out(self) -> None:
+        """Makes a division for the branches and resources that there are now."""
         self._is_laid_out, self._was_vast = True, self._is_vast()
         self.division = Division(self.root, self.total, self.by_weight, self._was_vast)
         keys = {branch: key for key, branch in self.branches.items()}
         self._keys = [keys.get(branch, "") for branch in self.division.columns]
-        # The supplies that were last divided, and how demand has changed since.
-        self._divided: Resources = {}
-        self._demand_changes: dict[tuple[SharedLeaf, str], int] = {}
+        self._divided = {}
         for leaf in self.leaves:
             for resource, amount in leaf.wanted.items():
                 self.division.ask(leaf.branch, resource, amount)
@@ -233,6 +235,12 @@ class SharedLeaf(Queue):
     @property
     def title(self) -> str:
         return shared_title(self.key)
+
+    def title_of(self, branch: Branch) -> str:
+        """Of one of its branches."""
+        if branch is self.branch:
+            return self.title
+        return shared_title(branch.spec.key) if branch.spec else f"Its level {branch.name}"
 
     def charge(self, usage: Usage, sign: int = 1) -> None:
         super().charge(usage, sign)

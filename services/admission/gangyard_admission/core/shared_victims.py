@@ -12,7 +12,7 @@ from gangyard.model.resources import PODS, Resources
 from gangyard.model.workloads import PreemptionGround
 from gangyard_admission.core import books
 from gangyard_admission.core.branches import Branch, devices_of, is_device
-from gangyard_admission.core.dominance import dominant_share
+from gangyard_admission.core.dominance import dominant_share, largest_share
 from gangyard_admission.core.entry import Entry, Spare, Tenure, gang_of
 from gangyard_admission.core.quota_tree import Usage
 from gangyard_admission.core.shared_tree import SharedLeaf
@@ -253,8 +253,7 @@ def _yielding(need: Need, leaf: SharedLeaf) -> Iterator[Entry]:
 
 
 def _dominant(usage: Usage, total: Resources) -> Fraction:
-    shares = (Fraction(n, total[r]) for (_, r), n in usage.items() if r != PODS and total.get(r))
-    return max(shares, default=Fraction(0))
+    return largest_share(((resource, n) for (_, resource), n in usage.items()), total)
 
 
 def sides_of(theirs: SharedLeaf, ours: SharedLeaf) -> _Sides:

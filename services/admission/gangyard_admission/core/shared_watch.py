@@ -73,7 +73,7 @@ class ShareWatch:
         if self._rounds != division.rounds:
             self._rounds, shares = division.rounds, division.share.matrix
             passed = ((shares < self._least) | (shares > self._most)).any(axis=0)
-            due.update((self._leaves[column], None) for column in passed.nonzero()[0].tolist())
+            due.update((self._leaves[column], None) for column in np.flatnonzero(passed).tolist())
         for leaf in due:
             column = division.columns[leaf.branch]
             self._least[:, column], self._most[:, column] = 0, division.endless

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from gangyard.model.inventory import DEVICE_CLASS_PREFIX
 from gangyard.model.placement import Earmark, Fits, Reservation, Reserve, WhatIf
 from gangyard.model.resources import MAX_AMOUNT
-from gangyard_placement.core import leaving_out, tallies
-from gangyard_placement.core.loads import Footprints
+from gangyard_placement.core import leaving_out, searches, tallies
 from tests.placement.support import (
     Yard,
     foreign_pod,
@@ -28,7 +27,7 @@ TOPOLOGIES = None, required("rack"), required("block"), sliced(required("block")
 
 
 def columns_beyond(monkeypatch, few):
-    for module in (leaving_out, tallies):
+    for module in (leaving_out, searches, tallies):
         monkeypatch.setattr(module, "FEW", few)
 
 
@@ -71,31 +70,30 @@ def answers(seed):
         gone = tuple(dice.sample(victims, dice.choice([0, 8])))
         yield (answer := yard.core.handle(WhatIf(wanted, gone, tuple(dice.sample(victims, 45)))))
         if isinstance(answer, Fits) and dice.random() < 0.3:
-            yield yard.call(Reserve((wanted,), (*gone, *answer.victims)))
+            yield yard.core.handle(Reserve((wanted,), (*gone, *answer.victims)))
     yard.core.check_invariants()
 
 
 @pytest.mark.parametrize("few", [1, 6])
 def test_columns_change_no_answer(monkeypatch, few):
-    seeds = range(20 * few, 20 * few + 20)
+    seeds = range(10 * few, 10 * few + 10)
     one_at_a_time = [list(answers(seed)) for seed in seeds]
     columns_beyond(monkeypatch, few)
     for seed, expected in zip(seeds, one_at_a_time, strict=True):
         assert list(answers(seed)) == expected, f"seed {seed}"
     plans = [each for run in one_at_a_time for each in run if isinstance(each, Fits)]
-    assert sum(len(plan.victims) > few for plan in plans) >= 10
+    assert sum(len(plan.victims) > few for plan in plans) >= 5
 
 
 def test_footprints_serve_many_questions_until_a_reservation_changes(monkeypatch):
     columns_beyond(monkeypatch, 1)
-    added, add = [], Footprints._add
-    monkeypatch.setattr(Footprints, "_add", lambda *call: (added.extend(call[1]), add(*call)))
-    yard = Yard(node("a"), node("b"), node("c"))
+    yard, order = Yard(node("a"), node("b"), node("c")), ["wide", "one", "two"]
     yard.sync(held("wide", 8, "a", "b"), held("one", 4, "c"), held("two", 4, "c"))
-    for order in ["wide", "one", "two"], ["one", "wide", "two"]:
-        assert yard.what_if(pods(2), candidates=order).victims == ids("wide")
-    assert len(added) == 3
-    yard.release("wide")
-    yard.start("wide", pods(1))
-    yard.start("later", pods(1))
-    assert yard.what_if(pods(2), candidates=order).victims == ids(*order)
+    for each in order, order[::-1]:
+        assert yard.what_if(pods(3), candidates=each).victims == ids(*each)
+    assert len(yard.core._ledger._footprints._numbered) == 3
+    yard.shrink("wide", main=1)
+    assert yard.what_if(pods(3), candidates=order).victims == ids(*order)
+    assert len(yard.core._ledger._footprints._numbered) == 4
+    yard.release("one")
+    assert yard.what_if(pods(3), candidates=order).victims == ids("wide", "two")

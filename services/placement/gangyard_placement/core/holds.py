@@ -293,6 +293,7 @@ class Hold:
             self.charge_ranks(ledger, slot.pod_set, (slot.rank,), 1)
 
     def charge(self, ledger: Ledger, sign: int = 1) -> None:
+        ledger.outdate(self)
         for index, pod_set in enumerate(self.gang.pod_sets):
             demand, pods_on = self.load[index]
             ledger.charge(demand, pods_on, sign)
@@ -305,6 +306,7 @@ class Hold:
             ledger.interiors.charge(self.id, pod_set, self._spots(pod_set.name))
 
     def charge_ranks(self, ledger: Ledger, name: str, ranks: Sequence[int], sign: int) -> None:
+        ledger.outdate(self)
         pod_set, nodes = self.pod_sets[name], self.assignment[name]
         pods_on = _pods_by_node(nodes[rank] for rank in ranks)
         ledger.charge(demand_of(pod_set.requests), pods_on, sign)

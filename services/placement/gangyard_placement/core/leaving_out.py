@@ -30,10 +30,9 @@ class LeavingOut:
         if len(portions) > FEW and searches and all(s.reads_only_room(ledger) for s in searches):
             credited, portions = _without_and_with_lodgers(portions)
             ledger.credits[self] = ledger.footprints(searches[0].table).of(credited)
-        wanted, known = set(portions), ledger.known
+        wanted = set(portions)
         for portion in wanted ^ self._out:
             portion.charge(ledger, -1 if portion in wanted else 1)
-        ledger.known = known  # These charges have changed no reservation.
         ledger.left_out -= self._out
         ledger.left_out |= wanted
         self._out = wanted

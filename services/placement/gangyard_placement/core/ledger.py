@@ -16,8 +16,6 @@ from gangyard_placement.core.tenancies import Tenancies
 # Per resource, the amount on each node. No amount is zero.
 Usage = Mapping[str, Mapping[str, int]]
 
-_MOST_FOOTPRINTS = 100_000
-
 
 class Ledger:
     """Charges are exact integers kept by node name: they may overcommit a node, pass 64 bits, or
@@ -32,14 +30,13 @@ class Ledger:
         self.left_out: set[Loaded] = set()  # Taken off for the length of a search.
         # Still charged, but `room` and `balances` count it as free. By who has left it out.
         self.credits: dict[object, Loads] = {}
-        self.known: Footprints | None = None
         self._table = NodeTable({})
+        self._footprints = Footprints(self._table)
         self._room: Room = {}
         # By resource, the rows that may have been floored.
         self._overdrawn: defaultdict[str, set[int]] = defaultdict(set)
 
     def charge(self, demand: Resources, pods_on: Mapping[str, int], sign: int = 1) -> None:
-        self.known = None  # No reservation changes without a charge.
         row_of, capacity = self._table.row_of, self._table.capacity
         for resource, amount in demand.items():
             used, free, step = self.used[resource], self._room.get(resource), sign * amount
@@ -78,6 +75,7 @@ class Ledger:
             used, capacity = self.used.get(resource, {}), table.capacity[resource]
             rows = self._overdrawn[resource]
             exact = {row: capacity[row] - used.get(table.names[row], 0) for row in rows}
+            self._overdrawn[resource] = {row for row, balance in exact.items() if balance < 0}
         most = table.largest.get(resource, 0)
         is_narrow = most < NARROW and min(exact.values(), default=0) > -NARROW
         balances: Amounts = free.astype(np.int64 if is_narrow else object)
@@ -88,14 +86,13 @@ class Ledger:
         return balances
 
     def footprints(self, table: NodeTable) -> Footprints:
-        """One decision asks about the same reservations again and again."""
-        if (
-            (known := self.known) is None
-            or known.table is not table
-            or len(known) > _MOST_FOOTPRINTS
-        ):
-            known = self.known = Footprints(table)
-        return known
+        if self._footprints.table is not table or self._footprints.is_cluttered:
+            self._footprints = Footprints(table)
+        return self._footprints
+
+    def outdate(self, reservation: Loaded) -> None:
+        """Call with each charge of a reservation's slots."""
+        self._footprints.forget(reservation)
 
     def snapshot(self, nodes: Collection[str]) -> Usage:
         return {

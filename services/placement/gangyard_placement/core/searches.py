@@ -1,7 +1,7 @@
 """Sets up the search for a gang among the reservations, and answers questions with it."""
 
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections.abc import Mapping, Sequence
+from itertools import chain, filterfalse
 
 from gangyard.model.placement import (
     Earmark,
@@ -17,6 +17,7 @@ from gangyard_placement.core.gangs import GangSearch
 from gangyard_placement.core.holds import Hold, Portion, Slot, whole_id
 from gangyard_placement.core.leaving_out import LeavingOut
 from gangyard_placement.core.ledger import Ledger
+from gangyard_placement.core.loads import FEW
 from gangyard_placement.core.news import News
 from gangyard_placement.core.resizing import next_ranks
 from gangyard_placement.core.roster import Roster
@@ -69,18 +70,17 @@ class Searches:
             hold.former.recharge(hold, self._ledger)
 
     def portions(
-        self, ids: Iterable[ReservationId], but: Iterable[ReservationId] = ()
-    ) -> list[Portion]:
-        names, named = dict.fromkeys(ids), self._ledger.footprints(self._cluster.table).named
-        for name in but:
-            names.pop(name, None)
-        return [each for name in names if (each := named.get(name) or self._portion(name, named))]
+        self, ids: Sequence[ReservationId], but: Sequence[ReservationId] = ()
+    ) -> Sequence[Portion]:
+        if len(ids) > FEW:
+            footprints = self._ledger.footprints(self._cluster.table)
+            return footprints.series(ids, but, self._portion, self._holds)
+        names = dict.fromkeys(filterfalse(set(but).__contains__, ids) if but else ids)
+        return list(filter(None, map(self._portion, names)))
 
-    def _portion(self, name: ReservationId, named: dict[ReservationId, Hold]) -> Portion | None:
+    def _portion(self, name: ReservationId) -> Portion | None:
         if (hold := self._holds.get(name) or self._holds.get(whole_id(name))) is None:
             return None
-        if not (hold.pod_sets or name.pod_set):
-            return self._roster.lodgings.of(hold.gang)
-        if (portion := hold.portion(name)) is hold:
-            named[name] = hold
-        return portion
+        if hold.pod_sets or name.pod_set:
+            return hold.portion(name)
+        return self._roster.lodgings.of(hold.gang)

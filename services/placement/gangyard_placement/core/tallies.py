@@ -11,7 +11,7 @@ from gangyard_placement.core.conditions import Condition, conditions
 from gangyard_placement.core.earmarks import Clearance, Future
 from gangyard_placement.core.holds import Portion
 from gangyard_placement.core.ledger import Ledger
-from gangyard_placement.core.loads import FEW, Amounts, Loads
+from gangyard_placement.core.loads import FEW, Amounts, Loads, at_places
 from gangyard_placement.core.nodes import Ints, Mask, NodeTable
 from gangyard_placement.core.shapes import MOST_PODS, Part
 
@@ -154,49 +154,60 @@ class Tallies:
             for tally in self._tallies:
                 tally.shift(hold, -1)
 
+    def fewest_of(self, candidates: Sequence[Portion]) -> Sequence[Portion] | None:
+        """Victims of which the counts prove each one necessary. They may not be enough.
+
+        It leaves them out until the counts are met, and puts back what it can, from the last.
+        """
+        loads = self._loads_of(candidates)
+        if (length := self._leave_out_until_met(candidates, loads)) is None:
+            return None
+        if length <= 1:
+            return candidates[:length]
+        self.no_more_to_leave_out()
+        needed: list[int] = []
+        undecided, steps = np.arange(length)[::-1], FEW // 16 or 1
+        while len(undecided):
+            # The first few use up what the counts have to spare, which makes most others plain.
+            if loads and len(undecided) > FEW:
+                counts, is_needed = self._if_put_back(loads.between(0, length), length)
+                needed += undecided[is_needed[undecided]].tolist()
+                undecided = undecided[(counts & ~is_needed)[undecided]]
+            for place in undecided[:steps].tolist():
+                if not self._is_met_after(candidates[place], -1):
+                    self.leave_out((candidates[place],))
+                    needed.append(place)
+            undecided, steps = undecided[steps:], 2 * steps
+        return at_places(candidates, sorted(needed))
+
     def leave_out_until_met(self, candidates: Sequence[Portion]) -> int | None:
         """How many of them that takes; None if all are too few."""
-        if self.met():
-            return 0
-        too_few, most = 0, len(candidates)
-        loads = self._loads_of(candidates)
-        while loads and most - too_few > FEW:
-            middle = (too_few + most) // 2
-            more = loads.between(too_few, middle)
-            if _all_met(tallies := [tally.without(candidates, more) for tally in self._tallies]):
-                most = middle
-            else:
-                too_few, self._tallies = middle, tallies
-        for place in range(too_few, most):
-            if self._is_met_after(candidates[place], 1):
-                return place + 1
-        return None
+        return self._leave_out_until_met(candidates, self._loads_of(candidates))
 
     def no_more_to_leave_out(self) -> None:
         """Nodes and domains that are too small now will stay so, and need no more counting."""
         for tally in self._tallies:
             tally.forget_short_domains()
 
-    def needed_of(self, left_out: Sequence[Portion]) -> list[Portion]:
-        """Puts back, from the last, each that the counts can do without; returns the others."""
-        needed: list[int] = []
-        undecided, steps = np.arange(len(left_out))[::-1], FEW // 16 or 1
-        loads = self._loads_of(left_out)
-        while len(undecided):
-            # The first few use up what the counts have to spare, which makes most others plain.
-            if loads and len(undecided) > FEW:
-                counts, is_needed = self._if_put_back(loads, len(left_out))
-                needed += undecided[is_needed[undecided]].tolist()
-                undecided = undecided[(counts & ~is_needed)[undecided]]
-            for place in undecided[:steps].tolist():
-                if not self._is_met_after(left_out[place], -1):
-                    self.leave_out((left_out[place],))
-                    needed.append(place)
-            undecided, steps = undecided[steps:], 2 * steps
-        return [left_out[place] for place in sorted(needed)]
-
     def _loads_of(self, holds: Sequence[Portion]) -> Loads | None:
-        return self._ledger.footprints(self._table).of(holds) if len(holds) > FEW else None
+        is_worthwhile = len(holds) > FEW and not self.met()
+        return self._ledger.footprints(self._table).of(holds) if is_worthwhile else None
+
+    def _leave_out_until_met(self, holds: Sequence[Portion], loads: Loads | None) -> int | None:
+        if self.met():
+            return 0
+        too_few, most = 0, len(holds)
+        while loads and most - too_few > FEW:
+            middle = (too_few + most) // 2
+            more = loads.between(too_few, middle)
+            if _all_met(tallies := [tally.without(holds, more) for tally in self._tallies]):
+                most = middle
+            else:
+                too_few, self._tallies = middle, tallies
+        for place in range(too_few, most):
+            if self._is_met_after(holds[place], 1):
+                return place + 1
+        return None
 
     def _if_put_back(self, loads: Loads, owners: int) -> tuple[Mask, Mask]:
         """By owner: whether it counts at all, and whether it is plainly needed."""

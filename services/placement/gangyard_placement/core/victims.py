@@ -46,7 +46,7 @@ def find_victims(
             out.only(())
             return Tallies(search.parts, search.table, ledger, search.clearance)
 
-        victims = _by_counting(tallies(), candidates)
+        victims = tallies().fewest_of(candidates)
         found = place_without(candidates if victims is None else victims)
         if victims is not None and isinstance(found, Miss):
             victims = _by_searching(tallies(), candidates, fits_without)
@@ -99,7 +99,7 @@ def find_repair_victims(
             out.only(gone)
             return Tallies(parts, search.table, ledger, search.clearance)
 
-        victims = _by_counting(tallies(), candidates)
+        victims = tallies().fewest_of(candidates)
         if victims is not None and not fits_without(victims):
             victims = _by_searching(tallies(), candidates, fits_without)
         nodes = repaired_without(candidates if victims is None else victims)
@@ -144,17 +144,6 @@ def _choices(
     if len(candidates) <= MAX_EXHAUSTED:
         for size in range(1, len(candidates)):
             yield from filter(fits_without, combinations(candidates, size))
-
-
-def _by_counting(tallies: Tallies, candidates: Sequence[Portion]) -> list[Portion] | None:
-    """Victims of which the counts prove each one necessary. They may not be enough."""
-    length = tallies.leave_out_until_met(candidates)
-    if length is None:
-        return None
-    if length <= 1:
-        return list(candidates[:length])
-    tallies.no_more_to_leave_out()
-    return tallies.needed_of(candidates[:length])
 
 
 def _by_searching(

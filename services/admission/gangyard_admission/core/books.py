@@ -9,17 +9,26 @@ also fits the cluster as it is now, so a victim's quota is not handed out until 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from types import MappingProxyType
 
 from gangyard_admission.core.branches import Branch
-from gangyard_admission.core.entry import CLAIMS, LEAVES, Entry, Spare, Tenure
+from gangyard_admission.core.entry import CLAIMS, HOLDS, LEAVES, Entry, Spare, Tenure
 from gangyard_admission.core.queues import HEADS, Queue
 from gangyard_admission.core.quota_tree import Capped, Pool, Usage
 
 _FEW = 8  # So few are added up sooner than they are counted.
 
 
+@lru_cache(maxsize=4096)
+def _shared_usage(amounts: tuple[tuple[Pool, int], ...]) -> Usage:
+    """Holders of one size share a dict, which nobody changes. That is how `Alike` knows them."""
+    return dict(amounts)
+
+
 def enter(entry: Entry, queue: Queue, usage: Usage, tenure: Tenure) -> None:
+    if tenure is HOLDS and type(usage) is not Capped:
+        usage = _shared_usage(tuple(usage.items()))
     entry.queue, entry.usage, entry.tenure = queue, usage, tenure
     family = queue.family
     family.revision += 1
@@ -136,15 +145,17 @@ class Trial:
 
 
 class Alike(dict[Entry, Entry]):
-    """For a holder, the first one seen that is charged alike. Valid until the books change."""
+    """For a holder, the first one seen that is charged alike. Valid until the books change.
+
+    Claims and capped usages show in more than the quota tree, and each is like only itself.
+    """
 
     def __init__(self) -> None:
         self._first: dict[object, Entry] = {}
 
     def __missing__(self, entry: Entry) -> Entry:
-        # These two kinds show in more than the quota tree.
-        is_plain = entry.tenure is not CLAIMS and type(entry.usage) is not Capped
-        kind = (entry.queue, *entry.usage, *entry.usage.values()) if is_plain else entry
+        is_plain = entry.tenure is HOLDS and type(entry.usage) is not Capped
+        kind = (entry.queue, id(entry.usage)) if is_plain else entry
         first = self[entry] = self._first.setdefault(kind, entry)
         return first
 

@@ -1,7 +1,8 @@
 """Fair sharing's order of eviction: from whoever borrows most, while that evens the shares out."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import compress, count, filterfalse
 
 from gangyard.model.settings import ShareRule
 from gangyard.model.workloads import PreemptionGround
@@ -10,7 +11,7 @@ from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.quota_tree import QuotaNode
 from gangyard_admission.core.shares import Share, share_of
-from gangyard_admission.core.victims import Need, Sweep, Victims
+from gangyard_admission.core.victims import Need, Sweep, Victims, only_among
 
 # A node's share, whether it is a cohort, how early its queue's next candidate is, and that queue.
 _Standing = tuple[Share, bool, int, Queue]
@@ -33,7 +34,8 @@ class _FairSweep:
 
     def __init__(self, need: Need, candidates: list[Entry], rules: tuple[ShareRule, ...]) -> None:
         self._need = need
-        self._candidates = {entry: place for place, entry in enumerate(candidates)}
+        self._places = dict(zip(candidates, count()))
+        self._candidates = _by_queue(candidates)
         self._rules = rules
         queue = need.queue
         self._path = list(queue.path())
@@ -45,12 +47,9 @@ class _FairSweep:
             for pool in need.contested
         )
 
-    def run(self, trial: books.Trial, among: Container[Entry] | None = None) -> Iterator[Victims]:
-        left = [
-            e for e in self._candidates if e not in trial.lifted and (among is None or e in among)
-        ]
+    def run(self, trial: books.Trial, among: Collection[Entry] | None = None) -> Iterator[Victims]:
         refused: list[Entry] = []
-        piles = _Piles(self._need, left, self._candidates)
+        piles = self._piles(trial, among)
         while pile := piles.greediest():
             while pile:
                 entry = pile.popleft()
@@ -60,7 +59,7 @@ class _FairSweep:
                     break
                 refused.append(entry)
         # The weaker rule takes at most one victim from each queue.
-        piles = _Piles(self._need, refused if len(self._rules) > 1 else (), self._candidates)
+        piles = _Piles(self._need, _by_queue(refused if len(self._rules) > 1 else ()), self._places)
         while pile := piles.greediest():
             entry = pile[0]
             pile.clear()
@@ -69,21 +68,26 @@ class _FairSweep:
                 yield {entry: ground}
 
     def eligible(self, trial: books.Trial) -> list[Entry]:
-        left = (entry for entry in self._candidates if entry not in trial.lifted)
-        piles = _Piles(self._need, left, self._candidates)
+        piles, alike = self._piles(trial), self._need.findings.alike
         eligible: list[Entry] = []
         while pile := piles.greediest():
-            may_go: dict[object, bool] = {}  # In one queue, only the size decides.
-            for entry in pile:
-                if (size := tuple(entry.usage.items())) not in may_go:
-                    may_go[size] = any(self._ground(entry, rule) for rule in self._rules)
-                if may_go[size]:
-                    eligible.append(entry)
+            # In one queue, only the size decides.
+            sizes = list(map(alike, pile))
+            may_go = {e: any(self._ground(e, rule) for rule in self._rules) for e in set(sizes)}
+            eligible += compress(pile, map(may_go.__getitem__, sizes))
             pile.clear()
         return eligible
 
     def permits_borrowing(self, victims: Collection[Entry]) -> bool:
         return True
+
+    def _piles(self, trial: books.Trial, among: Collection[Entry] | None = None) -> "_Piles":
+        piles = {}
+        for queue, entries in self._candidates.items():
+            offered = only_among(entries, among)
+            if pile := deque(filterfalse(trial.lifted.__contains__, offered)):
+                piles[queue] = pile
+        return _Piles(self._need, piles, self._places)
 
     def _ground(self, victim: Entry, rule: ShareRule) -> PreemptionGround | None:
         need, queue = self._need, books.queue_of(victim)
@@ -98,18 +102,26 @@ class _FairSweep:
         if rule is ShareRule.INITIAL:
             evens_out = self._our_share(ours) < share_of(theirs)
         else:
-            with books.assuming(queue, victim.usage, -1):
-                evens_out = self._our_share(ours) <= share_of(theirs)
+            evens_out = self._our_share(ours) <= share_of(
+                theirs, queue.relief(victim.usage, theirs)
+            )
         return PreemptionGround.FAIR_SHARING if evens_out else None
 
     def _our_share(self, side: QuotaNode) -> Share:
         """It changes only when a victim on the preemptor's own side goes."""
         below = self._path[: self._path.index(side) + 1]
-        uses = tuple(tuple(node.used.values()) for node in below)
+        uses = tuple([tuple(node.used.values()) for node in below])
         if uses not in self._our_shares:
             with books.assuming(self._need.queue, self._need.usage):
                 self._our_shares[uses] = share_of(side)
         return self._our_shares[uses]
+
+
+def _by_queue(entries: Iterable[Entry]) -> dict[Queue, deque[Entry]]:
+    piles: dict[Queue, deque[Entry]] = defaultdict(deque)
+    for entry in entries:
+        piles[books.queue_of(entry)].append(entry)
+    return piles
 
 
 class _Piles:
@@ -119,12 +131,11 @@ class _Piles:
     only the shares above that queue are worked out again.
     """
 
-    def __init__(self, need: Need, entries: Iterable[Entry], places: Mapping[Entry, int]) -> None:
-        self._need, self._places = need, places
+    def __init__(
+        self, need: Need, piles: Mapping[Queue, deque[Entry]], places: Mapping[Entry, int]
+    ) -> None:
+        self._need, self._piles, self._places = need, piles, places
         self._path = list(need.queue.path())
-        self._piles: dict[QuotaNode, deque[Entry]] = defaultdict(deque)
-        for entry in entries:
-            self._piles[books.queue_of(entry)].append(entry)
         self._standings: dict[QuotaNode, dict[QuotaNode, _Standing]] = defaultdict(dict)
         above = dict.fromkeys(node for queue in self._piles for node in queue.path())
         self._stale: Iterable[QuotaNode] = sorted(above, key=lambda node: -len(list(node.path())))

@@ -1,6 +1,6 @@
 """The order in which a booked gang evicts: its guests first, whatever the policy says."""
 
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Iterator
 
 from gangyard.model.workloads import PreemptionGround
 from gangyard_admission.core import books
@@ -18,7 +18,7 @@ class GuestSweep:
         settled = (g for g in guests if g.tenure is Tenure.HOLDS or g.state_is_durable)
         self._guests = need.in_order(settled)
 
-    def run(self, trial: books.Trial, among: Container[Entry] | None = None) -> Iterator[Victims]:
+    def run(self, trial: books.Trial, among: Collection[Entry] | None = None) -> Iterator[Victims]:
         for guest in self._guests:
             if guest not in trial.lifted and (among is None or guest in among):
                 trial.lift(guest)

@@ -14,21 +14,19 @@ from gangyard.model.resources import counts_accelerators
 from gangyard_admission.core.covers import Item, cheapest_cover
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.entry import Entry, Spare
-from gangyard_admission.core.victims import Need, Sweep, Victims, fewest_victims, started_at
+from gangyard_admission.core.quota_victims import fewest_victims
+from gangyard_admission.core.victims import Need, Sweep, Victims, started_at
 
 # What a restart is taken to cost, and how much more for each time that it was preempted before.
 RESTART_MS = 300_000
 RESTART_GROWTH = 4
 _MOST_COUNTED_PREEMPTIONS = 12
-_RESTARTS_MS: list[int] = [
-    RESTART_MS * RESTART_GROWTH**n for n in range(_MOST_COUNTED_PREEMPTIONS + 1)
-]
 
 # These bound the search.
 _MAX_GROUPS = 4
 _MAX_REPRIEVES = 3
 
-_LAST = 2**30 - 1
+_LAST = 2**30 - 1  # A place after all others.
 
 RoomPlan = tuple[Victims, list[Entry]]
 
@@ -88,13 +86,18 @@ class Thrift:
         self, found: RoomPlan, search: Callable[[Need, Sweep], Dialogue[RoomPlan | None]]
     ) -> Dialogue[RoomPlan]:
         tried: list[list[Entry]] = []
+        least = self._total(found[0])
 
         def better(order: list[Entry]) -> Dialogue[RoomPlan]:
-            if order in tried or not (least := self._total(found[0])):
+            nonlocal least
+            if order in tried or not least:
                 return found
             tried.append(order)
             other = yield from search(*self._variant(order))
-            return other if other and self._total(other[0]) < least else found
+            if other is None or (total := self._total(other[0])) >= least:
+                return found
+            least = total
+            return other
 
         by_cost = sorted(self._eligible, key=self._costs.__getitem__)
         for order in (self._by_unit_cost(), by_cost, *self._by_node(by_cost)):
@@ -117,24 +120,24 @@ class Thrift:
 
     def _price(self, holders: Iterable[Entry]) -> None:
         """Work without accelerators counts as a thousandth of one."""
-        now, costs, alike = self._need.now, self._costs, self._need.findings.alike
+        now, costs, findings = self._need.now, self._costs, self._need.findings
         for holder in filterfalse(costs.__contains__, holders):
-            if isinstance(holder, Spare) or started_at(holder, now) is None:
-                costs[holder] = 0
-                continue
-            held = self._accelerators(alike(holder))
+            own = held = self._accelerators(findings.alike(holder))
             if holder.spares:
                 held += sum(map(accelerators, holder.spares.values()))
-            restart = _RESTARTS_MS[min(holder.record.status.preemptions, _MOST_COUNTED_PREEMPTIONS)]
-            costs[holder] = (unsaved_ms(holder, now) + restart) * (1000 * held or 1)
+            cost = 0
+            if not isinstance(holder, Spare) and started_at(holder, now) is not None:
+                preemptions = min(holder.record.status.preemptions, _MOST_COUNTED_PREEMPTIONS)
+                restart = RESTART_MS * RESTART_GROWTH**preemptions
+                cost = (unsaved_ms(holder, now) + restart) * (1000 * held or 1)
+            costs[holder], findings.unit_costs[holder] = cost, cost / (own or 1)
 
     def _total(self, victims: Collection[Entry]) -> int:
         self._price(victims)
         return sum(map(self._costs.__getitem__, victims))
 
     def _by_unit_cost(self) -> list[Entry]:
-        costs, alike, held = self._costs, self._need.findings.alike, self._accelerators
-        return sorted(self._eligible, key=lambda each: costs[each] / (held(alike(each)) or 1))
+        return sorted(self._eligible, key=self._need.findings.unit_costs.__getitem__)
 
     def _by_node(self, by_cost: list[Entry]) -> Iterator[list[Entry]]:
         """From the node that is cheapest to empty: alone, and with its gangs' other nodes."""

@@ -18,6 +18,7 @@ from gangyard_admission.core.lost_work import Thrift
 from gangyard_admission.core.prospects import is_out_of_reach
 from gangyard_admission.core.queues import Cursor, Line
 from gangyard_admission.core.quota_tree import Pool, Usage
+from gangyard_admission.core.quota_victims import fewest_victims
 from gangyard_admission.core.reclaim import classical_sweeps
 from gangyard_admission.core.registry import Registry
 from gangyard_admission.core.shared_demand import cap_shortages, capped
@@ -29,7 +30,6 @@ from gangyard_admission.core.victims import (
     Need,
     Sweep,
     Victims,
-    fewest_victims,
     rights_of,
 )
 

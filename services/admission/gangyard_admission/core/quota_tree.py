@@ -121,6 +121,15 @@ class QuotaNode:
                     change = max(0, after - kept) - max(0, after - change - kept)
                 node = node.parent
 
+    def relief(self, usage: Usage, above: QuotaNode) -> Usage:
+        """How much less this node, or an ancestor, would use without `usage` here."""
+        node = self
+        while node is not above and node.parent:
+            if node._limits_lending:
+                usage = {p: min(n, max(0, node.used[p] - node.kept[p])) for p, n in usage.items()}
+            node = node.parent
+        return usage
+
     def available(self, pool: Pool) -> int:
         """What could be taken now. Negative after a quota was lowered below its use."""
         if self.parent is None:

@@ -1,8 +1,8 @@
 """Kueue's classical orders of eviction: back from borrowers, then by priority."""
 
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import compress, filterfalse
+from itertools import filterfalse
 
 from gangyard.model.queues import VictimRule
 from gangyard.model.workloads import PreemptionGround
@@ -10,7 +10,7 @@ from gangyard_admission.core import books
 from gangyard_admission.core.entry import Entry
 from gangyard_admission.core.queues import Queue
 from gangyard_admission.core.quota_tree import QuotaNode
-from gangyard_admission.core.victims import Need, Sweep, Victims, loss_of, stretches
+from gangyard_admission.core.victims import Need, Sweep, Victims, loss_of, only_among, stretches
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,40 +32,42 @@ _IN_QUEUE = _Footing(PreemptionGround.IN_QUEUE)
 
 @dataclass(slots=True)
 class _ClassicalSweep:
+    """`foreign` has the footings of those in `order` that are in other queues."""
+
     need: Need
     order: list[Entry]
-    footings: dict[Entry, _Footing]
+    foreign: dict[Entry, _Footing]
     may_borrow: bool
 
-    def run(self, trial: books.Trial, among: Container[Entry] | None = None) -> Iterator[Victims]:
-        offered = self.order if among is None else filter(among.__contains__, self.order)
+    def run(self, trial: books.Trial, among: Collection[Entry] | None = None) -> Iterator[Victims]:
+        footing_of = self.foreign.get
+        offered = only_among(self.order, among)
         for stretch in stretches(filterfalse(trial.lifted.__contains__, offered)):
             # No lost footing comes back, so one that holds after them all has held for each.
-            if len(stretch) > 1:
-                stretch, firm = self._on_firm_footing(stretch)
+            if len(stretch) > 1 and (stretch := self._on_firm_footing(stretch)):
                 trial.lift_all(stretch)
-                if all(map(self._holds, firm)):
-                    if stretch:
-                        yield {entry: self.footings[entry].ground for entry in stretch}
+                if all(map(self._holds, self._footings(stretch))):
+                    yield {entry: footing_of(entry, _IN_QUEUE).ground for entry in stretch}
                     continue
                 trial.put_back_all(stretch)
             for entry in stretch:
-                if self._holds(footing := self.footings[entry]):
+                if self._holds(footing := footing_of(entry, _IN_QUEUE)):
                     trial.lift(entry)
                     yield {entry: footing.ground}
 
     def eligible(self, trial: books.Trial) -> list[Entry]:
-        return self._on_firm_footing(list(filterfalse(trial.lifted.__contains__, self.order)))[0]
+        return self._on_firm_footing(list(filterfalse(trial.lifted.__contains__, self.order)))
 
     def permits_borrowing(self, victims: Collection[Entry]) -> bool:
-        return self.may_borrow or all(
-            each.allows_borrowing for each in set(map(self.footings.get, victims)) if each
-        )
+        return self.may_borrow or all(each.allows_borrowing for each in self._footings(victims))
 
-    def _on_firm_footing(self, entries: list[Entry]) -> tuple[list[Entry], set[_Footing]]:
-        footings = list(map(self.footings.__getitem__, entries))
-        firm = set(filter(self._holds, set(footings)))
-        return list(compress(entries, map(firm.__contains__, footings))), firm
+    def _footings(self, entries: Iterable[Entry]) -> set[_Footing]:
+        """Of those in other queues."""
+        return set(filter(None, map(self.foreign.get, entries))) if self.foreign else set()
+
+    def _on_firm_footing(self, entries: list[Entry]) -> list[Entry]:
+        lost = set(filterfalse(self._holds, self._footings(entries)))
+        return [each for each in entries if self.foreign.get(each) not in lost] if lost else entries
 
     def _holds(self, footing: _Footing) -> bool:
         return footing is _IN_QUEUE or (
@@ -77,19 +79,19 @@ class _ClassicalSweep:
 def classical_sweeps(need: Need) -> list[Sweep]:
     queue, rights = need.queue, need.rights
     foreign = _foreign_candidates(need) if rights.reclaim is not VictimRule.NEVER else {}
-    if not (footings := foreign | dict.fromkeys(need.candidates_in(queue), _IN_QUEUE)):
+    if not ((own := need.candidates_in(queue)) or foreign):
         return []
-    ordered = need.in_order(footings)
-    if len(entitlements := {footing.entitled for footing in set(footings.values())}) > 1:
-        ordered.sort(key=lambda entry: (loss_of(entry), not footings[entry].entitled))
+    ordered = need.in_order([*foreign, *own] if foreign else own)
+    if is_entitled := any(footing.entitled for footing in set(foreign.values())):
+        ordered.sort(key=lambda entry: (loss_of(entry), not foreign.get(entry, _IN_QUEUE).entitled))
     at_nominal = any(queue.used[pool] >= queue.total[pool] for pool in need.contested)
     if not foreign or (at_nominal and not rights.while_borrowing):
         borrowing = [True]
-    elif rights.while_borrowing or any(entitlements):
+    elif rights.while_borrowing or is_entitled:
         borrowing = [True, False]
     else:
         borrowing = [False, True]
-    return [_ClassicalSweep(need, ordered, footings, may_borrow) for may_borrow in borrowing]
+    return [_ClassicalSweep(need, ordered, foreign, may_borrow) for may_borrow in borrowing]
 
 
 def _foreign_candidates(need: Need) -> dict[Entry, _Footing]:

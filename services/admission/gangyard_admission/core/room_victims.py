@@ -1,6 +1,6 @@
 """One set of victims that frees both the quota and the room, of which none could be spared."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from operator import attrgetter
 
@@ -8,15 +8,8 @@ from gangyard.model.placement import Fits, Gang, ReservationId, WhatIf
 from gangyard_admission.core import books
 from gangyard_admission.core.dialogue import Dialogue
 from gangyard_admission.core.entry import LEAVES, Entry
-from gangyard_admission.core.victims import (
-    Need,
-    Sweep,
-    Victims,
-    all_of,
-    free_quota,
-    spare,
-    with_their_spares,
-)
+from gangyard_admission.core.quota_victims import free_quota, spare, with_their_spares
+from gangyard_admission.core.victims import Need, Sweep, Victims, all_of
 
 
 def reservations(entries: Iterable[Entry]) -> tuple[ReservationId, ...]:
@@ -26,13 +19,21 @@ def reservations(entries: Iterable[Entry]) -> tuple[ReservationId, ...]:
 def pick(
     gang: Gang,
     gone: Iterable[Entry],
-    candidates: Iterable[Entry],
+    candidates: Sequence[Entry],
     more: dict[str, int] | None = None,
+    named: dict[ReservationId, Entry] | None = None,
 ) -> Dialogue[list[Entry] | None]:
-    """The candidates that must go too for the gang to have room; None if all are not enough."""
-    offered = {entry.reservation: entry for entry in candidates}
-    answer = yield WhatIf(gang, reservations(gone), tuple(offered), more or {})
-    return [offered[victim] for victim in answer.victims] if isinstance(answer, Fits) else None
+    """The candidates that must go too for the gang to have room; None if all are not enough.
+
+    `named` keeps whose each reservation is, for further questions about the same candidates.
+    """
+    offered, named = reservations(candidates), {} if named is None else named
+    answer = yield WhatIf(gang, reservations(gone), offered, more or {})
+    if not isinstance(answer, Fits):
+        return None
+    if not all(map(named.__contains__, answer.victims)):
+        named.update(zip(offered, candidates, strict=True))
+    return list(map(named.__getitem__, answer.victims))
 
 
 class RoomVictims:
@@ -110,8 +111,12 @@ class RoomVictims:
         return with_their_spares(victims)
 
     def _pick(self, gone: Victims, candidates: Iterable[Entry]) -> Dialogue[list[Entry] | None]:
-        picked = yield from pick(self._gang, gone, (*self._leaving, *candidates), self._more)
-        if picked is None:
-            return None
+        """Different orders of eviction often come to the same question, which is asked once."""
+        findings, offered = self._need.findings, (*self._leaving, *candidates)
+        if (picked := findings.picks.get(question := (frozenset(gone), offered))) is None:
+            picked = yield from pick(self._gang, gone, offered, self._more, findings.named)
+            if picked is None:
+                return None
+            findings.picks[question] = picked
         self._awaited = [entry for entry in picked if entry.tenure is LEAVES]
         return [entry for entry in picked if entry.tenure is not LEAVES]

@@ -1,12 +1,15 @@
 """SharedQueues' order of eviction: from whoever is furthest beyond its share, then by priority."""
 
 from collections import Counter
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import accumulate
-from operator import attrgetter, itemgetter, sub
+from itertools import accumulate, filterfalse, repeat
+from operator import attrgetter, sub
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gangyard.model.resources import PODS, Resources
 from gangyard.model.workloads import PreemptionGround
@@ -16,10 +19,10 @@ from gangyard_admission.core.dominance import dominant_share, largest_share
 from gangyard_admission.core.entry import Entry, Spare, Tenure, gang_of
 from gangyard_admission.core.quota_tree import Usage
 from gangyard_admission.core.shared_tree import SharedLeaf
-from gangyard_admission.core.victims import Need, Sweep, Victims, loss_of
+from gangyard_admission.core.victims import Need, Sweep, Victims, loss_of, only_among
 
-# Follows the excesses in a flat key, so that fewer of them sort first, as a shorter list would.
-_END = float("-inf")
+_RECLAIM, _IN_QUEUE = PreemptionGround.RECLAIM, PreemptionGround.IN_QUEUE
+_has_spares, _queue_of = attrgetter("spares"), attrgetter("queue")
 
 
 class _Sides(NamedTuple):
@@ -38,51 +41,56 @@ class _SharedSweep:
     ground: Usage
     may_borrow: bool = True
 
-    def run(self, trial: books.Trial, among: Container[Entry] | None = None) -> Iterator[Victims]:
-        elastic = [entry for entry in trial.lifted if entry.spares]
-        for entry, sides in self.candidates.items():
-            if (among is None or entry in among) and self._may_go(entry, trial, elastic):
+    def run(self, trial: books.Trial, among: Collection[Entry] | None = None) -> Iterator[Victims]:
+        elastic = list(filter(_has_spares, trial.lifted))
+        offered = only_among(self.candidates, among)
+        for entry in filterfalse(trial.lifted.__contains__, offered):
+            if self._may_go(entry, trial, elastic):
                 trial.lift(entry)
                 elastic += [entry] if entry.spares else []
-                yield {entry: PreemptionGround.RECLAIM if sides.ours else PreemptionGround.IN_QUEUE}
+                yield {entry: _RECLAIM if self.candidates[entry].ours else _IN_QUEUE}
 
     def eligible(self, trial: books.Trial) -> list[Entry]:
-        elastic = [entry for entry in trial.lifted if entry.spares]
+        elastic, alike = list(filter(_has_spares, trial.lifted)), self.need.findings.alike
         may_go: dict[object, bool] = {}
         eligible = []
-        for entry in self.candidates:
-            if entry not in trial.lifted:
-                # Without spare pods, only the queue and the size decide.
-                is_plain = not (entry.spares or isinstance(entry, Spare))
-                kind = (entry.queue, *entry.usage.items()) if is_plain else entry
-                if (verdict := may_go.get(kind)) is None:
-                    verdict = may_go[kind] = self._may_go(entry, trial, elastic)
-                if verdict:
-                    eligible.append(entry)
+        for entry in filterfalse(trial.lifted.__contains__, self.candidates):
+            # Without spare pods, only the queue and the size decide.
+            kind = (entry,) if entry.spares or isinstance(entry, Spare) else alike(entry)
+            if (verdict := may_go.get(kind)) is None:
+                verdict = may_go[kind] = self._may_go(entry, trial, elastic)
+            if verdict:
+                eligible.append(entry)
         return eligible
 
     def permits_borrowing(self, victims: Collection[Entry]) -> bool:
         return self.may_borrow or not any(
-            sides.ours and entry in victims for entry, sides in self.candidates.items()
+            sides.ours for sides in map(self.candidates.get, victims) if sides
         )
 
     def _may_go(self, entry: Entry, trial: books.Trial, elastic: list[Entry]) -> bool:
         """`elastic` are the victims so far that take spare pods with them."""
         theirs, ours = self.candidates[entry]
-        if entry in trial.lifted or not ours:
-            return entry not in trial.lifted
+        if not ours:
+            return True
         if not (self.may_borrow or self.leaf.tree.is_within(ours, self.need.usage)):
             return False
+        if not elastic:
+            return self._leaves_enough(entry, theirs, trial)
         with books.Trial(s for gang in elastic for s in _spares_left(gang, trial)) as more:
-            if entry in more.lifted:
-                return True
-            if not all(self._is_beyond_share(branch, entry) for branch in theirs):
+            return entry in more.lifted or self._leaves_enough(entry, theirs, trial)
+
+    def _leaves_enough(self, victim: Entry, theirs: tuple[Branch, ...], trial: books.Trial) -> bool:
+        """Whether its branches are beyond their shares, and keep their guarantees without it."""
+        is_guarded = False
+        for branch in theirs:
+            if not self._is_beyond_share(branch, victim):
                 return False
-            if not any(branch.guarantee for branch in theirs):
-                return True
-            guarded = [(b, r) for b in theirs for r in self._guarded(b, entry)]
-            for holder in (entry, *_spares_left(entry, trial)):
-                more.lift(holder)
+            is_guarded |= bool(branch.guarantee)
+        if not is_guarded:
+            return True
+        guarded = [(b, r) for b in theirs for r in self._guarded(b, victim)]
+        with books.Trial((victim, *_spares_left(victim, trial))):
             return all(b.use(r) >= b.guarantee.get(r, 0) for b, r in guarded)
 
     def _guarded(self, branch: Branch, victim: Entry) -> set[str]:
@@ -178,9 +186,7 @@ class _Rivals:
         basis = reached, fullness, set(need.usage), need.ties
         known, order = need.memo.get(_Rivals, (None, {}))
         if basis != known:
-            ranked = [each for item in reached.items() for each in self._ranked(*item)]
-            ranked.sort(key=itemgetter(0))
-            order = {entry: sides for _, entry, sides in ranked}
+            order = self._in_order(reached)
             need.memo[_Rivals] = basis, order
         return dict(order)
 
@@ -190,33 +196,48 @@ class _Rivals:
             self._holders[other] = holders
         return self._holders[other]
 
-    def _ranked(
-        self, other: SharedLeaf, holders: list[Entry]
-    ) -> Iterator[tuple[tuple[object, ...], Entry, _Sides]]:
+    def _in_order(self, reached: dict[SharedLeaf, list[Entry]]) -> dict[Entry, _Sides]:
         """The nearest relatives are the first, and each is ranked as it would stand by then."""
-        need, sides = self._need, sides_of(other, self._leaf)
-        entries, distance, name = _in_order(need, other, holders), len(sides.ours), other.name
-        excesses = zip(*(_excesses(b, entries) for b in reversed(sides.theirs)), strict=True)
-        for place, (entry, excess) in enumerate(zip(entries, excesses, strict=True)):
-            loss, _, _, _, grace = need.findings.ranks[entry]
-            yield (loss, distance, *excess, _END, grace, place, name), entry, sides
+        need, ranks = self._need, self._need.findings.ranks
+        sides = {other: sides_of(other, self._leaf) for other in reached}
+        depth = max((len(each.theirs) for each in sides.values()), default=0)
+        entries: list[Entry] = []
+        keys = [np.zeros((depth + 4, 0))]
+        for other, holders in reached.items():
+            if not (ordered := _in_order(need, other, holders)):
+                continue
+            losses, _, _, _, graces = zip(*map(ranks.__getitem__, ordered), strict=True)
+            # Where a branch has fewer levels, it sorts first.
+            key = np.full((depth + 4, len(ordered)), -np.inf)
+            key[0], key[1] = losses, len(sides[other].ours)
+            for level, branch in enumerate(reversed(sides[other].theirs)):
+                key[2 + level] = -_fullness_in_turn(branch, ordered)
+            key[-2], key[-1] = graces, np.arange(len(ordered))
+            entries += ordered
+            keys.append(key)
+        ordered = list(map(entries.__getitem__, np.lexsort(np.hstack(keys)[::-1]).tolist()))
+        return dict(zip(ordered, map(sides.__getitem__, map(_queue_of, ordered)), strict=True))
 
 
-def _excesses(branch: Branch, victims: list[Entry]) -> list[float]:
-    """The branch's fullness, negated, as each victim's turn comes."""
+def _fullness_in_turn(branch: Branch, victims: list[Entry]) -> NDArray[np.float64]:
+    """The branch's fullness as each victim's turn comes."""
+    usages = [victim.usage for victim in victims[:-1]]
     by_pool = []
     for pool, scale in branch.scales():
-        freed = (victim.usage.get(pool, 0) for victim in victims)
-        uses = accumulate(freed, sub, initial=branch.used[pool])
-        by_pool.append([-(use / scale) for use in uses][:-1])
-    return list(map(min, zip(*by_pool, strict=True))) if by_pool else [0.0] * len(victims)
+        uses = accumulate(
+            map(dict.get, usages, repeat(pool), repeat(0)), sub, initial=branch.used[pool]
+        )
+        by_pool.append(np.fromiter(uses, np.float64, len(victims)) / scale)
+    return np.max(by_pool, axis=0) if by_pool else np.zeros(len(victims))
 
 
 def _in_order(need: Need, leaf: SharedLeaf, holders: Iterable[Entry]) -> list[Entry]:
-    ordered = need.in_order(entry for entry in holders if entry.record.spec.preemptable)
+    ordered = need.in_order(filter(attrgetter("record.spec.preemptable"), holders))
     # Work with devices that are of no use to the preemptor would only reclaim them in turn.
-    pools = set().union(*(entry.usage for entry in ordered)) if leaf is not need.queue else ()
+    pools = leaf.used if leaf is not need.queue else ()
     useless = {pool for pool in pools if is_device(pool[1]) and pool not in need.usage}
+    if useless:
+        useless &= set().union(*(entry.usage for entry in ordered))
     if not (useless or leaf is need.queue or Spare in map(type, ordered)):
         return ordered
 

@@ -1,15 +1,16 @@
-"""Whom a workload may evict, and the fewest of them that free its quota.
+"""Whom a workload may evict, and how they rank.
 
 The rules of an order of eviction are in reclaim.py, fair_victims.py and shared_victims.py.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from operator import attrgetter
 from typing import Any, Protocol
 
+from gangyard.model.placement import ReservationId
 from gangyard.model.queues import PreemptionPolicy, VictimRule
 from gangyard.model.workloads import PreemptionGround, Workload
 from gangyard_admission.core import books
@@ -91,7 +92,8 @@ def _newest_first(holder: Entry) -> tuple[object, ...]:
 class Findings:
     """What one preemptor's searches have worked out about holders. Valid until the books change.
 
-    `by_rank` has holders in groups of one rank, each newest first. `costs` are lost_work.py's.
+    `by_rank` has holders in groups of one rank, each newest first. The costs are lost_work.py's,
+    and `named` and `picks` are room_victims.py's.
     """
 
     def __init__(self) -> None:
@@ -99,6 +101,9 @@ class Findings:
         self.by_rank: dict[tuple[Entry, ...], list[list[Entry]]] = {}
         self.ranks: dict[Entry, Rank] = {}
         self.costs: dict[Entry, int] = {}
+        self.unit_costs: dict[Entry, float] = {}
+        self.named: dict[ReservationId, Entry] = {}
+        self.picks: dict[tuple[frozenset[Entry], tuple[Entry, ...]], list[Entry]] = {}
         self.alike = books.Alike().__getitem__
 
 
@@ -198,7 +203,7 @@ class Sweep(Protocol):
 
     may_borrow: bool
 
-    def run(self, trial: books.Trial, among: Container[Entry] | None = None) -> Iterator[Victims]:
+    def run(self, trial: books.Trial, among: Collection[Entry] | None = None) -> Iterator[Victims]:
         """Lifts the next victim, or several, and yields them."""
 
     def eligible(self, trial: books.Trial) -> list[Entry]:
@@ -215,87 +220,17 @@ def all_of(steps: Iterable[Victims]) -> Victims:
     return victims
 
 
+def only_among(entries: Iterable[Entry], among: Collection[Entry] | None) -> Iterable[Entry]:
+    return entries if among is None else islice(filter(among.__contains__, entries), len(among))
+
+
 def stretches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
     """One at a time at first, and more at once the more there have been."""
     entries, done = iter(entries), 0
-    while stretch := list(islice(entries, _stretch_after(done))):
+    while stretch := list(islice(entries, stretch_after(done))):
         yield stretch
         done += len(stretch)
 
 
-def _stretch_after(done: int) -> int:
+def stretch_after(done: int) -> int:
     return min(done // 4, _LONGEST_STRETCH) or 1
-
-
-def free_quota(need: Need, sweep: Sweep, trial: books.Trial) -> Victims | None:
-    """Leaves the victims lifted."""
-    victims: Victims = {}
-    steps, too_few = sweep.run(trial), 0
-    while not need.is_met(sweep.may_borrow):
-        too_few = len(victims)
-        next_look = too_few + _stretch_after(too_few)
-        while len(victims) < next_look and (step := next(steps, None)):
-            victims |= step
-        if len(victims) == too_few:
-            return None
-    # The last stretch may have gone too far.
-    while len(victims) > too_few + 1 and _is_spared(
-        need, sweep.may_borrow, trial, next(reversed(victims))
-    ):
-        victims.popitem()
-    for spared in spare(need, sweep.may_borrow, trial, list(victims)[:-1]):
-        del victims[spared]
-    return victims
-
-
-def with_their_spares(victims: Victims) -> Victims:
-    """Spare pods go with their gang, and come before it."""
-    return {
-        spare: victims[gang]
-        for gang in filter(attrgetter("spares"), victims)
-        for spare in gang.spares.values()
-        if spare.tenure is HOLDS
-    } | victims
-
-
-def fewest_victims(need: Need, sweep: Sweep) -> Victims | None:
-    with need.trial() as trial:
-        victims = free_quota(need, sweep, trial)
-        # Staying within nominal is the price of reclaiming. If nothing is reclaimed after all,
-        # nobody should be evicted to pay it.
-        if victims and not sweep.may_borrow and sweep.permits_borrowing(victims):
-            for spared in spare(need, True, trial, list(victims)):
-                del victims[spared]
-        return victims and with_their_spares(victims)
-
-
-def spare(need: Need, may_borrow: bool, trial: books.Trial, victims: list[Entry]) -> list[Entry]:
-    """Puts back, from the last, each victim that the quota does not need; returns those."""
-    spared: list[Entry] = []
-    alike = need.findings.alike
-    too_large: set[Entry] = set()  # Where one can't be spared, no earlier one of its size can.
-    for stretch in stretches(reversed(victims)):
-        doubtful = [victim for victim in stretch if alike(victim) not in too_large]
-        if len(doubtful) > 2 and Spare not in map(type, doubtful):
-            trial.put_back_all(doubtful)
-            if need.is_met(may_borrow):
-                spared += doubtful
-                continue
-            trial.lift_all(doubtful)
-        for victim in doubtful:
-            goes_with_gang = isinstance(victim, Spare) and victim.gang in trial.lifted
-            if goes_with_gang or alike(victim) in too_large:
-                continue
-            if _is_spared(need, may_borrow, trial, victim):
-                spared.append(victim)
-            else:
-                too_large.add(alike(victim))
-    return spared[::-1]
-
-
-def _is_spared(need: Need, may_borrow: bool, trial: books.Trial, victim: Entry) -> bool:
-    """Puts it back if the quota can do without it."""
-    trial.put_back(victim)
-    if not (is_met := need.is_met(may_borrow)):
-        trial.lift(victim)
-    return is_met

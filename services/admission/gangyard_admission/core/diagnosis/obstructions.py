@@ -1,6 +1,6 @@
 """Who stands between a waiting workload and its start."""
 
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from heapq import nsmallest
 
 from msgspec.structs import replace
@@ -111,7 +111,7 @@ class _Anyone:
             if each.tenure is not Tenure.LEAVES
         ]
 
-    def run(self, trial: books.Trial, among: Container[Entry] | None = None) -> Iterator[Victims]:
+    def run(self, trial: books.Trial, among: Collection[Entry] | None = None) -> Iterator[Victims]:
         for holder in self.eligible(trial):
             if among is None or holder in among:
                 trial.lift(holder)

@@ -33,9 +33,6 @@ from gangyard_placement.core.placement import PlacementCore
 
 # So many evictions of one job, while none arrives or finishes, mean that they will never stop.
 _MAX_EVICTIONS_IN_A_ROW = 1000
-# The watchdog makes up for lost events, and a replay loses none. Its rounds would be a third of all
-# instants and turns.
-_NEVER_MS = 2**62
 
 
 # Per pod set, the node of each pod that runs.
@@ -85,7 +82,7 @@ class History:
 
 
 class Replay:
-    """With `audit`, the cores recount their books after every instant, and the watchdog runs.
+    """With `audit`, the cores recount their books after every instant.
 
     A `clerk` is told of all that a live service's would be.
     """
@@ -100,9 +97,7 @@ class Replay:
         self._clerk = clerk
         self._placement = PlacementCore()
         self._placement.update_topology(scenario.topology)
-        self._admission = AdmissionCore(
-            settings if audit else replace(settings, watchdog_ms=_NEVER_MS)
-        )
+        self._admission = AdmissionCore(settings)
         self._audit = audit
         self._unfinished = {job.workload.uid: job for job in scenario.jobs}
         self._arrivals = deque(sorted(scenario.jobs, key=lambda job: job.workload.created_at))
@@ -169,7 +164,7 @@ class Replay:
     def _next_instant(self) -> int | None:
         arrival = self._arrivals[0].workload.created_at if self._arrivals else None
         end = self._next_end()
-        # Some deadlines recur for ever, and can change nothing in an idle cluster.
+        # The watchdog's deadline recurs for ever, and can change nothing in an idle cluster.
         deadline = None if end is None else self._admission.next_deadline()
         due, saving = self._resumed.next_due(), self._checkpoints.next_due()
         first = earliest(arrival, end, deadline, due, saving)

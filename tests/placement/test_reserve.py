@@ -1,5 +1,7 @@
 """Where gangs go, and what a refusal says."""
 
+from random import Random
+
 import pytest
 from msgspec.structs import replace
 
@@ -11,6 +13,7 @@ from gangyard.model.topology import TopologyUpdate
 from gangyard.model.workloads import PodSet, TopologyRequest
 from gangyard_placement.core.cluster import Cluster
 from gangyard_placement.core.nodes import Column
+from tests.placement import oracle
 from tests.placement.support import (
     Yard,
     gang,
@@ -264,3 +267,19 @@ def test_a_sync_replaces_everything_whether_or_not_it_fits():
     assert yard.free_gpus() == {"b": 8}
     yard.release("one")
     assert yard.free_gpus() == {"a": 2, "b": 8}
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_lone_set_goes_where_it_would_in_a_gang(seed):
+    dice = Random(seed)
+    nodes = [oracle.random_node(dice, f"n{index}") for index in range(dice.randint(4, 9))]
+    yard = Yard(*nodes)
+    yard.sync(*(held(n.name, dice.randint(1, 4), n.name, committed=False) for n in nodes[::2]))
+    sliced = oracle.random_sliced_set(dice, "main", dice.randint(1, 2), 0.3)
+    for wanted in sliced, replace(sliced, topology=None):
+        # A set without pods changes nothing, but makes it a gang of several.
+        alone, in_a_gang = yard.what_if(wanted), yard.what_if(wanted, pods(0, name="empty"))
+        if isinstance(alone, Fits):
+            assert in_a_gang.assignment == alone.assignment | {"empty": ()}
+        else:
+            assert in_a_gang == alone

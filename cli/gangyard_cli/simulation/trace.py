@@ -28,6 +28,7 @@ _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0
 _COMMENT_MARKS = ("#", "```")
 # The rules of a table from Markdown or a database's shell, and psql's last line.
 _DECORATION = re.compile(r"[|+: ]*-[|+: -]*|\(\d+ rows?\)")
+_GAP = re.compile(r"[\s-]+")
 _NUMBER_CELL = re.compile(rf'[{_SEPARATORS}][ "]*\d')
 
 
@@ -141,7 +142,7 @@ def _read_text(path: Path) -> str:
 
 
 def _column_name(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell.strip().lstrip("#").strip().lower())
+    return _GAP.sub("_", cell.strip().lstrip("#").strip().lower())
 
 
 def _is_comment(line: str) -> bool:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from gangyard.model.limits import ends_by
 from gangyard.model.queues import Queueing, SharedQueue, Timing, grant_name
+from gangyard.model.settings import ReadinessPolicy
 from gangyard.model.workloads import DeactivationCause, Owner, State
 from gangyard_admission.core.alarms import DEADLINE_SLACK_MS
 from tests.admission.core.world import PLAIN, PREEMPTS, World, pods
@@ -169,3 +170,12 @@ def test_the_roots_default_reaches_a_tenant():
     world.wait(60)
     assert "60 s" in world.status("job").eviction.message
     assert "NamespaceQueue a/own" in world.status("job").eviction.message
+
+
+def test_the_alarm_for_unready_pods_gives_way_to_the_time_limit():
+    world = World(replace(PLAIN, readiness=ReadinessPolicy(), watchdog_ms=10**12), nodes=1)
+    world.queue("q", 8)
+    world.submit("job", "q", pods(1, 1), owner=Owner.JOB, max_run_seconds=86_400)
+    assert world.core.next_deadline() == world.now + ReadinessPolicy().timeout_ms
+    world.core.set_pods_ready("job", True)
+    assert world.core.next_deadline() == world.now + 86_400_000

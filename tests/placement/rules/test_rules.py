@@ -206,3 +206,15 @@ def test_a_pod_is_bound_beside_a_slot_that_its_affinity_selects():
 def test_a_gang_with_volumes_waits_in_embedded_mode():
     refusal = Yard(node("a")).reserve("job", pods(1, rules=PodRules(volumes=(Volume("data"),))))
     assert refusal.explain().endswith("it has volumes, and embedded mode has none.")
+
+
+def test_the_first_rule_counts_what_was_reserved_and_released_before_it():
+    yard = Yard(*zoned("a1", "b1"))
+    for name in ("ended", "web"):
+        assert yard.start(name, pods(1, 5, labels=WEB))
+    yard.release("ended")
+    apart = pods(1, 1, rules=away("zone", **WEB))
+    # The first question comes while "web" is left out, and it must count again afterwards.
+    assert yard.what_if(apart, gone=["web"]).assignment == {"main": ("a1",)}
+    assert yard.reserve("apart", apart) == {"main": ("a1",)}
+    assert yard.reserve("full", replace(apart, requests=pods(1, 8).requests)).by_rules

@@ -132,8 +132,9 @@ def _free(offer: Offer, fit: Ints, sums: list[Ints] | None) -> Iterator[tuple[In
     before_domains, after_domains = shape.tightness
     for resource in before_domains:
         yield offer.room[resource], None
-    if shape.layout:
-        sums = sums or shape.layout.sums(fit)
-        yield from zip(sums[1:], shape.layout.domain_of[1:], strict=True)
+    if layout := shape.layout:
+        sums = sums or layout.sums(fit)
+        for level in range(1, len(sums)):
+            yield sums[level], layout.domain_of[level]
     for resource in after_domains:
         yield offer.room[resource], None

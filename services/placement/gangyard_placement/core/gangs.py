@@ -69,7 +69,7 @@ class GangSearch:
         (pod_set, shape), room = part, ledger.room(self.table)
         rows = pack(Offer(shape, room, shape.fit(room), shape.eligible), pod_set.count)
         if rows is None:
-            return Miss(part, self._trial(ledger))
+            return Miss(part, Trial([part], room, ledger.interiors, None, None, None))
         return Placed({pod_set.name: self.table.names_of(rows)})
 
     def reads_only_room(self, ledger: Ledger) -> bool:

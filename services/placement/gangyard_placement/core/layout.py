@@ -53,7 +53,7 @@ class Layout:
         totals = [by_row[self.rows]]
         for level in range(self.top + 1):
             if level:
-                totals.append(np.add.reduceat(totals[-1], self._first_children[level - 1]))
+                totals.append(self.totals(level, totals[-1]))
             if grains and grains[level] > (grains[level - 1] if level else 1):
                 totals[-1] = totals[-1] // grains[level] * grains[level]
         return totals

@@ -15,6 +15,8 @@ from gangyard_placement.core.tenancies import Tenancies
 
 # Per resource, the amount on each node. No amount is zero.
 Usage = Mapping[str, Mapping[str, int]]
+# Of one resource: its usage; by row, its capacity and room, if any node has it; whether it is DRA's.
+_Column = tuple[dict[str, int], list[int], memoryview, bool]
 
 
 class Ledger:
@@ -33,30 +35,39 @@ class Ledger:
         self._table = NodeTable({})
         self._footprints = Footprints(self._table)
         self._room: Room = {}
+        self._columns: dict[str, _Column] = {}
         # By resource, the rows that may have been floored.
         self._overdrawn: defaultdict[str, set[int]] = defaultdict(set)
 
     def charge(self, demand: Resources, pods_on: Mapping[str, int], sign: int = 1) -> None:
-        row_of, capacity = self._table.row_of, self._table.capacity
+        row_of, columns = self._table.row_of, self._columns
         for resource, amount in demand.items():
-            used, free, step = self.used[resource], self._room.get(resource), sign * amount
+            used, capacity, free, is_device = columns.get(resource) or self._column(resource)
             for node, pods in pods_on.items():
-                if total := used.get(node, 0) + step * pods:
+                if total := used.get(node, 0) + sign * amount * pods:
                     used[node] = total
                 else:
                     del used[node]
-                if free is not None and (row := row_of.get(node)) is not None:
-                    if (left := capacity[resource][row] - total) < 0:
+                if capacity and (row := row_of.get(node)) is not None:
+                    if (left := capacity[row] - total) < 0:
                         self._overdrawn[resource].add(row)
                         left = 0
                     free[row] = left
-            if resource.startswith(DEVICE_CLASS_PREFIX):
+            if is_device:
                 self._mirror_devices(pods_on)
+
+    def _column(self, resource: str) -> _Column:
+        capacity = self._table.capacity.get(resource, [])
+        # A cell is written sooner through the buffer than through NumPy.
+        free = self._room.get(resource, self._table.nothing).data
+        is_device = resource.startswith(DEVICE_CLASS_PREFIX)
+        column = self._columns[resource] = self.used[resource], capacity, free, is_device
+        return column
 
     def room(self, table: NodeTable) -> Room:
         """Callers must not change it. Without credits, it follows later charges."""
         if table is not self._table:
-            self._table, self._room = table, {}
+            self._table, self._room, self._columns = table, {}, {}
             self._overdrawn.clear()
             for resource in table.capacity:
                 balances = self._count_balances(table, resource)

@@ -18,7 +18,8 @@ def best(candidates: Ints, criteria: Criteria) -> Ints:
     """The first of `ranked`, without sorting, and without the criteria that aren't needed."""
     for values, lookup in criteria:
         scores = values[candidates if lookup is None else lookup[candidates]]
-        candidates = candidates[scores == scores[scores.argmin()]]
+        lowest = scores[scores.argmin(), ...]  # An array, which is compared sooner than a scalar.
+        candidates = candidates[scores == lowest]
         if len(candidates) == 1:
             break
     return candidates[:1]

@@ -76,13 +76,13 @@ def test_a_queue_without_a_backlog_leaves_its_room_to_the_oldest(tried):
 
 
 def test_one_pass_starts_the_queue_that_is_next():
-    world = full_cluster(lambda _: {})
+    world = full_cluster(lambda n: {"priority": int(n == 7)})
     for role in ("last", "next"):
         world.finish(f"q20-{role}")
     world.core.finish("q20-runs", Outcome(Result.SUCCEEDED, world.now))
     world.add("late", "", pods(1, 1, "late"), shared_queue="q30")
     world.schedule()
-    assert [record.uid for record in world.persist()] == ["q20-runs", "q0-next"]
+    assert [record.uid for record in world.persist()] == ["q20-runs", "q7-next"]
 
 
 def test_a_request_too_large_for_the_arrays_changes_nobody_elses_turn():

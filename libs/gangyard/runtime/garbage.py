@@ -10,7 +10,8 @@ import sys
 import time
 
 # Young objects are collected as usual, in pauses of milliseconds. Old ones never by themselves.
-_THRESHOLDS = 5000, 3, 2**31 - 1
+# The first is more than a few batches need, or each batch would be looked at while it is in use.
+_THRESHOLDS = 20_000, 1, 2**31 - 1
 _MOST_GROWTH = 1.5
 # A large request swells the heap for up to a minute, with objects that need no collection.
 _CHECK_SECONDS, _LARGE_CHECKS = 15.0, 5

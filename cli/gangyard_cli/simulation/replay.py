@@ -137,8 +137,10 @@ class Replay:
 
     def run(self, on_finish: Callable[[], None] = lambda: None) -> History:
         while (instant := self._next_instant()) is not None:
-            # A job that ends on a deadline, such as its time limit, has met it.
-            self._admission.advance(max(self._now, instant - 1))
+            # A job that ends on a deadline, such as its time limit, has met it. With no end ahead,
+            # deadlines have been passed over.
+            if self._next_end() in (instant, None):
+                self._admission.advance(max(self._now, instant - 1))
             self._now = instant
             self._resumed.advance(instant)
             while self._next_end() == instant:

@@ -202,12 +202,9 @@ class Planner:
         booked, stubborn = self._entry.record.status.booking, self._bookings.stubborn
         own = {node for part in booked.pod_sets for node in part.nodes} if booked else set()
         for holder in endings.unknown(now, own):
-            if holder not in seen:
+            if holder not in seen and not (stubborn and holder.reservation in stubborn):
                 seen.add(holder)
-                if not (
-                    holder.record.spec.endless or (stubborn and holder.reservation in stubborn)
-                ):
-                    yield UNKNOWN, holder
+                yield UNKNOWN, holder
 
     def _quota_time(
         self, choice: Choice, others: list[Promise], floors: Floors, steps: Iterable[_Step]

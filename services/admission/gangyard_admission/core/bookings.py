@@ -76,7 +76,8 @@ class Bookings:
         return any(entry.priority < line.head.priority for entry in self.promises)
 
     def in_order(self) -> list[Promise]:
-        return sorted(self.promises.values(), key=_start_order)
+        promises = list(self.promises.values())
+        return sorted(promises, key=_start_order) if len(promises) > 1 else promises
 
     def guests_of(self, entry: Entry) -> list[Entry]:
         if not self.endings.guests or (promise := self.promises.get(entry)) is None:

@@ -22,7 +22,7 @@ UNKNOWN = MAX_AMOUNT  # The end of what has no limit; later than any time.
 CHECKS_MS = 15 * 60_000
 
 _Key = tuple[Any, ...]  # The end, what names the holder, and the holder.
-# A node's holders without an end: their number and size, its name, and they themselves in order.
+# A node's holders without an end: their number and size, its name, and those that may end.
 _Turn = tuple[int, int, str, list[Entry]]
 
 _end_and_holder, _weight, _last = itemgetter(0, -1), itemgetter(0, 1), itemgetter(-1)
@@ -58,7 +58,8 @@ class _Unlimited:
         """Node by node, those with few and small ones first; of equals, the preferred."""
         while self._changed:
             on = self._on[node := self._changed.pop()]
-            self._turns[node] = len(on), sum(on.values()), node, list(map(_last, sorted(on)))
+            holders = [key[-1] for key in sorted(on) if not key[-1].record.spec.endless]
+            self._turns[node] = len(on), sum(on.values()), node, holders
             insort(self._ranking, self._turns[node])
         turns: Iterable[_Turn] = self._ranking
         if preferred:
@@ -124,8 +125,9 @@ class Endings:
         return map(_end_and_holder, islice(self._order, self._overdue(now), end))
 
     def unknown(self, now: int, preferred: Collection[str]) -> Iterator[Entry]:
-        """The overdue ones, and then those without an end. Some repeat."""
-        overdue = map(_last, self._order[: self._overdue(now)])
+        """The overdue ones, and then those without an end. Some repeat, and none is `endless`."""
+        keys = self._order[: self._overdue(now)]
+        overdue = [key[-1] for key in keys if not key[-1].record.spec.endless]
         return chain(overdue, self._unlimited.in_order(preferred))
 
     def named(self, reservations: Iterable[ReservationId]) -> list[Entry]:

@@ -59,6 +59,8 @@ class Timeline:
 
     def next_deadline(self) -> int | None:
         bookings = self._bookings
+        if not (bookings.promises or bookings.retry_at or bookings.setbacks.last_end):
+            return None
         moments = [bookings.retry_at]
         for end, _ in bookings.setbacks.pauses(self._checked_at):
             moments.append(end)
@@ -106,7 +108,7 @@ class Timeline:
     def next_to_book(self, queue: Queue) -> Line | None:
         """None while a line ahead of it has yet to be tried."""
         usage, bookings, booked = self._registry.usage, self._bookings, queue.booked
-        if not (queue.backfills and queue.parked and bookings.has_room_for(queue.parked[0])):
+        if not (queue.parked and queue.backfills and bookings.has_room_for(queue.parked[0])):
             return None
         rank = self._registry.agenda.rank if usage.orders(queue) else None
         failed: dict[tuple[object, ...], bool] = {}

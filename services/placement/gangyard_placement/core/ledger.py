@@ -15,7 +15,7 @@ from gangyard_placement.core.tenancies import Tenancies
 
 # Per resource, the amount on each node. No amount is zero.
 Usage = Mapping[str, Mapping[str, int]]
-# Of one resource: its usage; by row, its capacity and room, if any node has it; whether it is DRA's.
+# A resource's usage; its capacity and room by row, if any node has it; and whether it is DRA's.
 _Column = tuple[dict[str, int], list[int], memoryview, bool]
 
 

@@ -54,7 +54,7 @@ def _best_fit(offer: Offer, count: int) -> Ints | None:
     narrows = offer.soft_caps or offer.spread or offer.apart
     fit = favoured(offer, count, None) if narrows else offer.fit
     rows = (fit > 0).nonzero()[0]
-    if len(rows) < count and (count == 1 or fit.sum() < count):
+    if len(rows) < count and (count == 1 or np.add.reduce(fit) < count):
         return None
     criteria = node_criteria(offer, fit)
     if count == 1:

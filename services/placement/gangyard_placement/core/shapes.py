@@ -131,7 +131,7 @@ class Shape:
     def most_within(self, fit: Ints, level: int | None, grains: Grains) -> int:
         """In the best domain of a level or, without one, anywhere."""
         if self.layout is None or (level is None and not grains):
-            return int(fit.sum())
+            return int(np.add.reduce(fit))
         sums = self.layout.sums(fit, grains)
         return int(sums[-1].sum() if level is None else sums[level].max(initial=0))
 

@@ -75,6 +75,7 @@ def open_database(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
             )
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
+        database.execute("PRAGMA temp_store = MEMORY")
         # Some builds zero each freed page, which holds up all writes behind a large deletion.
         database.execute("PRAGMA secure_delete = FAST")
         for number, script in enumerate(migrations[version:], version + 1):

@@ -3,7 +3,11 @@
 import asyncio
 import threading
 
+import pytest
+
+from gangyard.errors import UnavailableError
 from gangyard_admission.shell import engine, requests
+from gangyard_admission.shell.embedded import store
 from tests.admission.embedded.support import FINISHED, basics, request, running
 from tests.support.waiting import eventually
 
@@ -60,7 +64,7 @@ async def test_the_core_drops_an_ended_workload_without_another_call(tmp_path):
 
 
 async def test_a_batch_larger_than_a_statement_is_stored_and_deleted_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("gangyard_admission.shell.embedded.store._ROWS_IN_A_STATEMENT", 2)
+    monkeypatch.setattr(store, "_ROWS_IN_A_STATEMENT", 2)
     monkeypatch.setattr("gangyard_admission.shell.retention.FINISHED_KEPT", 0)
     names = [f"w{index}" for index in range(8)]
     async with running(tmp_path, basics()) as yard:
@@ -75,3 +79,17 @@ async def test_a_batch_larger_than_a_statement_is_stored_and_deleted_whole(tmp_p
         assert await yard.names() == names[4:]
     async with running(tmp_path) as yard:
         assert await yard.names() == names[4:]
+
+
+@pytest.mark.parametrize("rows_in_a_statement", [2, 200])
+async def test_a_write_that_fails_midway_leaves_nothing(tmp_path, monkeypatch, rows_in_a_statement):
+    monkeypatch.setattr(store, "_ROWS_IN_A_STATEMENT", rows_in_a_statement)
+    written = store.Store(tmp_path / "admission.db")
+    await written.open()
+    await written.write(store.Batch(started={"kept": "request"}), 1)
+    with pytest.raises(UnavailableError, match="NOT NULL"):
+        await written.write(store.Batch(started=dict.fromkeys(["a", "b", None], "request")), 2)
+    await written.close()
+    contents = await written.open()
+    await written.close()
+    assert (contents.started, contents.revision) == ({"kept": "request"}, 1)

@@ -2,7 +2,7 @@
 
 import sqlite3
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -63,14 +63,27 @@ MIGRATIONS = (
     """,
 )
 
-# The columns of each table's key. One more column holds the value; for workloads, two more.
-_KEYS = {
-    "workloads": "sequence",
-    "objects": "kind, namespace, name",
-    "histories": "namespace, name",
-    "started": "name",
-    "ledger_postings": "serial",
-}
+# A write inserts into this view, which is no part of the file, and so takes just one statement.
+# After each statement the thread would have to wait for the GIL, while the scheduler is busy.
+_CHANGES = """
+    CREATE TEMP VIEW changes (target, a, b, c, value) AS SELECT 0, 0, 0, 0, 0;
+    CREATE TEMP TRIGGER put INSTEAD OF INSERT ON changes WHEN NEW.value IS NOT NULL BEGIN
+        REPLACE INTO workloads SELECT NEW.a, NEW.b, NEW.value WHERE NEW.target = 'workloads';
+        REPLACE INTO objects SELECT NEW.a, NEW.b, NEW.c, NEW.value
+            WHERE NEW.target = 'objects';
+        REPLACE INTO histories SELECT NEW.a, NEW.b, NEW.value WHERE NEW.target = 'histories';
+        REPLACE INTO started SELECT NEW.a, NEW.value WHERE NEW.target = 'started';
+        REPLACE INTO ledger_postings SELECT NEW.a, NEW.value WHERE NEW.target = 'postings';
+        UPDATE watch SET revision = NEW.value WHERE NEW.target = 'watch';
+    END;
+    CREATE TEMP TRIGGER remove INSTEAD OF INSERT ON changes WHEN NEW.value IS NULL BEGIN
+        DELETE FROM workloads WHERE NEW.target = 'workloads' AND sequence = NEW.a;
+        DELETE FROM objects WHERE NEW.target = 'objects'
+            AND (kind, namespace, name) = (NEW.a, NEW.b, NEW.c);
+        DELETE FROM histories WHERE NEW.target = 'histories'
+            AND (namespace, name) = (NEW.a, NEW.b);
+    END
+"""
 # A connection keeps a prepared statement for each number of rows that it has lately seen.
 _ROWS_IN_A_STATEMENT = 200
 
@@ -123,6 +136,7 @@ class Store:
 
     async def open(self) -> Contents:
         await self._database.open()
+        await self._database.transact(lambda database: database.executescript(_CHANGES))
         return await self._reading(_read)
 
     async def close(self) -> None:
@@ -185,43 +199,27 @@ def _read(database: sqlite3.Connection) -> Contents:
 
 
 def _write(database: sqlite3.Connection, batch: Batch, revision: int) -> None:
-    changes: dict[str, Mapping[tuple[Any, ...], tuple[str, ...] | None]] = {
-        "workloads": {
-            (each.workload.sequence,): None
-            if each.deleted
-            else (each.request, _encode(each.workload).decode())
-            for each in batch.records
-        },
-        "objects": {
-            (ref.kind, ref.namespace, ref.name): None if text is None else (text.decode(),)
-            for ref, text in batch.objects.items()
-        },
-        "histories": {
-            key: (_encode(each).decode(),) if each else None
-            for key, each in batch.histories.items()
-        },
-        "started": {(name,): (request,) for name, request in batch.started.items()},
-        "ledger_postings": {
-            (serial,): (_encode(each).decode(),) for serial, each in batch.postings.items()
-        },
-    }
-    for table, rows in changes.items():
-        if not rows:
-            continue
-        kept = [key + value for key, value in rows.items() if value]
-        _for_rows(database, f"INSERT OR REPLACE INTO {table} {{}}", kept)
-        gone = [key for key, value in rows.items() if not value]
-        _for_rows(database, f"DELETE FROM {table} WHERE ({_KEYS[table]}) IN ({{}})", gone)
-    database.execute("UPDATE watch SET revision = ?", (revision,))
-
-
-def _for_rows(database: sqlite3.Connection, statement: str, rows: Sequence[Sequence[Any]]) -> None:
-    """Puts many rows in place of `{}`.
-
-    `executemany` gives up the GIL for each row, and has to wait for it while the scheduler is busy.
-    """
+    rows = [*_changes(batch), ("watch", None, None, None, revision)]
+    # sqlite3 begins no transaction before WITH, and a lone statement needs none.
+    if len(rows) > _ROWS_IN_A_STATEMENT:
+        database.execute("BEGIN")
     for start in range(0, len(rows), _ROWS_IN_A_STATEMENT):
         some = rows[start : start + _ROWS_IN_A_STATEMENT]
-        row = f"({', '.join('?' * len(some[0]))})"
-        values = ", ".join([row] * len(some))
-        database.execute(statement.format(f"VALUES {values}"), list(chain(*some)))
+        values = ", ".join(["(?, ?, ?, ?, ?)"] * len(some))
+        statement = f"WITH given AS (VALUES {values}) INSERT INTO changes SELECT * FROM given"
+        database.execute(statement, list(chain(*some)))
+
+
+def _changes(batch: Batch) -> Iterator[tuple[Any, ...]]:
+    """Rows of that view. One without a value deletes."""
+    for sequence, record in {each.workload.sequence: each for each in batch.records}.items():
+        text = None if record.deleted else _encode(record.workload).decode()
+        yield "workloads", sequence, record.request, None, text
+    for ref, body in batch.objects.items():
+        yield "objects", ref.kind, ref.namespace, ref.name, body and body.decode()
+    for (namespace, name), history in batch.histories.items():
+        yield "histories", namespace, name, None, history and _encode(history).decode()
+    for name, request in batch.started.items():
+        yield "started", name, None, None, request
+    for serial, postings in batch.postings.items():
+        yield "postings", serial, None, None, _encode(postings).decode()

@@ -80,19 +80,25 @@ async def test_only_notes_give_way():
 WAITS = model.WorkloadStatus()
 CLAIMS = model.WorkloadStatus(model.State.PREEMPTING, attempt=2, grant=model.Grant("q", (), 0))
 RUNS = replace(CLAIMS, state=model.State.ADMITTED, attempt=1)
+LOST = replace(WAITS, attempt=2)
 PLANS = replace(CLAIMS, victims=(model.Victim("v", 1, model.PreemptionGround.RECLAIM),))
 
 
 @pytest.mark.parametrize(
     ("written", "decided", "seconds"),
-    [(WAITS, CLAIMS, 0.75), (WAITS, PLANS, 0), (WAITS, RUNS, 0), (RUNS, CLAIMS, 0)],
+    [
+        *((WAITS, CLAIMS, 0.75), (WAITS, PLANS, 0), (WAITS, RUNS, 0), (RUNS, CLAIMS, 0)),
+        *((WAITS, LOST, 0.75), (CLAIMS, LOST, 0), (WAITS, replace(LOST, requeue_at=1), 0)),
+    ],
 )
 def test_only_a_claim_that_evicts_and_releases_nothing_is_written_late(written, decided, seconds):
     stored, spec = Fake(conditions=lambda: Conditions(())), model.WorkloadSpec("q", ())
     durable = model.Workload("u", "n", "w", spec, status=written)
     tracked = Tracked(stored, durable, None, False, spec, stored, 0)
     tracked.unwritten, tracked.unwritten_since = replace(durable, status=decided), 100
-    assert claim_delay(tracked, 100.25) == seconds
+    assert claim_delay(tracked, 100.25, in_a_rush=False) == seconds
+    assert claim_delay(tracked, 110, in_a_rush=True) == bool(seconds)
+    assert claim_delay(tracked, 130, in_a_rush=True) == 0
 
 
 @pytest.mark.parametrize(("writes", "seconds"), [(0, 1), (10, 1), (30, 3), (4000, 5)])

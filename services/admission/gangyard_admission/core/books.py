@@ -250,18 +250,15 @@ def fits_now(queue: Queue, usage: Usage) -> bool:
         return fits_as_charged(queue, usage)
 
 
-def claims_short_now(queue: Queue) -> set[Entry]:
-    """The claims of its family whose quota others still hold."""
+def claims_fitting_now(queue: Queue) -> dict[Entry, bool]:
+    """`fits_now` for each claim of its family."""
     with _before_claims_start(queue, queue.family.leaving):
-        return {c for c in queue.family.claims if not _has_quota(queue_of(c), c.usage)}
-
-
-def _has_quota(queue: Queue, usage: Usage) -> bool:
-    return all(amount <= queue.available(pool) for pool, amount in usage.items())
+        return {each: fits_as_charged(queue_of(each), each.usage) for each in queue.family.claims}
 
 
 def fits_as_charged(queue: Queue, usage: Usage) -> bool:
-    return _has_quota(queue, usage) and is_under_cap(queue, usage)
+    has_quota = all(amount <= queue.available(pool) for pool, amount in usage.items())
+    return has_quota and is_under_cap(queue, usage)
 
 
 def can_start(queue: Queue, usage: Usage) -> bool:

@@ -31,7 +31,8 @@ class Claims:
         self._registry = registry
         self._life = life
         self._link = link
-        self._short: set[Entry] = set()
+        # Whose quota is free now. That holds until a claim starts or is dropped.
+        self._fitting: dict[Entry, bool] = {}
         # Those without room elsewhere. That holds until the count of gains has moved on.
         self._roomless: set[ReservationId] = set()
         self._gains = 0
@@ -63,16 +64,23 @@ class Claims:
         for claim in overtaken:
             self._life.drop_claim(claim)
         registry.agenda.pause(books.queue_of(entry), registry.now)
+        if not entry.record.status.victims:  # It may be overtaken before it is durable.
+            registry.wake_times.stir(books.queue_of(entry), registry.now)
         registry.claims_affected = True
 
     def advance(self) -> Dialogue[None]:
         """Takes each claim as far as it can go."""
         registry = self._registry
         registry.claims_affected = False
-        self._short.clear()
+        self._fitting.clear()
         for claim in sorted(registry.claims, key=lambda claim: claim.order):
-            if claim.state is State.PREEMPTING:
-                yield from self._advance(claim)
+            if claim.state is not State.PREEMPTING:
+                continue
+            yield from self._advance(claim)
+            if claim.state is not State.PREEMPTING:
+                self._fitting.clear()
+            elif claim not in self._fitting:  # Where one waits on, most do: one look serves all.
+                self._fitting |= books.claims_fitting_now(books.queue_of(claim))
 
     def _advance(self, claim: Entry) -> Dialogue[None]:
         registry, life = self._registry, self._life
@@ -107,13 +115,8 @@ class Claims:
             life.drop_claim(claim)
 
     def _fits_now(self, claim: Entry) -> bool:
-        """Advancing frees no quota that is held, so one look finds all that must go on waiting."""
-        if claim in self._short:
-            return False
-        queue = books.queue_of(claim)
-        if not (fits := books.fits_now(queue, claim.usage)):
-            self._short |= books.claims_short_now(queue)
-        return fits
+        fits = self._fitting.get(claim)
+        return books.fits_now(books.queue_of(claim), claim.usage) if fits is None else fits
 
     def _start(self, claim: Entry, grant: Grant) -> None:
         queue = books.queue_of(claim)

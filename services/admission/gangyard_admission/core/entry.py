@@ -130,6 +130,11 @@ class Entry:
         )
 
     @property
+    def may_be_overtaken(self) -> bool:
+        """Of a claim. Dropping a plan that is not yet durable would bring its victims back."""
+        return self.state_is_durable or not self.record.status.victims
+
+    @property
     def state_is_durable(self) -> bool:
         durable = self.durable
         return durable.state is self.state and durable.attempt == self.record.status.attempt

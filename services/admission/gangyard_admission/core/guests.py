@@ -14,8 +14,7 @@ class GuestSweep:
     def __init__(self, need: Need, guests: list[Entry], then: Sweep | None = None) -> None:
         self.may_borrow = then is None or then.may_borrow
         self._need, self._then = need, then
-        # Dropping a plan that is not yet durable would bring its victims back.
-        settled = (g for g in guests if g.tenure is Tenure.HOLDS or g.state_is_durable)
+        settled = (g for g in guests if g.tenure is Tenure.HOLDS or g.may_be_overtaken)
         self._guests = need.in_order(settled)
 
     def run(self, trial: books.Trial, among: Collection[Entry] | None = None) -> Iterator[Victims]:

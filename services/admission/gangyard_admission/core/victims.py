@@ -153,8 +153,7 @@ class Need:
                 holder
                 for holder in holders
                 if (pools is None or not holder.usage.keys().isdisjoint(pools))
-                # Dropping a plan that is not yet durable would bring its victims back.
-                and (holder.tenure is HOLDS or holder.state_is_durable)
+                and (holder.tenure is HOLDS or holder.may_be_overtaken)
             ]
             allowed = self.findings.candidates[queue, pools] = self._in_time(queue, allowed)
         return allowed

@@ -13,7 +13,7 @@ from gangyard.kube.client import ApiError
 from gangyard.kube.events import Events
 from gangyard.kube.labels import IN_USE_FINALIZER
 from gangyard.model.reasons import Reason
-from gangyard.model.workloads import EvictionCause, State, Workload
+from gangyard.model.workloads import EvictionCause, State, Workload, WorkloadStatus
 from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.refusals import UNFIT
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
@@ -32,7 +32,7 @@ FIELD_MANAGER = "kueue-admission"
 
 _WRITERS = 16
 # A claim that evicts nobody mostly starts as soon as anything ends, and then one write does.
-_CLAIM_DELAY_SECONDS = 1.0
+_CLAIM_DELAY_SECONDS, _CLAIM_DELAY_IN_A_RUSH = 1.0, 30.0
 
 
 class Recorder:
@@ -55,7 +55,6 @@ class Recorder:
         self._held_in_order: deque[tuple[int, Tracked]] = deque()
         self._late = LateRecords(engine, tracker)
         tracker.listeners.append(self._on_change)
-        tracker.collection.observers.append(lambda _: self.traffic.note_change())
 
     async def run(self) -> None:
         await self._work.run()
@@ -78,6 +77,7 @@ class Recorder:
             if handover.releases(tracked):
                 self._releasing.setdefault(tracked, this_pass)
         for tracked in self._tracker.take_heard():
+            self.traffic.note_change()
             if tracked.unwritten:
                 self._work.add(tracked)
             # Such as that of a job that ended while no process led.
@@ -156,7 +156,7 @@ class Recorder:
         elif _is_written(tracked, workload) and tracked not in self._late:
             tracked.sent[serial] = workload
             self._tracker.landed(tracked, serial)
-        elif (delay := claim_delay(tracked, time.monotonic())) > 0 and tracked not in self._late:
+        elif (delay := self._delay(tracked)) > 0:
             self._work.add_later(tracked, delay)
         else:
             if self._must_release_first(tracked):
@@ -168,6 +168,11 @@ class Recorder:
                 reply = await self._apply(tracked, workload, serial, reasons, False)
             self._tracker.landed(tracked, serial, reply)
             self._work.add(tracked)
+
+    def _delay(self, tracked: Tracked) -> float:
+        if tracked in self._late:
+            return 0
+        return claim_delay(tracked, time.monotonic(), self.traffic.is_rushed)
 
     def _must_release_first(self, tracked: Tracked) -> bool:
         """Its grant must wait for others' releases, and theirs may be waiting for its own."""
@@ -257,14 +262,22 @@ class Recorder:
         return True
 
 
-def claim_delay(tracked: Tracked, now: float) -> float:
-    """The seconds that its write may still wait. Only a claim that sets off nothing may."""
-    status = (tracked.unwritten or tracked.durable).status
-    if status.state is not State.PREEMPTING or status.victims or tracked.waiters:
+def claim_delay(tracked: Tracked, now: float, in_a_rush: bool) -> float:
+    """The seconds until its write is weighed again. Only a claim that sets off nothing waits."""
+    written, status = tracked.durable.status, (tracked.unwritten or tracked.durable).status
+    claims = status.state is State.PREEMPTING and not status.victims
+    if tracked.waiters or not (claims or _lost_a_claim(written, status)):
         return 0
     if handover.releases(tracked) or _shows_false_grant(tracked):
         return 0
-    return tracked.unwritten_since + _CLAIM_DELAY_SECONDS - now
+    longest = _CLAIM_DELAY_IN_A_RUSH if in_a_rush else _CLAIM_DELAY_SECONDS
+    return min(tracked.unwritten_since + longest - now, _CLAIM_DELAY_SECONDS)
+
+
+def _lost_a_claim(written: WorkloadStatus, status: WorkloadStatus) -> bool:
+    """One that was never written, so only the count of its attempts has changed."""
+    counted = status.state is State.WAITING and status.attempt != written.attempt
+    return counted and replace(status, attempt=written.attempt) == written
 
 
 def _storable(tracked: Tracked, workload: Workload) -> Workload:

@@ -22,11 +22,16 @@ class Traffic:
         self._changed_at = deque([-math.inf] * _RUSH_CHANGES, _RUSH_CHANGES)
 
     def note_change(self) -> None:
-        """Whoever wrote it: the API server that is busy with it is the one that records grants."""
+        """A decision, or another's write. What only informs must not give way to itself."""
         self._changed_at.append(time.monotonic())
+
+    @property
+    def is_rushed(self) -> bool:
+        return time.monotonic() < self._changed_at[0] + _RUSH_SECONDS
 
     @contextmanager
     def decision(self) -> Iterator[None]:
+        self.note_change()
         self._in_flight += 1
         try:
             yield
@@ -45,5 +50,5 @@ class Traffic:
 
     async def sit_out_rush(self, longest: float = _RUSH_WAIT_SECONDS) -> None:
         deadline = time.monotonic() + longest
-        while (left := min(deadline, self._changed_at[0] + _RUSH_SECONDS) - time.monotonic()) > 0:  # noqa: ASYNC110
-            await asyncio.sleep(left)
+        while self.is_rushed and (left := deadline - time.monotonic()) > 0:  # noqa: ASYNC110
+            await asyncio.sleep(min(left, _RUSH_WAIT_SECONDS))

@@ -84,3 +84,27 @@ def test_findings_are_shared_only_while_the_books_stay_as_they_are():
     usage, newest = contender.choose().usage, registry.entries["b"]
     registry.put(newest, replace(newest.record, spec=replace(newest.record.spec, priority=1)))
     assert first_victim(usage) == (False, "default/a")
+
+
+def test_the_tries_of_least_lost_work_ask_no_question_twice():
+    world = World(nodes=2)
+    world.queue("q", 32, preemption=PREEMPTS, timing=Timing(None, True))
+    for name in "abcd":
+        world.submit(name, "q", pods(1, 4))
+    world.submit("gang", "q", pods(1, 8), priority=5)
+    asked = [call.candidates for call in world.calls if getattr(call, "candidates", ())]
+    assert len(set(asked)) == len(asked) > 1
+
+
+def test_relief_is_what_a_charge_would_change():
+    world, pool = World(nodes=2), ("f", GPU)
+    world.apply(Cohort("part", parent="all"))
+    world.queue("q", (group(f=Quota(8, lending_limit=2)),), parent="part")
+    world.queue("lender", 8, parent="all")
+    world.submit("job", "q", pods(10, 1))
+    queue = world.core._registry.entries["job"].queue
+    for node in queue.path():
+        for amount in (1, 4, 10):
+            before, relief = node.used[pool], queue.relief({pool: amount}, node)
+            with books.assuming(queue, {pool: amount}, -1):
+                assert relief == {pool: before - node.used[pool]}

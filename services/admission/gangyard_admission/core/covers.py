@@ -7,8 +7,8 @@ from math import gcd
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
-# The search is exact as long as this is not reached.
-_MAX_PARTIAL_SETS = 256
+# A search that must be exact gives up beyond the first number. Any other keeps the second.
+_MAX_EXACT_SETS, _MAX_PARTIAL_SETS = 1024, 256
 # Of more items than this, most are settled by bounds before the search.
 _FEW_ITEMS = 64
 
@@ -30,13 +30,14 @@ def cheapest_cover(short: Amounts, items: Iterable[Item[Name]], bound: int) -> l
     """Those that free `short` for less than `bound`, cheapest first; empty if none do."""
     useful = _useful(short, sorted(items, key=_cost))
     if len(useful) <= _FEW_ITEMS:
-        return [item.name for item in _search(short, useful, bound)]
-    best: list[Item[Name]] = []
+        return [item.name for item in _search(short, useful, bound) or ()]
     orders = [_by_unit_cost(useful, axis) for axis in range(len(short))]
-    for axis, order in enumerate(orders):
-        if (cover := _greedy(short, order, axis)) and _total(cover) < bound:
-            best, bound = cover, _total(cover)
-    chosen = {item.name for item in _cheaper(short, useful, orders, bound) or best}
+    found = [_greedy(short, order, axis) for axis, order in enumerate(orders)]
+    least = min([bound, *(_total(cover) for cover in found if cover)])
+    if (cheaper := _cheaper(short, useful, orders, least)) is None:
+        cheaper = _search(short, useful, bound) or []
+    best = min(filter(None, [*found, cheaper]), key=_total, default=[])
+    chosen = {item.name for item in best} if _total(best) < bound else set()
     return [item.name for item in useful if item.name in chosen]
 
 
@@ -90,8 +91,8 @@ def _greedy(short: Amounts, order: list[Item[Name]], axis: int) -> list[Item[Nam
 
 def _cheaper(
     short: Amounts, items: list[Item[Name]], orders: list[list[Item[Name]]], bound: int
-) -> list[Item[Name]]:
-    """Searches among those alone that a cover under `bound` may either have or lack.
+) -> list[Item[Name]] | None:
+    """The cheapest cover under `bound`; None if too many items stay in doubt to tell.
 
     If items could be split, the cheapest cover of one amount would take those below some price per
     unit. A real one costs more, by at least what each item in which it differs loses at that price.
@@ -116,12 +117,18 @@ def _cheaper(
     rest, bound = _left_by(certain, short), bound - _total(certain)
     if not any(rest):
         return certain if bound > 0 else []
-    found = _search(rest, _useful(rest, [i for i in items if i.name not in settled]), bound)
+    doubtful = _useful(rest, [item for item in items if item.name not in settled])
+    found = _search(rest, doubtful, bound, exact=True)
     return found and certain + found
 
 
-def _search(short: Amounts, by_cost: list[Item[Name]], bound: int) -> list[Item[Name]]:
-    """Keeps, for each remainder of `short`, the cheapest set so far that leaves it."""
+def _search(
+    short: Amounts, by_cost: list[Item[Name]], bound: int, exact: bool = False
+) -> list[Item[Name]] | None:
+    """Keeps, for each remainder of `short`, the cheapest set so far that leaves it.
+
+    Of too many it keeps the most promising or, if it must be `exact`, gives up with None.
+    """
     sets: dict[Amounts, tuple[int, _Chain[Name]]] = {short: (0, None)}
     best: _Chain[Name] = None
     met = (0,) * len(short)
@@ -143,7 +150,9 @@ def _search(short: Amounts, by_cost: list[Item[Name]], bound: int) -> list[Item[
                 bound, best = cost, (item, members)
             elif (known := sets.get(rest)) is None or cost < known[0]:
                 sets[rest] = cost, (item, members)
-        if len(sets) > _MAX_PARTIAL_SETS:
+        if exact and len(sets) > _MAX_EXACT_SETS:
+            return None
+        if not exact and len(sets) > _MAX_PARTIAL_SETS:
             sets = dict(sorted(sets.items(), key=unit_cost)[:_MAX_PARTIAL_SETS])
     chosen = []
     while best:

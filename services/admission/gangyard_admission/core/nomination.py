@@ -99,7 +99,6 @@ class Contender:
         self._registry = registry
         self._searches: dict[object, Victims | None] = {}
         self._findings: dict[int, Findings] = {}  # For the family's present revision alone.
-        self._memo: dict[object, object] = {}
 
     def choose(self, cursor: Cursor = ()) -> Choice:
         """At full size if that can be had, and else at the largest size that can."""
@@ -123,6 +122,7 @@ class Contender:
     def choose_at(self, counts: tuple[int, ...], cursor: Cursor = (), bans: Bans = ()) -> Choice:
         choice, slots = Choice(counts), self.demand.slots
         self._searches.clear()
+        self._findings.clear()
         if self.demand.uncovered:
             choice.reasons.append(self.demand.uncovered)
             return choice
@@ -155,7 +155,6 @@ class Contender:
         score = self._score if self._registry.usage.orders(self.queue) else None
         need = Need(self.entry, self.queue, rights, usage, contested, score, for_room)
         need.now, need.protected, need.hurried = self.now, self.protected, self.hurried
-        need.memo = self._memo
         # They are handed over, as a search for room may add other families' holders to them.
         need.findings = self._findings.pop(self.queue.family.revision, need.findings)
         return need

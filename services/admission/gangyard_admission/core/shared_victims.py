@@ -184,10 +184,10 @@ class _Rivals:
         branches = (b for other in reached for b in sides_of(other, leaf).theirs)
         fullness = [[(pool, b.used[pool], scale) for pool, scale in b.scales()] for b in branches]
         basis = reached, fullness, set(need.usage), need.ties
-        known, order = need.memo.get(_Rivals, (None, {}))
+        known, order = need.findings.rivals
         if basis != known:
             order = self._in_order(reached)
-            need.memo[_Rivals] = basis, order
+            need.findings.rivals = basis, order
         return dict(order)
 
     def _in(self, other: SharedLeaf) -> Iterable[Entry]:

@@ -93,7 +93,7 @@ class Findings:
     """What one preemptor's searches have worked out about holders. Valid until the books change.
 
     `by_rank` has holders in groups of one rank, each newest first. The costs are lost_work.py's,
-    and `named` and `picks` are room_victims.py's.
+    `named` and `picks` are room_victims.py's, and `rivals` is shared_victims.py's.
     """
 
     def __init__(self) -> None:
@@ -104,6 +104,7 @@ class Findings:
         self.unit_costs: dict[Entry, float] = {}
         self.named: dict[ReservationId, Entry] = {}
         self.picks: dict[tuple[frozenset[Entry], tuple[Entry, ...]], list[Entry]] = {}
+        self.rivals: tuple[object, dict[Entry, Any]] = None, {}
         self.alike = books.Alike().__getitem__
 
 
@@ -113,8 +114,7 @@ class Need:
 
     `protected` collects those that only their minimum run time has saved, with its end. `ties`
     has a place for every holder, and orders those that the policy ranks alike, in place of newest
-    first. A `hurried` one takes no victim that has a grace period. `memo` outlives changes to the
-    books, so what is kept there must be checked before its use.
+    first. A `hurried` one takes no victim that has a grace period.
     """
 
     entry: Entry
@@ -128,7 +128,6 @@ class Need:
     protected: dict[Entry, int] = field(default_factory=dict)
     ties: Mapping[Entry, int] | None = None
     hurried: bool = False
-    memo: dict[object, Any] = field(default_factory=dict)
     findings: Findings = field(default_factory=Findings)
 
     def trial(self, lifted: Iterable[Entry] = ()) -> books.Trial:

@@ -35,6 +35,7 @@ from gangyard.model.workloads import (
     is_adopted,
 )
 from gangyard_admission.core import checkpoints, explanations, invariants, lasting, reports
+from gangyard_admission.core.alarms import earliest
 from gangyard_admission.core.census import Census
 from gangyard_admission.core.deadlines import ring
 from gangyard_admission.core.diagnosis import holds, obstructions, remedies, trials
@@ -95,7 +96,7 @@ class AdmissionCore:
     def next_deadline(self) -> int | None:
         """When `advance` may next have something to do."""
         registry = self._registry
-        moments = (
+        return earliest(
             registry.alarms.next_deadline(),
             registry.agenda.next_deadline(),
             registry.wake_times.next_deadline(),
@@ -104,7 +105,6 @@ class AdmissionCore:
             self._scheduler.timeline.next_deadline(),
             registry.watchdog.next_round,
         )
-        return min([moment for moment in moments if moment is not None], default=None)
 
     # Policy and capacity
 

@@ -166,7 +166,7 @@ class Contender:
         return Thrift(need, sweep, lambda variant: self.sweeps(variant)[index])
 
     def sweeps(self, need: Need) -> list[Sweep]:
-        if self.rights is None or (self.rights == NO_PREEMPTION and not self.queue.spares):
+        if self._evicts_nobody():
             return []
         if isinstance(self.queue, SharedLeaf):
             return shared_sweeps(need, self.queue)
@@ -290,7 +290,12 @@ class Contender:
         with books.Trial(victims):
             return Fit.PREEMPTS if own else Fit.RECLAIMS, queue.borrow_height(pool, amount)
 
+    def _evicts_nobody(self) -> bool:
+        return self.rights is None or (self.rights == NO_PREEMPTION and not self.queue.spares)
+
     def _victims(self, usage: Usage, contested: tuple[Pool, ...]) -> Victims | None:
+        if self._evicts_nobody():
+            return None
         key = type(usage), tuple(usage.items()), contested
         if key not in self._searches:
             self._searches[key] = None

@@ -12,6 +12,7 @@ from gangyard.model.reports import UsageHistory
 from gangyard.model.resources import Resources, units_per_whole
 from gangyard.model.settings import Settings
 from gangyard.model.workloads import State
+from gangyard_admission.core.alarms import earliest
 from gangyard_admission.core.directory import Directory
 from gangyard_admission.core.dominance import dominant_share
 from gangyard_admission.core.entry import Entry, LocalKey, shared_queue_of
@@ -35,7 +36,7 @@ class UsageLedger:
 
     def next_deadline(self) -> int | None:
         checkpoint = self.namespaces.next_checkpoint if self.namespaces else None
-        return min(filter(None, (self._next_sample, checkpoint)), default=None)
+        return earliest(self._next_sample, checkpoint)
 
     def advance(self, now: int, holders: Iterable[Entry]) -> bool:
         """Says whether the order in queues may have changed."""

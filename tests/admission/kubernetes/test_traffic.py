@@ -46,6 +46,7 @@ async def test_a_reason_is_written_though_decisions_never_end(monkeypatch):
 
 async def test_a_rush_is_sat_out_until_it_ends_or_for_the_time_given(monkeypatch):
     monkeypatch.setattr(traffic, "_RUSH_SECONDS", 3600)
+    monkeypatch.setattr(traffic, "_RUSH_WAIT_SECONDS", 0.001)
     writes = traffic.Traffic()
     for _ in range(99):
         writes.note_change()
@@ -54,9 +55,8 @@ async def test_a_rush_is_sat_out_until_it_ends_or_for_the_time_given(monkeypatch
     patient = asyncio.create_task(writes.sit_out_rush(3600))
     await asyncio.wait_for(writes.sit_out_rush(0.01), 10)
     assert not patient.done()
-    patient.cancel()
-    monkeypatch.setattr(traffic, "_RUSH_SECONDS", 0.02)
-    await asyncio.wait_for(writes.sit_out_rush(3600), 10)
+    monkeypatch.setattr(traffic, "_RUSH_SECONDS", 0)
+    await asyncio.wait_for(patient, 10)
 
 
 async def test_only_notes_give_way():

@@ -183,7 +183,7 @@ def test_previews_change_no_decision(kind):
                 core = world.core
                 changed = (
                     core.take_changed_queues(),
-                    with_shares and core.take_changed_shared_queues(),
+                    with_shares and core.take_shared_queues_changed(),
                 )
                 world.wake_ups.append((core.has_work, core.next_deadline(), changed))
         plain, previewed = worlds

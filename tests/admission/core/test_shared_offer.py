@@ -62,7 +62,7 @@ def test_only_the_queue_that_is_next_hears_of_what_was_freed(tried, offered, fie
     world.come_to_rest()
     assert tried == ["q20-next"]
     assert "q20-next" in world.running
-    # Each parent finds its own first queue.
+    # Any one is served to have a head, before the order is known.
     assert len(offered) <= 3
 
 
@@ -79,6 +79,7 @@ def test_one_pass_starts_the_queue_that_is_next():
     world = full_cluster(lambda n: {"priority": int(n == 7)})
     for role in ("last", "next"):
         world.finish(f"q20-{role}")
+    world.run("q7-more", "q7", pods(1, 1, "more"))
     world.core.finish("q20-runs", Outcome(Result.SUCCEEDED, world.now))
     world.add("late", "", pods(1, 1, "late"), shared_queue="q30")
     world.schedule()
@@ -170,15 +171,15 @@ def play(seed):
 
 def test_one_offer_for_all_decides_as_one_for_each(monkeypatch):
     monkeypatch.setattr(parking, "_FEW_LINES", 0)
-    seeds, late, best_cases = SEEDS[: len(SEEDS) // 12], [], SharedOffer.best_cases
+    seeds, unserved, advance = SEEDS[: len(SEEDS) // 12], [], SharedOffer.advance
 
     def counted(self):
-        late.append(len(cases := best_cases(self)))
-        return cases
+        yield from advance(self)
+        unserved.append(len(self._due))
 
-    monkeypatch.setattr(SharedOffer, "best_cases", counted)
+    monkeypatch.setattr(SharedOffer, "advance", counted)
     worlds = list(map(play, seeds))
-    assert sum(late) > 100
+    assert sum(unserved) > 100
     monkeypatch.setattr(parking.Parking, "_shares_one_offer", False)
     for seed, world in zip(seeds, worlds, strict=True):
         assert world.in_state(State.WAITING)

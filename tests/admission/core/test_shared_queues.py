@@ -73,13 +73,15 @@ def test_default_runs_work_without_any_object():
     assert shared_key(grant.cluster_queue) == "default"
     assert set(grant.pod_sets[0].flavors.values()) == {SHARED_FLAVOR}
     assert world.core.shared_queue_keys() == ["default", "root"]
-    assert world.core.take_changed_shared_queues() == {"default", "root"}
+    assert world.core.take_shared_queues_changed()
+    assert not world.core.take_shared_queues_changed()
     assert world.core.take_changed_queues() == (set(), {("default", "/default")})
     for key in ("default", "root"):
         report = world.report(key)
         assert (report.allocated[GPU], report.limit[GPU], report.counts.admitted) == (16, 30, 1)
     world.finish("w")
-    assert world.core.take_changed_shared_queues() == {"default", "root"}
+    assert world.core.take_shared_queues_changed()
+    assert not world.core.take_shared_queues_changed()
     assert world.report("default").allocated == {}
 
 

@@ -263,12 +263,12 @@ class AdmissionCore:
         """The ClusterQueues and LocalQueues whose report or wait reasons may have changed."""
         return self._registry.take_changed_queues()
 
-    def take_changed_shared_queues(self) -> set[str]:
-        """The keys of the SharedQueues whose report may have changed."""
+    def take_shared_queues_changed(self) -> bool:
+        """Whether the report of any SharedQueue may have changed."""
         tree = self._registry.directory.shared
         if any(leaf.wanted for leaf in tree.leaves):
             tree.refresh()
-        changed, tree.changed = tree.changed, set()
+        changed, tree.changed = tree.changed, False
         return changed
 
     def take_changed_histories(self) -> dict[LocalKey, UsageHistory]:

@@ -13,6 +13,7 @@ from gangyard_admission.core.quota_tree import Pool, QuotaNode, Usage
 
 if TYPE_CHECKING:
     from gangyard_admission.core.shared_division import Division
+    from gangyard_admission.core.shared_tree import SharedLeaf
 
 _ORDINARY = (CPU, "memory", "ephemeral-storage", PODS)
 
@@ -33,6 +34,10 @@ class Branch(QuotaNode):
         self.promised: Resources = {}
         self.above: Branch | None = None
         self.below: list[Branch] = []
+        self.parents_below: list[Branch] = []  # Those with children of their own.
+        self.leaf: SharedLeaf | None = None
+        # No queue at or below it has a higher one.
+        self.best_priority = max(0, spec.priority) if spec else 0
         self.guaranteed_below: list[Branch] = []
         # The sums of its children's guarantees, and of the parts of those that are not in use.
         self.fixed_below: Counter[str] = Counter()
@@ -62,7 +67,11 @@ class Branch(QuotaNode):
         child.parent = child.above = self
         child.line = (child, *self.line)
         self.children.append(child)
+        if self.above and not self.below:
+            self.above.parents_below.append(self)
         self.below.append(child)
+        for branch in self.line:
+            branch.best_priority = max(branch.best_priority, child.best_priority)
         return child
 
     def subtree(self) -> Iterator[Branch]:

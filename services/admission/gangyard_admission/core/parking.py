@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from math import inf
+from operator import attrgetter
 
 from gangyard.model.placement import CapacityChange, Gang
 from gangyard.model.reasons import Blocked, NoRoom, QuotaShort, Reason, ShareShort
@@ -31,6 +32,8 @@ from gangyard_admission.core.wake_times import WakeTimes
 # decides which of several queues gets what was freed. Beyond this many parked lines, cheap waiting
 # counts for more than that exact order.
 _FEW_LINES = 64
+
+_name = attrgetter("name")
 
 _Table = dict[Queue, dict[Line, None]]
 
@@ -81,6 +84,7 @@ class Parking:
         self._shared = SharedParking(lending)
         self.shared_offer = SharedOffer(settings, agenda, tree, offers, self._shared)
         self._tickets: dict[Line, _Ticket] = {}
+        self._strict: _Table = {}
         self._without_room: _Table = {}
         self._could_have_room: _Table = {}
         self._by_rules: _Table = {}
@@ -125,6 +129,8 @@ class Parking:
         self._agenda.activate(queue)
         self.changed.add(queue.name)
         ticket = self._tickets[line] = _Ticket(demand)
+        if queue.strict:
+            self._list(self._strict, line)
         quota: list[tuple[Pool, int]] = []
         misses: list[NoRoom] = []
         for reason in reasons:
@@ -259,9 +265,8 @@ class Parking:
         """Those that must each be told; and the shared offer's members, of whom one wakes all."""
         if not self._shares_one_offer:
             return list(self._could_have_room), iter(())
-        members = self.shared_offer.members()
-        others = [queue for queue in self._could_have_room if queue not in members]
-        return others, self.shared_offer.gained(gain, prospects)
+        others = self._could_have_room.keys() - self.shared_offer.members()
+        return sorted(others, key=_name), self.shared_offer.gained(gain, prospects)
 
     @property
     def _shares_one_offer(self) -> bool:
@@ -306,9 +311,9 @@ class Parking:
         return pausing(self._wake_due(busy))
 
     def _wake_due(self, busy: Container[Family]) -> Iterator[None]:
-        families = self._times.take_due_for_strict()
-        if strict := [q for family in families for q in family.queues if q.parked and q.strict]:
-            yield from self._look_over_all(strict)
+        families = set(self._times.take_due_for_strict())
+        if families and (strict := [q for q in self._strict if q.family in families]):
+            yield from self._look_over_all(sorted(strict, key=_name))
             return
         for family in self._times.take_due(busy):
             if isinstance(family.root, Branch) and (

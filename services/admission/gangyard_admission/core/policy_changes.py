@@ -69,7 +69,7 @@ class PolicyChanges:
         registry, tree = self._registry, self._registry.directory.shared
         if total != tree.total:
             tree.total = total
-            tree.changed.update(tree.branches)
+            tree.changed = True
             for leaf in tree.leaves:
                 registry.parking.wake(leaf.lines.values())
 

@@ -62,7 +62,7 @@ class Division:
         self._most = self._matrix(self._capability).astype(dtype)
         self._asked = np.zeros_like(self._parts)
         self.wanted, self.share, self.allotment = (Table(self, dtype) for _ in range(3))
-        self.scale = Table(self, float)
+        self._scale: Table | None = None
         self.rounds = 0
         for branch in self.columns:
             branch.division = self
@@ -75,10 +75,10 @@ class Division:
     def follow_capability(self, branch: Branch) -> None:
         self._most[:, self.columns[branch]] = [self._capability(branch, r) for r in self.rows]
 
-    def divide(self, supplies: Resources) -> NDArray[np.bool_]:
+    def divide(self, supplies: Resources) -> bool:
         """Guarantees come first, then `deserved`, then weights; each up to the demand.
 
-        Returns for each branch whether a share has changed.
+        Says whether a share has changed.
         """
         rows = [self.rows[resource] for resource in supplies]
         wanted = self._wanted(rows)
@@ -95,15 +95,25 @@ class Division:
             if not unlisted.all():
                 given = generation.fill(amounts, given, wants, parts)
             allotment[:, span] = given
-        changed: NDArray[np.bool_] = (share != self.share.matrix[rows]).any(axis=0)
+        changed = not np.array_equal(share, self.share.matrix[rows])
         self.wanted.set_rows(rows, wanted)
         self.share.set_rows(rows, share)
         self.allotment.set_rows(rows, allotment)
-        # Where it gets all that it asks for, its use tells nothing of who is behind.
-        scale = np.maximum(np.where(share, share, allotment), 0.5)
-        self.scale.set_rows(rows, np.where(share < wanted, scale, np.inf))
+        self._scale = None
         self.rounds += 1
         return changed
+
+    @property
+    def scale(self) -> Table:
+        """The use at which a branch is full.
+
+        Endless where it gets all that it asks for, as its use then tells nothing of who is behind.
+        """
+        if self._scale is None:
+            share, self._scale = self.share.matrix, Table(self, float)
+            scale = np.maximum(np.where(share, share, self.allotment.matrix), 0.5)
+            self._scale.matrix[:] = np.where(share < self.wanted.matrix, scale, np.inf)
+        return self._scale
 
     def _wanted(self, rows: list[int]) -> Matrix:
         least, most = self._guarantee[rows], self._most[rows]

@@ -48,7 +48,7 @@ class SharedLayout:
         self._timings = {ROOT_QUEUE: specs[ROOT_QUEUE].timing}
         tree.replant(Branch(""))
         tree.branches[ROOT_QUEUE] = tree.root
-        tree.changed.update(specs)
+        tree.changed = True
         keys = sorted(specs.keys() - {ROOT_QUEUE}, key=lambda key: ("/" in key, key))
         for key in keys:
             self._children.setdefault(self._parent_of(specs[key]), []).append(key)

@@ -3,7 +3,7 @@
 So what is freed costs nothing in the queues that come too late for it.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, KeysView
 from math import inf
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from gangyard_admission.core.needs import Pods
 from gangyard_admission.core.offers import NO_GAIN, Gain, Offers
 from gangyard_admission.core.prospects import Prospects
 from gangyard_admission.core.queues import Line, Queue
-from gangyard_admission.core.quota_tree import Pool, QuotaNode
+from gangyard_admission.core.quota_tree import Pool, QuotaNode, Usage
 from gangyard_admission.core.shared_parking import SharedParking
 from gangyard_admission.core.shared_tree import SharedLeaf, SharedTree
 from gangyard_admission.core.shared_watch import ShareWatch
@@ -30,13 +30,6 @@ class _Peers(NamedTuple):
 
     need: Pool | Pods
     within: QuotaNode | None
-
-
-class _Filing(NamedTuple):
-    """A queue's needs, and whether each of its lines would take it beyond its share."""
-
-    needs: list[tuple[_Peers, int]]
-    is_beyond: bool
 
 
 class SharedOffer:
@@ -54,11 +47,12 @@ class SharedOffer:
         self._offers = offers
         self._parked = parked
         self._watch = ShareWatch(tree, skips_undone=False)
-        self._filings: dict[SharedLeaf, _Filing] = {}
+        self._filings: dict[SharedLeaf, list[tuple[_Peers, int]]] = {}
         self._by_need: dict[_Peers, dict[int, _Leaves]] = {}
-        # Those with a line that may have a right to others' work, and those that take no offers.
+        # Those with a line that may stay within their share, or may have a right to others' work.
+        self._within: _Leaves = {}
         self._entitled: _Leaves = {}
-        self._exempt: _Leaves = {}
+        self._exempt: _Leaves = {}  # They take no offers.
         # The room that has come for the next offer, and for the open one.
         self.next_gain = self._gain = NO_GAIN
         # While it is open: whose needs may be met, who has had it, and who has yet to.
@@ -69,10 +63,10 @@ class SharedOffer:
     def __bool__(self) -> bool:
         return bool(self._due)
 
-    def members(self) -> Container[Queue]:
+    def members(self) -> KeysView[SharedLeaf]:
         """The queues that it stands for. Not those with an open offer of their own."""
         self._catch_up()
-        return self._filings
+        return self._filings.keys()
 
     def outsiders(self) -> list[Queue]:
         """The queues whose lines may be helped by more than an offer."""
@@ -118,10 +112,17 @@ class SharedOffer:
         if self and not any(queue.shared and agenda.head_of(queue) for queue in agenda.active):
             any(map(self.serve, list(self._due)))
 
-    def best_cases(self) -> dict[SharedLeaf, tuple[bool, Order]]:
-        """Of those that have yet to get it: the best standing and age that a head could have."""
-        filings = self._filings
-        return {leaf: (filings[leaf].is_beyond, leaf.parked[0].place) for leaf in self._due}
+    def is_due(self, leaf: SharedLeaf) -> bool:
+        """Whether it has yet to get the offer. An earlier turn of the cycle may have woken all."""
+        return leaf in self._due and bool(leaf.parked)
+
+    def due_within_share(self) -> _Leaves:
+        """The others that are due would go beyond their own share with any of their lines."""
+        return {leaf: None for leaf in self._within if self.is_due(leaf)}
+
+    def best_cases(self, leaf: SharedLeaf) -> list[tuple[Usage, Order]]:
+        """Whichever line leads, it takes as much as one of these or more, and is no older."""
+        return [(usage, leaf.parked[0].place) for usage in self._parked.least_in(leaf)]
 
     def serve(self, leaf: SharedLeaf) -> Line | None:
         """Returns the head that the queue then has."""
@@ -200,28 +201,27 @@ class SharedOffer:
                 self._file(leaf, prospects)
 
     def _file(self, leaf: SharedLeaf, prospects: Prospects) -> None:
-        priority, is_beyond = leaf.top_priority, True
+        priority = leaf.top_priority
         for usage in self._parked.least_in(leaf):
             net = prospects.less_own_victims(leaf, usage, priority)
             self._watch.expect(leaf, usage)
             self._watch.expect(leaf, net)
-            is_beyond &= not self._tree.is_within([leaf.branch], usage)
+            if self._tree.is_within([leaf.branch], usage):
+                self._within[leaf] = None
             if self._tree.entitling([leaf.branch], net):
                 self._entitled[leaf] = None
         has_victims = bool(leaf.spares) or prospects.may_preempt(leaf, priority)
-        needs = [
+        needs = self._filings[leaf] = [
             (_Peers(need, leaf if has_victims else _limiter(leaf, need)), size)
             for need, size in leaf.needs.extremes()
         ]
-        self._filings[leaf] = _Filing(needs, is_beyond)
         for peers, size in needs:
             self._by_need.setdefault(peers, {}).setdefault(size, {})[leaf] = None
 
     def _unfile(self, leaf: SharedLeaf) -> None:
-        self._entitled.pop(leaf, None)
-        self._exempt.pop(leaf, None)
-        filing = self._filings.pop(leaf, None)
-        for peers, size in filing.needs if filing else ():
+        for table in (self._within, self._entitled, self._exempt):
+            table.pop(leaf, None)
+        for peers, size in self._filings.pop(leaf, ()):
             by_size = self._by_need[peers]
             del by_size[size][leaf]
             if not by_size[size]:

@@ -8,11 +8,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import compress
 from typing import NamedTuple
 
 from gangyard.model.queues import (
-    ROOT_QUEUE,
     SHARED_FLAVOR,
     Flavor,
     SharedQueue,
@@ -39,7 +37,7 @@ class SharedTree:
         # What ClusterQueues have granted, and those of their workloads that leave a capability.
         self.outside: Usage = {}
         self.leaving_visitors: dict[Entry, None] = {}
-        self.changed: set[str] = set()
+        self.changed = False  # Whether any report may have, since the shell last asked.
         self._flavors = flavors
         self._asked: Counter[str] = Counter()  # By all leaves together.
         self._divided: Resources = {}  # The supplies that were last divided.
@@ -61,16 +59,15 @@ class SharedTree:
 
     def adopt(self, leaf: SharedLeaf) -> None:
         leaf.parent, leaf.family = leaf.branch, self.family
+        leaf.branch.leaf = leaf
         leaf.branch.children.append(leaf)
         self.family.queues.append(leaf)
         self.leaves.append(leaf)
         self._is_laid_out = False
 
     def touch(self, key: str) -> None:
-        """The reports of this queue, and of those above it, may have changed."""
-        if key in self.branches:
-            self.changed.add(ROOT_QUEUE)
-            self.changed.update(b.spec.key for b in self.branches[key].line if b.spec)
+        """The work of this queue has changed."""
+        self.changed |= key in self.branches
 
     def supply(self, resource: str) -> int:
         """What the nodes have, less what ClusterQueues have placed on them."""
@@ -109,16 +106,13 @@ class SharedTree:
             self.division.ask(leaf.branch, resource, leaf.wanted.get(resource, 0))
         asked = {resource for _, resource in stale}
         if due := {r: n for r, n in supplies.items() if r in asked or n != self._divided.get(r)}:
-            changed = self.division.divide(due)
-            self.changed.update(filter(None, compress(self._keys, changed.tolist())))
+            self.changed |= self.division.divide(due)
         self._divided = supplies
 
     def _lay_out(self) -> None:
         """Makes a division for the branches and resources that there are now."""
         self._is_laid_out, self._was_vast = True, self._is_vast()
         self.division = Division(self.root, self.total, self.by_weight, self._was_vast)
-        keys = {branch: key for key, branch in self.branches.items()}
-        self._keys = [keys.get(branch, "") for branch in self.division.columns]
         self._divided = {}
         for leaf in self.leaves:
             for resource, amount in leaf.wanted.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -94,11 +94,12 @@ class Standings:
         self._catch_up()
         return self._borrowers
 
-    def fullness(self) -> dict[Branch, float]:
+    def fullness(self) -> Callable[[Branch], float]:
         """The most that each branch uses of its share of any resource."""
         self._catch_up()
         fullness = (self._used / self._division.scale.matrix).max(axis=0, initial=0)
-        return dict(zip(self._division.columns, fullness.tolist(), strict=True))
+        columns = self._division.columns
+        return lambda branch: fullness.item(columns[branch])
 
     def overreaching(self, bids: Mapping[SharedLeaf, Usage]) -> list[bool]:
         """For each, whether that usage would take it beyond its share."""
@@ -111,7 +112,7 @@ class Standings:
 
     def _restart(self) -> None:
         self._division = self._tree.division
-        self._used = np.zeros_like(self._division.scale.matrix)
+        self._used = np.zeros(self._division.share.matrix.shape)
         self._borrowers: dict[SharedLeaf, None] = {}
         self._verdicts: dict[SharedLeaf, tuple[Usage, bool]] = {}
 

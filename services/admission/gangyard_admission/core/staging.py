@@ -63,7 +63,7 @@ def wanting(queue: Queue, amounts: Resources) -> Iterator[None]:
         return
     tree = queue.tree
     tree.refresh()
-    changed, wanted = set(tree.changed), dict(queue.wanted)
+    changed, wanted = tree.changed, dict(queue.wanted)
     tree.demand(queue, amounts, 1)
     tree.refresh()
     try:

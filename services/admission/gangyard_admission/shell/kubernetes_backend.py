@@ -226,7 +226,7 @@ class KubernetesBackend:
         self._reasons.changed(local_queues)
         if local_queues:
             self._revisions.changed()
-        if core.take_changed_shared_queues():
+        if core.take_shared_queues_changed():
             self._shared_status.changed()
         histories = core.take_changed_histories()
         self._histories.changed(histories)

@@ -171,7 +171,7 @@ def _policy(registry: Registry, entry: Entry, remedy: Remedy) -> Iterator[None]:
         elif remedy.change is Change.CAPABILITY:
             if branch := (tree := directory.shared).branches.get(name):
                 tree.refresh()
-                undo.callback(setattr, tree, "changed", set(tree.changed))
+                undo.callback(setattr, tree, "changed", tree.changed)
                 undo.callback(tree.set_capability, branch, branch.capability)
                 raised = {each.resource: each.proposed for each in remedy.adjustments}
                 tree.set_capability(branch, branch.capability | raised)

@@ -524,3 +524,26 @@ def test_shares_divide_what_cluster_queues_leave():
     world.finish("kueue")
     world.come_to_rest()
     assert world.split() == {"a": 20, "b": 10}
+
+
+@pytest.fixture
+def two_shed_for_one():
+    world = Cluster(A, nodes=(6,), preempt=True)
+    world.slow.add("slow")
+    for name in ("quick", "slow"):
+        world.add(name, "", pods(1, 1, spare=1), shared_queue="a")
+    world.settle()
+    world.submit("large", "", pods(1, 2, spare=1), shared_queue="a", priority=1)
+    return world
+
+
+def test_room_that_is_shed_for_a_gang_waits_for_the_last_pod_to_stop(two_shed_for_one):
+    world = two_shed_for_one
+    assert (world.grant("quick").count, world.grant("slow").shedding) == (1, (1,))
+    world.release("slow")
+    assert [world.grant(name).count for name in ("large", "quick", "slow")] == [2, 1, 1]
+
+
+def test_room_that_was_shed_for_a_gang_that_ends_is_free_for_others(two_shed_for_one):
+    two_shed_for_one.finish("large")
+    assert two_shed_for_one.grant("quick").count == 2

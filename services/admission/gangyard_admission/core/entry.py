@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gangyard.model.placement import ReservationId
 from gangyard.model.reasons import Blocked
@@ -29,6 +29,14 @@ class Tenure(Enum):
 HOLDS, CLAIMS, LEAVES = Tenure
 
 
+class Shed(NamedTuple):
+    """The spare pods that were last told to stop for a gang, which has not grown since."""
+
+    pods: tuple[Entry, ...]
+    spares_before: int  # Of all gangs.
+    in_vain: int  # How many of those before it left no fewer spare pods.
+
+
 class Entry:
     """A workload's record, and where the core has filed it."""
 
@@ -37,7 +45,6 @@ class Entry:
         "blocked",
         "doomed_by",
         "durable",
-        "futile_sheds",
         "lapses",
         "last_shed",
         "lease_ends",
@@ -88,9 +95,7 @@ class Entry:
         self.reported_at = 0
         # Its part in the demand of a SharedQueue.
         self.wants: tuple[SharedLeaf, Resources] | None = None
-        # How many spare pods the gangs had that last shed for it, and how often that was in vain.
-        self.last_shed: dict[ReservationId, int] | None = None
-        self.futile_sheds = 0
+        self.last_shed: Shed | None = None
 
     def set_record(self, record: Workload) -> None:
         """The only way to change `record`, as it also copies out what is read most."""

@@ -1,6 +1,7 @@
 """How the elastic gangs of SharedQueues grow: in turns, and by taking others' spare pods."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gangyard.model.placement import Grow
@@ -8,7 +9,7 @@ from gangyard.model.workloads import PodSet
 from gangyard_admission.core import books, grants
 from gangyard_admission.core.booked_room import Applicant, Terms
 from gangyard_admission.core.dialogue import Dialogue
-from gangyard_admission.core.entry import Entry, Spare, gang_of
+from gangyard_admission.core.entry import Entry, Shed, Spare
 from gangyard_admission.core.growth import growable
 from gangyard_admission.core.lending import Bid
 from gangyard_admission.core.quota_tree import Usage
@@ -83,15 +84,18 @@ class SharedGrowth:
         yield from self._take_turns(beyond_shares=True)
         sharing = self._tree.sharing
         # One step at a time: the pods that are going may be all that anyone lacks.
-        going = any(entry not in self._tree.family.stuck for entry in self._tree.family.leaving)
-        if going or not (sharing.preempt or sharing.reclaim):
+        if self._any_going(self._tree.family.leaving) or not (sharing.preempt or sharing.reclaim):
             return
-        growers = self._growers()
+        growers, spares = self._growers(), sum(len(e.spares) for e in self._registry.elastic)
         while growers:
             grower = self._next(growers)
-            if (yield from self._take_spare_pods(grower)):
+            if (yield from self._take_spare_pods(grower, spares)):
                 return
             _drop(growers, grower)
+
+    def _any_going(self, holders: Iterable[Entry]) -> bool:
+        family = self._tree.family
+        return any(each in family.leaving and each not in family.stuck for each in holders)
 
     def _growers(self) -> dict[SharedLeaf, list[_Grower]]:
         growers: dict[SharedLeaf, list[_Grower]] = {}
@@ -130,6 +134,8 @@ class SharedGrowth:
                 sizes = sizes[: len(sizes) // 2]
             if sizes and (yield from self._grow(grower, sizes[-1])) and grower.sizes():
                 growers[grower.leaf].sort(key=self._rank)
+            elif (shed := grower.entry.last_shed) and self._any_going(shed.pods):
+                return  # Those behind it would take what is free so far.
             else:
                 _drop(growers, grower)
 
@@ -146,13 +152,18 @@ class SharedGrowth:
         if where := (yield Grow(entry.reservation, more, self._terms(grower, pods).earmarks())):
             self._slots.grown(entry, where, more)
         if grower.count > before:
-            entry.futile_sheds, entry.last_shed = 0, None
+            entry.last_shed = None
         return grower.count > before
 
-    def _take_spare_pods(self, grower: _Grower) -> Dialogue[bool]:
+    def _take_spare_pods(self, grower: _Grower, spares: int) -> Dialogue[bool]:
         """Has others shed for it. It needs no claim: it is ahead of them when they have."""
         entry, sizes = grower.entry, grower.sizes()
-        if not self._may_take(entry) or (yield from self._is_refused(grower, sizes[0])):
+        if rights_of(entry.record, grower.leaf) is None:
+            return False
+        # Whoever gets the room in its place, its takings must not go on for ever.
+        last = entry.last_shed
+        in_vain = last.in_vain + (spares >= last.spares_before) if last else 0
+        if in_vain >= MAX_FUTILE_PREEMPTIONS or (yield from self._is_refused(grower, sizes[0])):
             return False
         victims = yield from self._victims(grower, sizes[0])
         if victims:
@@ -161,20 +172,9 @@ class SharedGrowth:
             while len(sizes) > 1 and not (more := (yield from self._victims(grower, sizes[-1]))):
                 sizes = sizes[: len(sizes) // 2]
             victims = more if len(sizes) > 1 and more else victims
-            entry.last_shed = {gang_of(v).reservation: len(gang_of(v).spares) for v in victims}
+            entry.last_shed = Shed(tuple(victims), spares, in_vain)
             self._slots.shed(victim for victim in victims if isinstance(victim, Spare))
         return bool(victims)
-
-    def _may_take(self, entry: Entry) -> bool:
-        """It loses the right if its victims keep getting their pods back, and it gets none."""
-        former, entry.last_shed = entry.last_shed or {}, None
-        for reservation, spares in former.items():
-            gang = self._registry.entries.get(reservation.uid)
-            if gang and gang.reservation == reservation and len(gang.spares) >= spares:
-                entry.futile_sheds += 1
-                break
-        has_rights = rights_of(entry.record, books.queue_of(entry)) is not None
-        return has_rights and entry.futile_sheds < MAX_FUTILE_PREEMPTIONS
 
     def _victims(self, grower: _Grower, pods: int) -> Dialogue[Victims | None]:
         entry, leaf, usage = grower.entry, grower.leaf, grower.usage(pods)

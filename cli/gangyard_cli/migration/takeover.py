@@ -20,10 +20,9 @@ from gangyard.kube.crds.peers import (
     sign_of_life,
     webhooks_of,
 )
-from gangyard.kube.objects import Json, find, revise, title_of
+from gangyard.kube.objects import UNFINISHED, Json, find, revise, title_of
 from gangyard.kube.own_rights import Need, require_rights
 from gangyard.kube.placeholder import remove
-from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_cli.migration import policies, saved
 from gangyard_cli.migration.peer_configuration import find_configurations
 from gangyard_cli.migration.peers import (

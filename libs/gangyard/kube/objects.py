@@ -12,6 +12,9 @@ from gangyard.kube.nesting import decode_at_any_depth
 
 Json = dict[str, Any]
 
+# A field selector of pods.
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
 _PAGE_SIZE = 500
 
 _decode = msgspec.json.Decoder(Json).decode

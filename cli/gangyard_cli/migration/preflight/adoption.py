@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from gangyard.kube.labels import ADMISSION_GATE, ELASTIC_GATE, HELD_LABEL
+from gangyard.kube.objects import UNFINISHED
 from gangyard.manifests import KINDS, Json
 from gangyard.manifests.jobs import JOB_KINDS
 from gangyard.manifests.kinds import KUEUE_GROUP, group_of
@@ -14,7 +15,6 @@ from gangyard.manifests.serving import PARENT_ANNOTATION
 from gangyard.manifests.volcano.pod_groups import group_named
 from gangyard.model.settings import Settings
 from gangyard.model.wording import duration
-from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_cli.lint.waiting import ENDED, holds_any, kind_id, owners_of
 from gangyard_cli.migration.bodies import annotations_of, has_gate, labels_of, uid_of
 from gangyard_cli.migration.preflight.findings import BLOCKS, WARNS, Finding, Rule, about

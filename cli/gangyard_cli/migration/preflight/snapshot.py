@@ -10,10 +10,10 @@ import msgspec
 from gangyard.errors import PreconditionError, UnavailableError
 from gangyard.kube.client import ApiError, Kube, api_path
 from gangyard.kube.labels import HELD_LABEL
+from gangyard.kube.objects import UNFINISHED
 from gangyard.manifests import KINDS, Json, Kind
 from gangyard.manifests.kinds import group_of
 from gangyard.model.wording import some
-from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_cli.lint.live import LINTED_KINDS, QUEUE_KINDS, list_kind, list_linted
 from gangyard_cli.lint.problems import Rule
 from gangyard_cli.migration.preflight.findings import Finding

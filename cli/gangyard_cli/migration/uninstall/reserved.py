@@ -11,7 +11,7 @@ from gangyard.errors import InvalidInputError
 from gangyard.kube.client import Kube, api_path
 from gangyard.kube.conditions import Conditions
 from gangyard.kube.labels import PLACED_ANNOTATION, POD_SET_ANNOTATION, RESERVATION_ANNOTATION
-from gangyard.kube.objects import Json, find
+from gangyard.kube.objects import UNFINISHED, Json, find
 from gangyard.manifests import KINDS, pod_requests
 from gangyard.manifests.devices import bind_annotations
 from gangyard.manifests.paths import read
@@ -19,7 +19,6 @@ from gangyard.model.devices import Seat
 from gangyard.model.placement import ReservationId
 from gangyard.model.resources import parse_amount
 from gangyard.model.workloads import PodSetGrant, State
-from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_admission.shell.kubernetes.workloads.grants import with_nodes
 from gangyard_admission.shell.kubernetes.workloads.record import read_record
 from gangyard_admission.shell.kubernetes.workloads.slots import with_slots

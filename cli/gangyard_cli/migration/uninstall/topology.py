@@ -7,11 +7,10 @@ import msgspec
 from gangyard.kube.client import Kube
 from gangyard.kube.conditions import Conditions
 from gangyard.kube.crds.hypernodes import PROBLEM_CONDITION
-from gangyard.kube.objects import Json, title_of
+from gangyard.kube.objects import UNFINISHED, Json, title_of
 from gangyard.manifests.hypernodes import SOURCE_TREE_LABEL
 from gangyard.manifests.kinds import KINDS
 from gangyard.model.wording import counted, some
-from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_cli.migration.bodies import annotations_of, labels_of
 from gangyard_cli.migration.sweep import Sweep, listed
 from gangyard_cli.migration.uninstall.plan import Plan

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 from gangyard.kube.client import Kube
 from gangyard.kube.labels import HELD_FINALIZER
-from gangyard.kube.objects import Json, title_of
+from gangyard.kube.objects import UNFINISHED, Json, title_of
 from gangyard.manifests.kinds import KINDS, Kind, group_of
 from gangyard.model.wording import counted, some
 from gangyard_admission.shell.kubernetes.collection import controller_of
 from gangyard_admission.shell.kubernetes.jobs import JOB_CONTROLS
-from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_cli.migration import sweep
 from gangyard_cli.migration.bodies import uid_of
 from gangyard_cli.migration.steps import Step

@@ -18,6 +18,7 @@ from gangyard.kube.labels import (
     CHECKPOINT_TIME_ANNOTATION,
     RESERVATION_ANNOTATION,
 )
+from gangyard.kube.objects import UNFINISHED
 from gangyard.manifests import KINDS, Json, ObjectRef
 from gangyard.manifests.findings import quoted
 from gangyard.manifests.volcano.queues import SHARED_QUEUE_KINDS
@@ -27,7 +28,6 @@ from gangyard_admission.shell.engine import Engine
 from gangyard_admission.shell.kubernetes.ancestry import Ancestry
 from gangyard_admission.shell.kubernetes.collection import Collection, Key, Metadata
 from gangyard_admission.shell.kubernetes.jobs.mark import read_mark
-from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_admission.shell.kubernetes.queues.catalog import Catalog
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
 from gangyard_admission.shell.kubernetes.workloads.announcements import (

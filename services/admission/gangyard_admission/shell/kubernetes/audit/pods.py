@@ -15,7 +15,7 @@ from gangyard.kube.labels import (
     ROUTE_LABEL,
     ROUTE_PIN,
 )
-from gangyard.kube.objects import find
+from gangyard.kube.objects import UNFINISHED, find
 from gangyard.manifests import KINDS
 from gangyard.model.workloads import Grant
 from gangyard.runtime.pacing import paced
@@ -25,7 +25,6 @@ from gangyard_admission.shell.kubernetes.audit.listing import listed
 from gangyard_admission.shell.kubernetes.collection import Metadata, delete_object, key_of, path_of
 from gangyard_admission.shell.kubernetes.jobs.controller import JobController
 from gangyard_admission.shell.kubernetes.jobs.mark import read_mark
-from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_admission.shell.kubernetes.pods.watch import PodWatch
 from gangyard_admission.shell.kubernetes.workloads.grants import holds_quota
 from gangyard_admission.shell.kubernetes.workloads.stored import WORKLOAD

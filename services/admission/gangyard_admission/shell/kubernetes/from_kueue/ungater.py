@@ -14,11 +14,11 @@ from gangyard.kube.labels import (
     KUEUE_WORKLOAD_ANNOTATION,
     TOPOLOGY_GATE,
 )
+from gangyard.kube.objects import UNFINISHED
 from gangyard.manifests import KINDS
 from gangyard.model.workloads import State, is_adopted
 from gangyard_admission.shell.kubernetes.collection import Collection, Metadata
 from gangyard_admission.shell.kubernetes.from_kueue.domains import places_for, whereabouts
-from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_admission.shell.kubernetes.work_queue import WorkQueue
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker

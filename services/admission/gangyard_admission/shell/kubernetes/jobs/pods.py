@@ -8,11 +8,11 @@ import msgspec
 from gangyard.kube.client import ApiError, Kube, api_path
 from gangyard.kube.events import Events, Subject
 from gangyard.kube.labels import RESERVATION_ANNOTATION, ROUTE_LABEL
+from gangyard.kube.objects import UNFINISHED
 from gangyard.manifests import Json
 from gangyard_admission.shell.kubernetes.collection import controller_of
 from gangyard_admission.shell.kubernetes.jobs.interface import JobControl
 
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _NAMED_PODS = 5
 
 

@@ -10,6 +10,7 @@ from gangyard.errors import InvalidInputError
 from gangyard.kube.client import Kube
 from gangyard.kube.events import Events, Subject
 from gangyard.kube.labels import HELD_LABEL, OUR_SCHEDULERS, ROUTE_LABEL
+from gangyard.kube.objects import UNFINISHED
 from gangyard.manifests import KINDS
 from gangyard.manifests.metadata import QUEUE_LABEL
 from gangyard.manifests.volcano.pod_groups import COSCHEDULING_GROUP, COSCHEDULING_LABEL
@@ -23,7 +24,6 @@ from gangyard_admission.shell.kubernetes.from_volcano.adopter import (
     until_settled,
 )
 from gangyard_admission.shell.kubernetes.from_volcano.grants import paid_for
-from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED
 from gangyard_admission.shell.kubernetes.pod_groups.automatic import AutomaticGroups
 from gangyard_admission.shell.kubernetes.pod_groups.interface import Groups
 from gangyard_admission.shell.kubernetes.pod_groups.live import Group, live_gang, runners_of

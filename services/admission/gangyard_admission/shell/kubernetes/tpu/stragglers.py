@@ -7,9 +7,10 @@ import msgspec
 
 from gangyard.kube.client import Kube, api_path
 from gangyard.kube.labels import PIN_ANNOTATION, RESERVATION_ANNOTATION
+from gangyard.kube.objects import UNFINISHED
 from gangyard.manifests import Json
 from gangyard.manifests.tpu.keys import TPU
-from gangyard_admission.shell.kubernetes.jobs.pods import UNFINISHED, named, worth_waiting_for
+from gangyard_admission.shell.kubernetes.jobs.pods import named, worth_waiting_for
 from gangyard_admission.shell.kubernetes.tpu.state import User
 
 # Nothing binds the pods of an ended reservation, but a bind may have been under way.

@@ -8,7 +8,7 @@ quota, over all that is beyond a guarantee. A Backfill queue's gangs have bookin
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import merge
-from itertools import count
+from itertools import chain, count
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -98,6 +98,8 @@ class Lending:
         self._nominal: SortedDict[int, Line] = SortedDict()
         self._entitled: SortedDict[int, Line] = SortedDict()
         self._watch = ShareWatch(tree)
+        # The waiters of which it may be known whether they can be helped.
+        self._judged: dict[Queue, set[Line]] = {}
 
     def note(self, waiter: Waiter) -> None:
         before = self.waiters.get(waiter.line)
@@ -115,8 +117,10 @@ class Lending:
             return False
         place = (lines := self._lines_of[line.queue]).pop(line)
         (self._entitled if line.queue.shared else self._nominal).pop(place, None)
+        self._judged.get(line.queue, set()).discard(line)
         if not lines:
             del self._lines_of[line.queue]
+            self._judged.pop(line.queue, None)
         return True
 
     def doubt(self) -> None:
@@ -126,7 +130,7 @@ class Lending:
 
     def holdings_changed(self, queue: Queue, more: bool) -> None:
         """Work of ClusterQueues, and of a waiter's own queue, decides whether it can be helped."""
-        for line in self._lines_of.get(queue, ()) if queue.shared else self.waiters:
+        for line in self._judged.get(queue, ()) if queue.shared else chain(*self._judged.values()):
             if (waiter := self.waiters.get(line)) and waiter.helped is more:
                 waiter.helped = None
 
@@ -144,6 +148,7 @@ class Lending:
             helped = waiter.helped or (yield from self._would_be_helped(waiter))
             if remember:
                 waiter.helped = helped
+                self._judged.setdefault(waiter.line.queue, set()).add(waiter.line)
             if helped and not (yield from _has_room_for(bid, objection.plenty)):
                 return _explained(objection, bid)
         return None

@@ -98,14 +98,17 @@ class Prospects:
             for amounts in [slot.amounts(counts)]
         )
 
-    def may_take_share(self, leaf: SharedLeaf, usage: Usage, priority: int) -> bool:
-        """Whether a SharedQueue's workload may have victims in others."""
+    def has_rivals(self, leaf: SharedLeaf) -> bool:
+        """Whether another SharedQueue has work beyond its share that could be reclaimed."""
         tree = leaf.tree
         if self._beyond_share is None:
             self._beyond_share = tree.standings.borrowers()
-        if not (tree.sharing.reclaim and any(q is not leaf for q in self._beyond_share)):
-            return False
-        return bool(tree.entitling([leaf.branch], self.less_own_victims(leaf, usage, priority)))
+        return tree.sharing.reclaim and any(q is not leaf for q in self._beyond_share)
+
+    def is_entitled(self, leaf: SharedLeaf, usage: Usage, priority: int) -> bool:
+        """Whether a SharedQueue's workload may have victims among its rivals."""
+        net = self.less_own_victims(leaf, usage, priority)
+        return bool(leaf.tree.entitling([leaf.branch], net))
 
     def less_own_victims(self, queue: Queue, usage: Usage, priority: int) -> Usage:
         own = self._own(queue, priority) or {}

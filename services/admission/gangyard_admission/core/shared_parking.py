@@ -72,9 +72,10 @@ class SharedParking:
         return self._least[leaf].usages.values()
 
     def helped(self, leaf: SharedLeaf, prospects: Prospects) -> Iterator[Line]:
-        for line, usage in self._by_share.get(leaf, {}).items():
-            if prospects.may_take_share(leaf, usage, line.head.priority):
-                yield line
+        if leaf in self._by_share and prospects.has_rivals(leaf):
+            for line, usage in self._by_share[leaf].items():
+                if prospects.is_entitled(leaf, usage, line.head.priority):
+                    yield line
         yield from self._no_longer_refused(leaf, prospects, {})
 
     def relenting(self, prospects: Prospects) -> list[Queue]:

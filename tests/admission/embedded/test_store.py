@@ -9,10 +9,11 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from gangyard.errors import PreconditionError
 from gangyard.model.workloads import State
-from gangyard_admission.shell.embedded.store import Store
+from gangyard_admission.shell.embedded.store import Batch, Store
 from tests.admission.embedded.support import (
     ADMITTED,
     EVICTING,
@@ -22,6 +23,7 @@ from tests.admission.embedded.support import (
     basics,
     node,
     nodes_of,
+    obstacles,
     refused,
     request,
     running,
@@ -107,6 +109,36 @@ async def test_nothing_is_seen_or_acted_on_before_it_is_durable(tmp_path):
             disk.set()
         await asyncio.gather(*calls)
         await yard.until("low", EVICTING)
+
+
+async def test_a_claim_that_is_not_yet_written_is_explained(tmp_path):
+    async with running(tmp_path, basics()) as yard:
+        await yard.start("low", pods=2)
+        uid, disk = (await yard.submit("raised")).uid, threading.Event()
+        yard.service.backend._store._database._in_thread(disk.wait)
+        try:
+            await yard.in_core(
+                lambda core: core.update(uid, replace(core.get(uid).spec, priority=1), {})
+            )
+            await yard.service.engine.decided()
+            answer = await yard.explain("raised")
+        finally:
+            disk.set()
+        assert answer.workload.state == WAITING
+        assert "it starts when these have stopped: default/low" in answer.binding_reason.message
+        assert obstacles(answer.workload) == [answer.binding_reason.obstacle]
+
+
+async def test_a_large_write_needs_no_more_variables_than_sqlite_had_before_3_32(tmp_path):
+    store, started = Store(tmp_path / "admission.db"), dict.fromkeys(map(str, range(500)), "r")
+    await store.open()
+    await store._database.transact(
+        lambda db: db.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+    )
+    await store.write(Batch(started=started), 1)
+    await store.close()
+    assert (await store.open()).started == started
+    await store.close()
 
 
 async def test_a_failed_write_is_not_acknowledged_and_is_repeated(tmp_path):

@@ -62,7 +62,10 @@ def progress(workload: Workload) -> tuple[bool, bool, bool]:
 
 def as_published(explanation: Explanation | None, workload: Workload) -> Explanation:
     """The core is ahead of what clients see, by the write that is under way."""
-    if explanation and explanation.workload.status.state is workload.status.state:
+    state = workload.status.state
+    # The write of a claim may be put off for long, and its reasons say why it still waits.
+    alike = (state, State.PREEMPTING) if state is State.WAITING else (state,)
+    if explanation and explanation.workload.status.state in alike:
         return replace(explanation, workload=workload)
     grant = workload.status.grant
     queue = explanation.cluster_queue if explanation else grant.cluster_queue if grant else ""

@@ -85,7 +85,8 @@ _CHANGES = """
     END
 """
 # A connection keeps a prepared statement for each number of rows that it has lately seen.
-_ROWS_IN_A_STATEMENT = 200
+# Each row takes five variables, and SQLite before 3.32 allows 999.
+_ROWS_IN_A_STATEMENT = 199
 
 _encode = msgspec.json.Encoder().encode
 

@@ -15,7 +15,7 @@ from gangyard.model import workloads as model
 from gangyard.runtime import pacing
 from gangyard_admission.shell.kubernetes.queues.status import rest_after
 from gangyard_admission.shell.kubernetes.workloads import traffic
-from gangyard_admission.shell.kubernetes.workloads.recorder import claim_delay
+from gangyard_admission.shell.kubernetes.workloads.recorder import Recorder, claim_delay
 from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
 from gangyard_admission.shell.webhook.reviews import answer_conversion
 from tests.support.cluster_objects import kueue
@@ -84,6 +84,14 @@ LOST = replace(WAITS, attempt=2)
 PLANS = replace(CLAIMS, victims=(model.Victim("v", 1, model.PreemptionGround.RECLAIM),))
 
 
+def decided_at_100(written, decided):
+    stored, spec = Fake(conditions=lambda: Conditions(())), model.WorkloadSpec("q", ())
+    durable = model.Workload("u", "n", "w", spec, status=written)
+    tracked = Tracked(stored, durable, None, False, spec, stored, 0)
+    tracked.unwritten, tracked.unwritten_since = replace(durable, status=decided), 100
+    return tracked
+
+
 @pytest.mark.parametrize(
     ("written", "decided", "seconds"),
     [
@@ -92,13 +100,22 @@ PLANS = replace(CLAIMS, victims=(model.Victim("v", 1, model.PreemptionGround.REC
     ],
 )
 def test_only_a_claim_that_evicts_and_releases_nothing_is_written_late(written, decided, seconds):
-    stored, spec = Fake(conditions=lambda: Conditions(())), model.WorkloadSpec("q", ())
-    durable = model.Workload("u", "n", "w", spec, status=written)
-    tracked = Tracked(stored, durable, None, False, spec, stored, 0)
-    tracked.unwritten, tracked.unwritten_since = replace(durable, status=decided), 100
+    tracked = decided_at_100(written, decided)
     assert claim_delay(tracked, 100.25, in_a_rush=False) == seconds
     assert claim_delay(tracked, 110, in_a_rush=True) == bool(seconds)
     assert claim_delay(tracked, 130, in_a_rush=True) == 0
+
+
+async def test_all_claims_that_somebody_waits_for_are_hurried_at_once():
+    claims = [decided_at_100(WAITS, CLAIMS) for _ in range(3)]
+    draining = asyncio.create_task(Recorder.drain(Fake(_tracker=claims)))
+    await eventually(lambda: claims[0].waiters)
+    assert [claim_delay(each, 101, in_a_rush=True) for each in claims] == [0, 0, 0]
+    for each in reversed(claims):
+        await asyncio.sleep(0)
+        assert not draining.done()
+        each.settle(each.serial)
+    await asyncio.wait_for(draining, 10)
 
 
 @pytest.mark.parametrize(("writes", "seconds"), [(0, 1), (10, 1), (30, 3), (4000, 5)])

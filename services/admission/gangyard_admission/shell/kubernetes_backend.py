@@ -61,6 +61,7 @@ from gangyard_admission.shell.kubernetes.tpu.controller import SliceController
 from gangyard_admission.shell.kubernetes.workloads.record import refuse_newer_records
 from gangyard_admission.shell.kubernetes.workloads.recorder import Recorder
 from gangyard_admission.shell.kubernetes.workloads.revisions import EstimateRevisions
+from gangyard_admission.shell.kubernetes.workloads.tracked import all_written
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
 from gangyard_admission.shell.kubernetes.workloads.waiting import WaitingReasons
 from gangyard_admission.shell.maintenance.occupants import evict_attempts
@@ -345,6 +346,4 @@ class KubernetesBackend:
     async def _settled(self, workloads: Sequence[Workload]) -> None:
         """Waits for a scheduling pass, and until what it decided for these is durable."""
         await self._engine.decided()
-        for workload in workloads:
-            if tracked := self._tracker.get(workload.uid):
-                await tracked.written()
+        await all_written(filter(None, (self._tracker.get(each.uid) for each in workloads)))

@@ -23,7 +23,7 @@ from gangyard_admission.shell.kubernetes.workloads.grants import shows_grant
 from gangyard_admission.shell.kubernetes.workloads.late_records import LateRecords
 from gangyard_admission.shell.kubernetes.workloads.statistics import statistics_of
 from gangyard_admission.shell.kubernetes.workloads.status import leftovers, status_of, waiting_kind
-from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked
+from gangyard_admission.shell.kubernetes.workloads.tracked import Tracked, all_written
 from gangyard_admission.shell.kubernetes.workloads.tracker import Tracker
 from gangyard_admission.shell.kubernetes.workloads.traffic import Traffic
 
@@ -61,8 +61,7 @@ class Recorder:
 
     async def drain(self) -> None:
         """Waits until the decisions so far are durable."""
-        for tracked in [each for each in self._tracker if each.unwritten]:
-            await tracked.written()
+        await all_written(self._tracker)
 
     def persist(self, changes: list[Workload]) -> None:
         this_pass = next(self._passes)

@@ -1,4 +1,5 @@
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gangyard.kube.events import Subject
@@ -45,13 +46,6 @@ class Tracked:
     def __repr__(self) -> str:
         return f"Workload {self.durable.key}"
 
-    async def written(self) -> None:
-        """Waits until the decisions so far are durable, or no longer matter."""
-        if self.unwritten:
-            waiter = asyncio.get_running_loop().create_future()
-            self.waiters += ((self.serial, waiter),)
-            await waiter
-
     def settle(self, serial: int) -> None:
         """Nothing up to this decision needs to be written any more."""
         self.durable_serial = serial
@@ -62,3 +56,16 @@ class Tracked:
             if number <= serial and not waiter.done():
                 waiter.set_result(None)
         self.waiters = tuple(each for each in self.waiters if each[0] > serial)
+
+
+async def all_written(workloads: Iterable[Tracked]) -> None:
+    """Waits until their decisions so far are durable, or no longer matter.
+
+    It asks for all at once, as a write that nobody waits for may be put off.
+    """
+    waiters = []
+    for tracked in workloads:
+        if tracked.unwritten:
+            waiters.append(waiter := asyncio.get_running_loop().create_future())
+            tracked.waiters += ((tracked.serial, waiter),)
+    await asyncio.gather(*waiters)

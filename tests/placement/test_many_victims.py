@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gangyard.model.inventory import DEVICE_CLASS_PREFIX
 from gangyard.model.placement import Earmark, Fits, Reservation, Reserve, WhatIf
 from gangyard.model.resources import MAX_AMOUNT
-from gangyard_placement.core import leaving_out, searches, tallies
+from gangyard_placement.core import leaving_out, loads, searches, tallies
 from tests.placement.support import (
     Yard,
     foreign_pod,
@@ -97,3 +97,14 @@ def test_footprints_serve_many_questions_until_a_reservation_changes(monkeypatch
     assert len(yard.core._ledger._footprints._numbered) == 4
     yard.release("one")
     assert yard.what_if(pods(3), candidates=order).victims == ids("wide", "two")
+
+
+def test_questions_about_a_large_elastic_gang_do_not_pile_up_its_lines(monkeypatch):
+    columns_beyond(monkeypatch, 1)
+    monkeypatch.setattr(loads, "_CLUTTER_LINES", 3 * len(NAMES))
+    yard = Yard(*map(node, [*NAMES, "other"]))
+    elastic = gang("elastic", pods(len(NAMES) - 1, 8, spare=1))
+    yard.sync(Reservation(elastic, {"main": tuple(NAMES)}, True), held("small", 8, "other"))
+    for _ in range(10):
+        assert yard.what_if(pods(1), candidates=["small", "elastic"]).victims == ids("small")
+    assert len(yard.core._ledger._footprints._rows) < 5 * len(NAMES)

@@ -15,8 +15,8 @@ from gangyard_placement.core.nodes import Ints, NodeTable
 FEW = 128
 # Sums of amounts up to this fit 64 bits.
 NARROW = 2**62
-# So many entries may be out of date, beyond as many as there are whole reservations.
-_CLUTTER = 8192
+# So many entries, or lines, may be out of date, beyond as many as whole reservations have.
+_CLUTTER, _CLUTTER_LINES = 8192, 65_536
 
 Item = TypeVar("Item")
 # Of int64 or, where that could overflow, of Python's integers.
@@ -89,7 +89,10 @@ class Footprints:
     @property
     def is_cluttered(self) -> bool:
         """With what was forgotten, and with parts of reservations, which serve one question."""
-        return len(self._numbered) > 2 * len(self._named) + _CLUTTER
+        if len(self._numbered) > 2 * len(self._named) + _CLUTTER:
+            return True
+        excess = len(self._rows) - _CLUTTER_LINES
+        return excess > 0 and excess > 2 * np.diff(self._starts)[list(self._named.values())].sum()
 
     def forget(self, reservation: Loaded) -> None:
         if self._numbers.pop(reservation, None) is not None:

@@ -1,14 +1,18 @@
 """Long work leaves the event loop free, and nothing sees or changes the core meanwhile."""
 
 import asyncio
+import json
 import threading
+import time
 from contextlib import asynccontextmanager
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
 from gangyard.errors import UnavailableError
+from gangyard.kube.informer import Informer
 from gangyard.model.devices import Anatomy
 from gangyard.model.placement import Commit, Earmark, Grow, Placed, Release, Reserve, Sync, WhatIf
 from gangyard.model.pod_rules import PodRules, PodTerm
@@ -107,6 +111,38 @@ async def test_the_repair_that_a_pod_sets_off_comes_before_the_next_pod(monkeypa
     await gate.passage()
     assert [damage.repair.nodes for damage in seen] == [{"main": ("b",)}]
     yard.core.check_invariants()
+
+
+async def test_a_call_gets_its_turn_among_events_that_each_set_off_a_long_repair():
+    class Churning:
+        """An API server that always has another event."""
+
+        is_read_only = False
+
+        def __init__(self):
+            self.forbidden, self.outdated = set(), {}
+
+        async def call(self, *_, **__):
+            return b'{"metadata": {}, "items": []}'
+
+        async def stream(self, *_):
+            for version in count(1):
+                pod = {"metadata": {"name": "pod", "resourceVersion": str(version)}}
+                yield json.dumps({"type": "MODIFIED", "object": pod}).encode()
+
+    core = SimpleNamespace(postpone_repairs=lambda: None, resume_repairs=lambda: True)
+    core.repair = lambda: time.sleep(10 * pacing.STRETCH_SECONDS)
+    gate, seen = Gate(core), []
+    informer = Informer(Churning(), "pods", dict, gate.guarded(lambda _, new: seen.append(new)))
+    watching = asyncio.create_task(informer.run(gate.after_repairs))
+    try:
+        for _ in range(3):
+            seen.clear()
+            await eventually(lambda: seen)
+            await asyncio.wait_for(gate.passage(), 2)
+    finally:
+        watching.cancel()
+    await gate.passage()
 
 
 async def test_a_pending_pod_gets_no_reason_in_the_middle_of_long_work(monkeypatch):

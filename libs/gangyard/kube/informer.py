@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
 from typing import Generic, NamedTuple, TypeVar
 
@@ -20,6 +20,7 @@ log = structlog.get_logger()
 
 Object = TypeVar("Object")
 Decoded = TypeVar("Decoded")
+Pause = Callable[[], Awaitable[None]]
 
 _PAGE_SIZE = 2000
 # A dead connection looks like a quiet collection, until the API server fails to end the watch.
@@ -163,13 +164,14 @@ class Informer(Generic[Object]):
             self._withheld[key] = None
             self._discarded.add(uid)
 
-    async def run(self) -> None:
+    async def run(self, after_event: Pause | None = None) -> None:
+        """The watch reads no further until `after_event` has returned."""
         try:
-            await self._follow()
+            await self._follow(after_event)
         finally:
             self._kube.outdated.pop(self, None)
 
-    async def _follow(self) -> None:
+    async def _follow(self, after_event: Pause | None) -> None:
         listed = False
         while True:
             try:
@@ -179,7 +181,7 @@ class Informer(Generic[Object]):
                     self._kube.forbidden.discard(self._path)
                     self._set_synced(served=True)
                 began, version = time.monotonic(), self._version
-                await self._watch()
+                await self._watch(after_event)
                 # A proxy that ends each watch at once must not make this spin.
                 if self._version != version or time.monotonic() > began + _RETRY_SECONDS:
                     continue
@@ -269,7 +271,7 @@ class Informer(Generic[Object]):
         absent = [key for key in self._cache if key not in present]
         self._forget([key for key in absent if self._cache[key].version <= self._version])
 
-    async def _watch(self) -> None:
+    async def _watch(self, after_event: Pause | None) -> None:
         seconds = random.randint(*_WATCH_SECONDS)
         params = self._params | {
             "watch": "true",
@@ -295,6 +297,8 @@ class Informer(Generic[Object]):
                     self._forget([key])
             elif event.type != "BOOKMARK":
                 self._store(head.metadata, event.object)
+            if after_event:
+                await after_event()
             await pace.give_way()  # Lines that are buffered already come without a pause.
 
     def _store(self, metadata: _Metadata, raw: bytes | msgspec.Raw) -> None:

@@ -30,6 +30,7 @@ class Gate:
         self._open = asyncio.Event()
         self._open.set()
         self._long_job: Future[Any] | None = None
+        self._is_repairing = False  # Since the gate last closed.
         self._held: deque[Callable[[], None]] = deque()
         self._keeper: asyncio.Task[None] | None = None
 
@@ -37,6 +38,12 @@ class Gate:
         """The core may then be read until the next `await`, and be given one piece of work."""
         while not self._open.is_set():
             await self._open.wait()
+
+    async def after_repairs(self) -> None:
+        """For watches. Events that each set off a long repair would keep it closed for good."""
+        if self._is_repairing:
+            await asyncio.sleep(0)  # Behind the calls that the last opening has woken.
+            await self.passage()
 
     def guarded(self, event: Callable[P, None]) -> Callable[P, None]:
         """For an event that is quick. It happens at once, or else as soon as it may."""
@@ -58,6 +65,7 @@ class Gate:
         finally:
             if core.resume_repairs():
                 self._start(self._repair)
+                self._is_repairing = not self._open.is_set()
 
     async def aside(self, work: Callable[[], Result]) -> Result:
         """`work` must leave the event loop alone. It goes on even if this is cancelled."""
@@ -87,6 +95,7 @@ class Gate:
                 with contained("event"):
                     self.at_once(self._held.popleft())
                 await pace.give_way()
+        self._is_repairing = False
         self._open.set()
 
 

@@ -263,7 +263,7 @@ class PlacementService:
             *self._volumes.informers,
         ]
         for informer in informers:
-            group.create_task(informer.run())
+            group.create_task(informer.run(self._gate.after_repairs))
         for informer in informers:
             await informer.synced.wait()
         group.create_task(self._keep_time())

@@ -300,6 +300,18 @@ def test_the_gang_evicts_only_the_guests_in_its_way_and_only_when_it_can_start()
     assert (world.evicted, world.state("gang")) == (["guest"], State.ADMITTED)
 
 
+def test_the_gang_starts_once_a_reclaim_frees_what_its_guests_do_not():
+    world = cluster(3, 20, parent="all", preemption=PreemptionPolicy(reclaim=VictimRule.ANY))
+    world.queue("other", 8, parent="all")
+    submit(world, "large", pods(1, 8), queue="other", limit=100)
+    submit(world, "stays", pods(1, 4), limit=900)
+    submit(world, "gang", pods(2, 8))
+    submit(world, "guest", pods(1, 5), interruptible=True)
+    assert (world.status("guest").grant.guest, world.evicted) == (True, [])
+    submit(world, "borrows", pods(1, 1), queue="other", limit=900)
+    assert (sorted(world.evicted), world.state("gang")) == (["guest", "large"], State.ADMITTED)
+
+
 # Work that may never end
 
 

@@ -157,6 +157,8 @@ class Bookings:
                 if promise.shares_quota(queue_of(holder), holder.usage):
                     promise.concede(holder.usage)
                 promise.doubted |= promise.may_clash(holder)
+            if self.endings.guests and _borrows_beside(holder, promise.queue):
+                self._wake_host(promise)
         self._parking.standing_changed(now, freed=False)
 
     def left(self, holder: Entry) -> None:
@@ -220,15 +222,25 @@ class Bookings:
     def _loosen(self, now: int) -> None:
         for promise in self.promises.values():
             promise.stale = True
-            # Parking doesn't count on guests as victims.
-            if self.endings.guests and promise.entry.line:
-                self._parking.wake([promise.entry.line])
+            if self.endings.guests:
+                self._wake_host(promise)
         self._retry_soon(now)
+
+    def _wake_host(self, promise: Promise) -> None:
+        """Parking doesn't count on guests as victims."""
+        if promise.entry.line:
+            self._parking.wake([promise.entry.line])
 
     def _retry_soon(self, now: int) -> None:
         failures = self.unbookable.values()
         if self.retry_at is None and failures and not all(each.hopeless for each in failures):
             self.retry_at = now + self.pause_ms()
+
+
+def _borrows_beside(holder: Entry, queue: Queue) -> bool:
+    """Then more of its queue's work may be reclaimed."""
+    theirs = queue_of(holder)
+    return theirs is not queue and theirs.family is queue.family and theirs.borrows(holder.usage)
 
 
 def kind_of(line: Line) -> tuple[object, ...]:

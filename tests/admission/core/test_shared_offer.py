@@ -12,6 +12,7 @@ from gangyard_admission.core import parking
 from gangyard_admission.core.offers import Offers
 from gangyard_admission.core.shared_offer import SharedOffer
 from tests.admission.core import shared_world
+from tests.admission.core.diagnosing import diagnose
 from tests.admission.core.test_properties import SEEDS
 from tests.admission.core.test_shared_queues import Cluster, gpus
 from tests.admission.core.world import World, pods
@@ -92,6 +93,14 @@ def test_a_request_too_large_for_the_arrays_changes_nobody_elses_turn():
     world.finish("q20-runs")
     assert "q20-next" in world.running
     assert world.report("q3").deserved[GPU] == 1
+
+
+def test_a_request_too_large_for_the_arrays_is_diagnosed_under_a_capability():
+    world = Cluster(SharedQueue("q", capability=gpus(4)), nodes=(8,))
+    world.run("runs", "q", pods(1, 1))
+    world.run("absurd", "q", pods(1, MAX_AMOUNT))
+    _, _, [remedy] = diagnose(world, "absurd")
+    assert [each.proposed for each in remedy.adjustments] == [4]
 
 
 def test_borrowers_that_nobody_may_reclaim_from_wake_nobody(tried):

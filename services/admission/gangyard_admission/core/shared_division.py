@@ -128,7 +128,8 @@ class Division:
         return np.array(values, object).reshape(len(self.rows), len(self.columns))
 
     def _capability(self, branch: Branch, resource: str) -> float:
-        return branch.capability.get(resource, self.endless)
+        """One that a remedy tries out may be too large for the matrices."""
+        return min(branch.capability.get(resource, self.endless), self.endless)
 
 
 class _Generation:

@@ -5,6 +5,7 @@ from gangyard.model.placement import Fence, Sync, WhatIf
 from gangyard.model.workloads import State
 from gangyard_admission.core.admission import AdmissionCore
 from gangyard_admission.core.dialogue import PAUSE
+from gangyard_admission.core.vacancies import _NOBODY
 from tests.faults.simulation.events import Process, Stream
 from tests.faults.simulation.starter import Starter
 from tests.faults.simulation.writers import JournalWriter, ObjectWriter
@@ -141,6 +142,8 @@ class Admission(Process):
         self.world.reach("before", type(call).__name__)
         if not self.alive:
             return
+        if isinstance(call, WhatIf) and call.gang.id == _NOBODY:
+            self.clock.note("vacancies counted")
         if not isinstance(call, (Sync, WhatIf)):
             self._fence = Fence(self.epoch, self._fence.placement_epoch, self._fence.sequence + 1)
         number = self._awaited = next(self.world.calls)

@@ -29,6 +29,7 @@ EXPECTED = (
     *("pod patched", "pod bound under an offer"),
     *("start", "start in a Volcano queue", "booking", "growth", "shedding", "repair"),
     *("eviction: Preempted", "eviction: NodeFailures", "eviction: Deactivated", "waiter judged"),
+    "vacancies counted",
 )
 
 

@@ -14,6 +14,7 @@ from gangyard_admission.core.lifecycle import Lifecycle
 from gangyard_admission.core.link import Link
 from gangyard_admission.core.parking import Parking
 from gangyard_admission.core.registry import Registry
+from gangyard_admission.core.vacancies import Vacancies
 from gangyard_placement.core.fence import FenceKeeper
 from gangyard_placement.core.holds import Hold
 from gangyard_placement.core.placement import PlacementCore
@@ -120,6 +121,10 @@ def wake_nobody_when_room_is_freed(patch):
     patch.setattr(Parking, "room_changed", lambda *_: None)
 
 
+def trust_a_count_of_vacancies_after_room_has_come(patch):
+    patch.setattr(Vacancies, "may_have_grown", lambda _: None)
+
+
 def go_on_binding_a_pod_whose_offer_has_lapsed(patch):
     wrap(patch, Offers, "end", lambda sound, offers, uid, _: sound(offers, uid, False))
 
@@ -137,6 +142,7 @@ PLANTED = {
     keep_the_room_of_a_deleted_workload: ("room is reserved for nobody", 204),
     leave_clients_gangs_out_of_a_sync: ("a node is over its capacity", 0),
     wake_nobody_when_room_is_freed: ("only the watchdog started a workload", 8),
+    trust_a_count_of_vacancies_after_room_has_come: ("only the watchdog started a workload", 40),
     go_on_binding_a_pod_whose_offer_has_lapsed: ("pods and records differ", 69),
 }
 

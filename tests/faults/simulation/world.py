@@ -2,7 +2,9 @@
 
 from itertools import count, product
 from random import Random
+from unittest.mock import patch
 
+from gangyard_admission.core import parking
 from tests.faults.simulation import at_rest
 from tests.faults.simulation.admission import Admission
 from tests.faults.simulation.checker import Checker, require
@@ -33,6 +35,8 @@ class World:
         self.clock = Clock(rng, 0, trace)
         self.has_pods = seed % 4 != 0
         self.has_waiting_pods = seed % 4 == 1
+        # No seed parks as many lines as it takes to make a queue deep.
+        self._few_lines = 0 if seed % 3 == 1 else parking._FEW_LINES
         self.settings = settings_for(rng)
         self.calls = count(1)
         self.store, self.cluster = Store(self), Cluster(self)
@@ -49,6 +53,10 @@ class World:
         self.admission = Admission(self)
 
     def run(self):
+        with patch.object(parking, "_FEW_LINES", self._few_lines):
+            self._run()
+
+    def _run(self):
         clock = self.clock
         clock.rate = clock.random.choice([0.01, 0.04, 0.1])
         self.scenario.play()

@@ -5,8 +5,9 @@ from collections import Counter
 import pytest
 
 from gangyard.model.devices import SINGLE_NUMA_NODE, Anatomy, Container, Numa, Zone
+from gangyard.model.estimates import Basis
 from gangyard.model.placement import ReservationId, Reserve, WhatIf
-from gangyard.model.queues import PreemptionPolicy, Queueing, VictimRule
+from gangyard.model.queues import PreemptionPolicy, Queueing, SharedQueue, VictimRule
 from gangyard.model.resources import GPU, PODS
 from gangyard.model.topology import Node
 from gangyard.model.workloads import PodSet, State
@@ -14,6 +15,7 @@ from gangyard.wire.placement import decode_what_if, encode_what_if
 from gangyard_admission.core import parking
 from gangyard_admission.core.refusals import Refusals
 from tests.admission.core import random_world, shared_world
+from tests.admission.core.test_estimates import told
 from tests.admission.core.test_properties import SEEDS, STEPS
 from tests.admission.core.world import PREEMPTS, World, group, pods
 
@@ -135,6 +137,20 @@ def test_room_that_a_victim_would_complete_is_offered(always):
     assert world.evicted == []
     world.finish("a")
     assert (world.running, world.evicted) == ({"gang"}, ["low"])
+
+
+@pytest.mark.parametrize(("queue", "shared"), [("q", ""), ("", "s")], ids=["kueue", "volcano"])
+def test_a_start_estimate_counts_the_room_that_came_without_a_turn(queue, shared):
+    world = World(nodes=4)
+    world.queue("q", 64)
+    world.apply(SharedQueue("s"))
+    for name in "abcd":
+        world.add(name, queue, pods(1, 8), max_run_seconds=100, shared_queue=shared)
+    world.settle()
+    add_different(world, queue, 8, count=4, shared_queue=shared)
+    for name in "abc":
+        world.finish(name)
+    assert told(world, "w0") == [(Basis.LIMITS, 100)]
 
 
 def test_those_behind_a_head_that_rests_are_told_so(always):

@@ -40,10 +40,14 @@ _Table = dict[Queue, dict[Line, None]]
 
 @dataclass(slots=True)
 class _Ticket:
-    """`revision` is placement's, when it found no room. `tables` are those that list the line."""
+    """`revision` is placement's, when it found no room. `tables` are those that list the line.
+
+    `kinds` has one for each lack of room that could pass.
+    """
 
     demand: Demand
     revision: int = 0
+    kinds: tuple[bytes, ...] = ()
     tables: list[_Table] = field(default_factory=list)
 
 
@@ -107,6 +111,16 @@ class Parking:
         """In the order of their parking."""
         return [line for line in self._tickets if line.reasons]
 
+    def recounted(self, line: Line) -> tuple[Reason, ...]:
+        """Its reasons, with the room that has come since its last turn as far as that is known."""
+        kinds = iter(ticket.kinds if (ticket := self._tickets.get(line)) else ())
+        return tuple(
+            self.offers.vacancies.recounted(reason, next(kinds, b""))
+            if isinstance(reason, NoRoom) and could_pass(reason)
+            else reason
+            for reason in line.reasons
+        )
+
     # Filing
 
     def park(
@@ -157,7 +171,8 @@ class Parking:
             self._list(self._could_have_room, line)
             unknown: Sequence[Gang | None] = [None] * len(misses)
             for miss, gang in zip(misses, refused or unknown, strict=True):
-                needs.append((pods_lacking(miss, demand.pod_sets, gang), miss.needed))
+                needs.append((pods := pods_lacking(miss, demand.pod_sets, gang), miss.needed))
+                ticket.kinds += (pods.kind,)
         least: dict[Pool | Pods, int] = {}
         for key, amount in needs:
             least[key] = min(amount, least.get(key, amount))

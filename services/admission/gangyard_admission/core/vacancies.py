@@ -61,6 +61,7 @@ class Vacancies:
         self._leaving = leaving
         self._most: dict[bytes, int] = {}
         self._least: dict[bytes, float] = {}
+        self._last_refusals: dict[bytes, NoRoom] = {}  # These outlast a gain.
 
     def most(self, kind: bytes) -> float:
         return self._most.get(kind, inf)
@@ -69,7 +70,16 @@ class Vacancies:
         """Up to so many, another question would rule nothing out."""
         return self._least.get(kind, 0) if kind else inf
 
+    def recounted(self, miss: NoRoom, kind: bytes) -> NoRoom:
+        """With the count that has since spared its gang a turn. That may be too high."""
+        later = self._last_refusals.get(kind)
+        if later and later.revision > miss.revision and later.fitting < miss.needed:
+            return replace(miss, fitting=later.fitting)
+        return miss
+
     def room_changed(self, change: CapacityChange) -> None:
+        if change.reshaped:
+            self._last_refusals.clear()
         if change.reshaped or change.largest_free is not None:
             # A placement that has restarted counts from the beginning.
             self._gained(change.revision)
@@ -105,6 +115,8 @@ class Vacancies:
         elif answer.by_rules or answer.problem:
             self._least[kind] = inf
         else:
-            if len(self._most) >= _KINDS_KEPT:
-                del self._most[next(iter(self._most))]
+            for table in (self._most, self._last_refusals):
+                if len(table) >= _KINDS_KEPT:
+                    del table[next(iter(table))]
+            self._last_refusals[kind] = answer
             self._most[kind] = self._least[kind] = answer.fitting

@@ -187,7 +187,8 @@ def _front(
     booked = drafted.head if drafted and drafted.head.record.status.booking else queue.booked
     first = dict.fromkeys(filter(None, (booked, *entries[:depth])))
     waiting = [(entry.record, entry.line) for entry in first if entry.line]
-    reasons = {line: line.reasons for _, line in waiting}
+    in_sight = dict.fromkeys(line for _, line in waiting)
+    reasons = {line: registry.parking.recounted(line) for line in in_sight}
     if queue in registry.agenda.rests and (head := registry.agenda.first_line(queue)):
         reasons[head] = head.reasons or registry.agenda.rests[queue][1]
     horizon = None

@@ -109,4 +109,5 @@ def test_a_gang_that_names_no_tree_is_not_packed_by_an_empty_one():
     placement = Cluster()
     placement.apply(build_scenario([ManifestFile("c.yaml", content(bodies))], None).topology)
     placement.apply(TopologyUpdate(1, 2, trees=(Tree("fabric", (), stale="never answered"),)))
-    assert placement.shape_of(PodSet("main", 2, {})).layout is placement.layout("hypernodes")
+    [part] = placement.parts_of([PodSet("main", 2, {})])
+    assert part.shape.layout is placement.layout("hypernodes")

@@ -558,7 +558,8 @@ def test_books_and_reservations_are_put_right(cluster, services, team):
 
     def miscount(core):
         queue = core._registry.directory.queue(team.name)
-        core._registry.entries[first_uid].usage[pool] -= 1
+        first = core._registry.entries[first_uid]
+        first.usage = {pool: first.usage[pool] - 1}  # Like workloads share one dict.
         queue.charge({pool: 2})
         queue.parent.used[pool] += 1
 

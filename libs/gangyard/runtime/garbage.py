@@ -9,6 +9,10 @@ import gc
 import sys
 import time
 
+import structlog
+
+log = structlog.get_logger()
+
 # Young objects are collected as usual, in pauses of milliseconds. Old ones never by themselves.
 # The first is more than a few batches need, or each batch would be looked at while it is in use.
 _THRESHOLDS = 20_000, 1, 2**31 - 1
@@ -36,8 +40,10 @@ async def collect_old_garbage() -> None:
         large = large + 1 if blocks > _MOST_GROWTH * least else 0
         least = min(least, blocks)
         if large >= (_MOST_LARGE_CHECKS if is_busy else _LARGE_CHECKS):
+            began = time.monotonic()
             gc.unfreeze()
             _collect()
+            log.info("paused to collect garbage", seconds=round(time.monotonic() - began, 2))
             least, large = sys.getallocatedblocks(), 0
         elif not large:
             _collect()

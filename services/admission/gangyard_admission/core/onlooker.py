@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from heapq import merge
 from itertools import islice
-from operator import attrgetter
 from typing import NamedTuple
 
 from gangyard.model.estimates import Basis
@@ -191,7 +190,7 @@ class Onlooker:
                     totals = Totals(0, count, count * never, 0, count * amount)
                     _tally(census, name, namespace, second, totals)
                 yield None
-        order = merge(*copies, key=usage.rank if usage.orders(queue) else attrgetter("place"))
+        order = merge(*copies, key=usage.order_in(queue))
         position = 1
         while records := [entry.record for entry in islice(order, _STEP)]:
             census.runs.append(Run(name, position, records))

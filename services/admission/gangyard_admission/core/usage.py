@@ -6,7 +6,8 @@ namespace_usage.py, into the same histories.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from operator import attrgetter
 
 from gangyard.model.reports import UsageHistory
 from gangyard.model.resources import Resources, units_per_whole
@@ -48,6 +49,10 @@ class UsageLedger:
         if queue.shared:
             return self.namespaces is not None
         return self._decay is not None and queue.spec.order_by_usage
+
+    def order_in(self, queue: Queue) -> Callable[[Entry], tuple[object, ...]]:
+        """The key that sorts its waiting workloads."""
+        return self.rank if self.orders(queue) else attrgetter("place")
 
     def rank(self, entry: Entry) -> tuple[object, ...]:
         """Lower goes first. In a SharedQueue priority outweighs history; in Kueue it doesn't."""

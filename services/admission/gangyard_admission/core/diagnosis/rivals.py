@@ -10,9 +10,7 @@ from gangyard_admission.core.registry import Registry
 
 
 def first_ahead(registry: Registry, entry: Entry, queue: Queue, most: int) -> list[Entry]:
-    def rank(member: Entry) -> tuple[object, ...]:
-        return registry.usage.rank(member) if registry.usage.orders(queue) else member.place
-
+    rank = registry.usage.order_in(queue)
     own = rank(entry)
     members = (member for line in queue.lines.values() for member in line.members[:most])
     return nsmallest(most, (member for member in members if rank(member) < own), key=rank)

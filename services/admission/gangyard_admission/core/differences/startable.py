@@ -8,6 +8,7 @@ from heapq import heappop, heappush, merge
 from operator import attrgetter
 
 from gangyard.model.placement import Fits, Gang
+from gangyard.model.wording import counted
 from gangyard_admission.core import books, grants
 from gangyard_admission.core.cycle import Cycle, Turn, may_withhold
 from gangyard_admission.core.differences.findings import Finding, Inquiry, Kind
@@ -35,7 +36,7 @@ class _Waiters:
     """A queue's waiting workloads in their order. Only those that get a turn cost anything."""
 
     def __init__(self, registry: Registry, queue: Queue) -> None:
-        self._rank = registry.usage.rank if registry.usage.orders(queue) else _place
+        self._rank = registry.usage.order_in(queue)
         self._unseen: Iterator[Line] = merge(queue.ready, queue.parked, key=_place)
         if registry.usage.orders(queue):
             self._unseen = iter(sorted(self._unseen, key=registry.agenda.rank))
@@ -178,10 +179,6 @@ class Startable:
     def _note(self, entry: Entry, queue: Queue, gang: Gang, fits: Fits, cause: str) -> None:
         record = entry.record
         nodes = [node for part in fits.assignment.values() for node in part if node]
-        message = f"{cause}: {_many(len(nodes), 'pod')} on {_many(len(set(nodes)), 'node')}."
+        message = f"{cause}: {counted(len(nodes), 'pod')} on {counted(len(set(nodes)), 'node')}."
         names = record.uid, record.namespace, record.name, queue.name
         self.findings.append(Finding(Kind.COULD_RUN, *names, gpus_of(gang), message, self._now))
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

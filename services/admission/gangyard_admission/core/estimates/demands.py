@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import islice
 
 from gangyard.model.queues import SHARED_FLAVOR, Flavor
 from gangyard.model.reasons import NoRoom, QuotaShort, Reason
 from gangyard.model.resources import PODS, Resources
 from gangyard.model.workloads import Grant, PodSet, Workload
 from gangyard_admission.core.branches import is_device
+from gangyard_admission.core.combinations import combinations
 from gangyard_admission.core.demand import Demand, build_demand, remaining_pod_sets
 from gangyard_admission.core.estimates.quota import Account, Charges
 from gangyard_admission.core.estimates.room import Labels, Pods, Takes
@@ -44,14 +45,9 @@ def options_of(
         return []
     counts = least_counts(demand)
     ceiling = _ceiling(snapshot, record, requests_of(zip(pod_sets, counts, strict=True)))
-    suitable = ([flavor for flavor, unfit in slot.options if not unfit] for slot in demand.slots)
     options = []
-    for flavors in islice(product(*suitable), _MAX_OPTIONS):
-        usage: Usage = {}
-        for slot, flavor in zip(demand.slots, flavors, strict=True):
-            for resource, amount in slot.amounts(counts).items():
-                if amount:
-                    usage[flavor.name, resource] = usage.get((flavor.name, resource), 0) + amount
+    for choice in islice(combinations(demand, counts), _MAX_OPTIONS):
+        flavors, usage = choice.flavors, choice.usage
         names = {flavor.name for flavor in flavors}
         own = [r for r in reasons if not isinstance(r, NoRoom) or names.issuperset(r.flavors)]
         if not any(_rules_out(reason, usage) for reason in own):

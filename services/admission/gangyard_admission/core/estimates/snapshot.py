@@ -5,7 +5,6 @@ from copy import copy
 from dataclasses import dataclass
 from heapq import merge
 from itertools import islice
-from operator import attrgetter
 from typing import NamedTuple
 
 from gangyard.model.reasons import Reason
@@ -179,7 +178,7 @@ def _front(
     registry: Registry, queue: Queue, account: Account, depth: int, drafted: Line | None
 ) -> Front:
     lines = queue.ready[: depth + 1] + queue.parked[: depth + 1] + ([drafted] if drafted else [])
-    rank = registry.usage.rank if registry.usage.orders(queue) else attrgetter("place")
+    rank = registry.usage.order_in(queue)
     if sum(len(line.members) for line in lines) <= 2 * depth + 2:
         entries = sorted((entry for line in lines for entry in line.members), key=rank)
     else:

@@ -31,7 +31,7 @@ class Starter:
 
     def is_busy_with(self, uid):
         """Until it is done, it takes no other step for that job."""
-        offers = filter(self._is_open, self._offers.values())
+        offers = filter(self._is_open, self._offers.values()) if self._leader.alive else ()
         return any(claim_in(offer).reservation.uid == uid for offer in offers)
 
     def _is_open(self, offer):

@@ -3,13 +3,9 @@
     benchmarks/backfill.py [TRACE [NODES]] [--strategy NAME]... [--no-limits]
 
 Nodes have 8 GPUs. Missing time limits are synthetic: the next round figure at or above 1.5 times a
-job's duration. Without a trace it takes cluster04 from $GANGYARD_SHARED or, if that is not set,
-makes a synthetic one.
-
-With all three strategies it fails unless Backfill is within 10% of StrictFIFO's p95 and worst wait
-of multi-node jobs. Its mean wait must be as close to BestEffortFIFO's on the two traces that this
-target was set for. On others that ratio is only printed: where little waits but starved gangs, as
-in the synthetic trace, letting them start raises the mean.
+job's duration. With all three strategies it fails unless Backfill is within 10% of BestEffortFIFO's
+mean wait, and of StrictFIFO's p95 and worst wait of multi-node jobs. Without a trace it takes
+cluster04 from $GANGYARD_SHARED or, if that is not set, makes a synthetic one.
 """
 
 import argparse
@@ -39,8 +35,6 @@ from gangyard_cli.simulation.trace import Trace, read_trace
 
 HOUR_MS = 3_600_000
 TOLERANCE = 1.1
-# The traces, with their numbers of nodes, on which the mean wait has a target.
-MEAN_TARGETS = {("cluster04.csv", 72), ("cluster02.csv", 20)}
 
 
 class Waits(NamedTuple):
@@ -87,25 +81,6 @@ def waits_of(scenario: Scenario) -> Waits:
     return Waits(mean, multi[int(len(multi) * 0.95)], multi[-1], max(single, default=0.0))
 
 
-def misses(results: dict[Queueing, Waits], mean_has_target: bool) -> list[str]:
-    """Prints how Backfill compares with the strategy that is better at each figure."""
-    missed = []
-    for figure, rival in (
-        ("mean", Queueing.BEST_EFFORT),
-        ("multi_node_p95", Queueing.STRICT),
-        ("multi_node_worst", Queueing.STRICT),
-    ):
-        ours, theirs = (getattr(results[each], figure) for each in (Queueing.BACKFILL, rival))
-        is_close = ours <= TOLERANCE * theirs
-        verdict = "met" if is_close else "MISSED"
-        if figure == "mean" and not mean_has_target:
-            verdict = f"{'within' if is_close else 'NOT within'} 10%; no target on this trace"
-        elif not is_close:
-            missed.append(figure)
-        print(f"{figure}: {ours:.2f} h against {rival}'s {theirs:.2f} h: {verdict}")
-    return missed
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("trace", nargs="?", type=Path)
@@ -124,9 +99,11 @@ def main() -> None:
         results[queueing] = waits = waits_of(scenario_of(trace, arguments.nodes, queueing))
         row = "{:15}{:7.2f}{:16.2f}{:18.2f}{:19.2f}{:7.1f}"
         print(row.format(queueing, *waits, time.process_time() - began), flush=True)
-    mean_has_target = (path.name, arguments.nodes) in MEAN_TARGETS
-    if len(results) == len(Queueing) and (missed := misses(results, mean_has_target)):
-        sys.exit(f"missed: {', '.join(missed)}")
+    if len(results) == len(Queueing):
+        targets = results[Queueing.BEST_EFFORT][:1] + results[Queueing.STRICT][1:3]
+        figures = zip(Waits._fields, results[Queueing.BACKFILL], targets, strict=False)
+        if missed := [name for name, hours, target in figures if hours > TOLERANCE * target]:
+            sys.exit(f"missed: {', '.join(missed)}")
 
 
 if __name__ == "__main__":

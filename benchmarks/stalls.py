@@ -153,7 +153,7 @@ def apart_by(*keys: str) -> dict:
 def gang_with_rule(client: Client, queues: int) -> Work:
     """A gang of 100,000 pods that prefer to be apart is placed"""
     client.finish("huge", namespace="wide")
-    # The most pods that a gang may have, with the slowest rule of pod_rules.py.
+    # The most pods that a gang may have.
     pods = pod_set(100_000 * queues // QUEUES, cpu=1, **apart_by(HOSTNAME_LABEL))
     return lambda: expect(client.submit(submission("apart", pods, namespace="wide")), ADMITTED)
 

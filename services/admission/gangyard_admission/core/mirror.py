@@ -21,6 +21,7 @@ from gangyard.model.wording import some
 from gangyard.model.workloads import State, Workload
 from gangyard_admission.core import explanations
 from gangyard_admission.core.admission import AdmissionCore
+from gangyard_admission.core.alarms import earliest
 from gangyard_admission.core.diagnosis import remedies
 from gangyard_admission.core.dialogue import Dialogue, LongDialogue
 from gangyard_admission.core.entry import Entry
@@ -129,8 +130,7 @@ class MirrorCore(AdmissionCore):
         return self._link.catch_up()
 
     def next_deadline(self) -> int | None:
-        moments = self._registry.alarms.next_deadline(), self._registry.usage.next_deadline()
-        return min((moment for moment in moments if moment is not None), default=None)
+        return earliest(self._registry.alarms.next_deadline(), self._registry.usage.next_deadline())
 
     def _ring_alarms(self) -> None:
         """Only a backoff ends by itself. Time limits are the peer's to enforce."""

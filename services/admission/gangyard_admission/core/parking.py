@@ -379,10 +379,7 @@ class Parking:
             self._wake_all_helped(queue, gain.anywhere, prospects)
 
     def _takes_offers(self, queue: Queue) -> bool:
-        """In a strict queue few lines are parked, and bookings go by which lines are."""
-        if queue in self.offers:
-            return True
-        return len(self._tickets) > _FEW_LINES and not (queue.strict or queue.backfills)
+        return queue in self.offers or (len(self._tickets) > _FEW_LINES and queue.takes_offers)
 
     def _wake_all_helped(self, queue: Queue, promised: bool, prospects: Prospects) -> None:
         def reach(key: Pool | Pods, priority: int) -> float:

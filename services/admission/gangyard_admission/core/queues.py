@@ -149,6 +149,11 @@ class Queue(QuotaNode):
         return queue_title(self.name)
 
     @property
+    def takes_offers(self) -> bool:
+        """In a strict queue few lines are parked, and bookings go by which lines are."""
+        return not (self.strict or self.backfills)
+
+    @property
     def top_priority(self) -> int:
         """Of the workloads that wait."""
         firsts = self.ready[:1] + self.parked[:1]

@@ -143,7 +143,7 @@ class SharedOffer:
 
     def _serve_each(self, queues: list[Queue]) -> None:
         for queue in queues:
-            if isinstance(queue, SharedLeaf) and queue not in self._served and _takes_offers(queue):
+            if isinstance(queue, SharedLeaf) and queue not in self._served and queue.takes_offers:
                 self.serve(queue)
 
     def _narrow(self) -> Dialogue[None]:
@@ -195,7 +195,7 @@ class SharedOffer:
         prospects = Prospects(self._settings)
         for leaf in changed:
             self._unfile(leaf)
-            if leaf.parked and not _takes_offers(leaf):
+            if leaf.parked and not leaf.takes_offers:
                 self._exempt[leaf] = None
             elif leaf.parked and leaf not in self._offers:
                 self._file(leaf, prospects)
@@ -228,10 +228,6 @@ class SharedOffer:
                 del by_size[size]
             if not by_size:
                 del self._by_need[peers]
-
-
-def _takes_offers(leaf: SharedLeaf) -> bool:
-    return not (leaf.strict or leaf.backfills)
 
 
 def _limiter(leaf: SharedLeaf, need: Pool | Pods) -> QuotaNode | None:

@@ -9,12 +9,12 @@ from gangyard.errors import InvalidInputError
 from gangyard.kube.labels import (
     ADMISSION_GATE,
     KUEUE_WORKLOAD_ANNOTATION,
+    OUR_SCHEDULERS,
     PIN_ANNOTATION,
     PLACED_ANNOTATION,
     PLACEMENT_GATE,
     POD_SET_ANNOTATION,
     RESERVATION_ANNOTATION,
-    SCHEDULER_NAME,
     STARTED_ANNOTATION,
 )
 from gangyard.manifests import requests_of
@@ -47,7 +47,6 @@ _REFUSAL_REASONS = (
     "NodePorts",
 )
 _MAX_ATTEMPT_DIGITS = 10
-_OUR_NAMES = (SCHEDULER_NAME, "volcano")
 
 
 class _Owner(msgspec.Struct):
@@ -93,7 +92,7 @@ def read_pod(pod: KubePod) -> Pod:
     metadata, spec = pod.metadata, pod.spec
     claim = _read_claim(metadata)
     gates = {gate["name"] for gate in spec.scheduling_gates}
-    bound_by_us = spec.scheduler_name in _OUR_NAMES
+    bound_by_us = spec.scheduler_name in OUR_SCHEDULERS
     pin = "" if bound_by_us else metadata.annotations.get(PIN_ANNOTATION, "")
     own_gate = pinning_gate(gates, metadata.annotations)
     pinned = not bound_by_us and bool(own_gate or pin)

@@ -184,7 +184,7 @@ def _more_quota(contender: Contender, never: bool) -> Iterator[Ladder]:
         return
     has = queue.potential if never else queue.available
     lacks = (
-        {pool: n - has(pool) for pool, n in choice.usage.items() if n and n > has(pool)}
+        {pool: n - has(pool) for pool, n in choice.usage.items() if n > has(pool)}
         for choice in combinations(demand, least_counts(demand))
     )
     for lack in islice(_closest(filter(None, lacks)), _MAX_FLAVORS):
